@@ -1,0 +1,1 @@
+"""Plumbing shared by every package: errors, files, command lines, process set-up."""

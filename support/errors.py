@@ -1,0 +1,15 @@
+"""The errors that reach users as one line, without a traceback."""
+
+
+class UserError(ValueError):
+    """Bad input or settings. The message names the file, the place and the cause."""
+
+
+class DivergedError(UserError):
+    """Training produced a non-finite loss or weight."""
+
+
+def quoted(text: object, limit: int = 60) -> str:
+    """Shows a user's value in a message: escaped, and cut if it is long."""
+    shown = repr(text)
+    return shown if len(shown) <= limit else shown[: limit - 3] + "..."

@@ -1,0 +1,55 @@
+"""Process settings that must be made before TensorFlow loads."""
+
+import contextlib
+import ctypes
+import os
+import platform
+import sys
+import tempfile
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc unmaps every large tensor, and each step faults the pages in again."""
+    tuned = any(name.startswith("MALLOC_") or name == "GLIBC_TUNABLES" for name in os.environ)
+    if tuned or platform.libc_ver()[0] != "glibc":
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_MMAP_MAX, 0)
+    mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    # Only the main arena can keep blocks above 64 MB, and one arena fragments least.
+    mallopt(_M_ARENA_MAX, 1)
+
+
+def load_tensorflow() -> None:
+    """Imports TensorFlow with polytag's defaults; the user's environment variables win."""
+    if "tensorflow" in sys.modules:
+        return
+    if platform.machine().lower() in ("x86_64", "amd64"):
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Off by default on some AMD CPUs.
+    quiet = "TF_CPP_MIN_LOG_LEVEL" not in os.environ
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    _keep_freed_memory()
+    # The import prints notices from C++ that ignore the log level. They are kept for a failure.
+    with tempfile.TemporaryFile() as notices, contextlib.ExitStack() as restore:
+        if quiet:
+            original = os.dup(2)
+            restore.callback(os.close, original)
+            restore.callback(os.dup2, original, 2)
+            os.dup2(notices.fileno(), 2)
+        try:
+            import tensorflow as tf
+        except Exception:
+            restore.close()
+            notices.seek(0)
+            sys.stderr.write(notices.read().decode(errors="replace"))
+            raise
+    if quiet:
+        tf.get_logger().setLevel("ERROR")
