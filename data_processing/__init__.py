@@ -1,0 +1,1 @@
+"""From annotation files to records, and from records to batches."""

@@ -1,0 +1,184 @@
+"""Class lists and hierarchies."""
+
+import collections
+import functools
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from data_processing.limits import MAX_CLASSES
+from data_processing.records import UNKNOWN
+from data_processing.text import Row, TextFile, header_key, split_line, whole_number
+from support.console import log
+from support.errors import UserError
+
+_HEADERS = {"index", "id", "categoryindex", "classindex", "classid", "labelid", "labelname", "idx"}
+_NAME_HEADERS = {
+    "name",
+    "classname",
+    "categoryname",
+    "displayname",
+    "classes",
+    "labels",
+    "classnames",
+}
+
+
+def canonical(name: str) -> str:
+    """One spelling for text that looks the same: macOS decomposes accents, most editors do not."""
+    return name if name.isascii() else unicodedata.normalize("NFC", name)
+
+
+def distinct(names: Sequence[str], tags: Sequence[str]) -> list[str]:
+    """Repeated names get their tag (an id or an index) in brackets."""
+    counts, taken, result = collections.Counter(names), set(names), []
+    for name, tag in zip(names, tags, strict=True):
+        if counts[name] > 1:
+            while name in taken:
+                name = f"{name} ({tag})"
+            taken.add(name)
+        result.append(name)
+    return result
+
+
+@dataclass
+class ClassList:
+    names: list[str]
+    ids: list[str] = field(default_factory=list)  # Such as WordNet's; annotations may use them.
+    parents: list[int] = field(default_factory=list)  # -1 for a root.
+    named: bool = True
+
+    @classmethod
+    def of_size(cls, count: int) -> "ClassList":
+        return cls([str(index) for index in range(count)], named=False)
+
+    @functools.cached_property
+    def _places(self) -> dict[str, int]:
+        folded = collections.Counter(name.casefold() for name in self.names)
+        places = {n.casefold(): i for i, n in enumerate(self.names) if folded[n.casefold()] == 1}
+        for keys in (self.ids, self.names):
+            places |= {key: index for index, key in enumerate(keys)}
+        return places
+
+    def find(self, tag: str | int) -> int | None:
+        """An integer is an index. Text is a name or an id, then a name in any case, then an index."""
+        if isinstance(tag, str):
+            found = self._places.get(tag, self._places.get(tag.casefold()))
+            if (
+                found is not None
+                or not tag.isdecimal()
+                or any(n.isdecimal() for n in self.names[:50])
+            ):
+                return found
+        return int(tag) if 0 <= int(tag) < len(self.names) else None
+
+    def with_ancestors(self, labels: Mapping[int, float]) -> dict[int, float]:
+        """A tag implies its ancestors with the same confidence; an unknown one leaves them open."""
+        expanded = dict(labels)
+        for index, value in labels.items():
+            while value and (index := self.parents[index]) >= 0:
+                if value != UNKNOWN:
+                    expanded[index] = max(expanded.get(index, 0), value)
+                else:
+                    expanded.setdefault(index, UNKNOWN)
+        return expanded
+
+
+def _check_hierarchy(file: TextFile, parents: list[int], lines: list[int]) -> None:
+    for index, parent in enumerate(parents):
+        if not -1 <= parent < len(parents):
+            raise file.error(lines[index], f"the parent {parent} is not in the list")
+    rooted = {-1}
+    for start in range(len(parents)):
+        path, index = set(), start
+        while index not in rooted:
+            if index in path:
+                raise file.error(lines[index], f"class {index} is its own ancestor (a cycle)")
+            path.add(index)
+            index = parents[index]
+        rooted |= path
+
+
+def _is_key(cell: str) -> bool:
+    return whole_number(cell) is not None or cell.startswith(("/m/", "/g/"))
+
+
+def _keyed_rows(file: TextFile) -> list[Row] | None:
+    """The rows of a list whose lines start with an index or an Open Images id; else None."""
+    sample = file.sample()
+    for separator in ("\t", ",", ";", "|", " "):
+        cells = [split_line(text, separator) for text in sample]
+        keyed = [row[0] for row in cells if len(row) > 1 and _is_key(row[0]) and any(row[1:])]
+        # "35 mm" and "747 jet" are names, unless the numbers count from the start.
+        if separator == " " and keyed[:2] != ["0", "1"]:
+            continue
+        if keyed and len(keyed) >= sum(map(any, cells)) / 2 - 1 and len(keyed) * 4 > len(cells):
+            if separator == "\t" and not any('\t"' in text or text[0] == '"' for text in sample):
+                rows = [(line, [c.strip() for c in t.split("\t")]) for line, t in file.lines()]
+            else:
+                rows = list(file.rows(separator))
+            start = next(place for place, (_, row) in enumerate(rows) if _is_key(row[0]))
+            for line, row in rows[:start]:
+                if header_key(row[0]) not in _HEADERS:
+                    log.warning("%s, line %d: taken as a title", file.path, line)
+            return [(line, [cell for cell in row if cell]) for line, row in rows[start:]]
+    return None
+
+
+def _indexed(file: TextFile, rows: list[Row]) -> ClassList:
+    by_index: dict[int, Row] = {}
+    for line, cells in rows:
+        index = whole_number(cells[0])
+        if index is None or len(cells) < 2:
+            raise file.error(line, "expected a class index and a name")
+        if by_index.setdefault(index, (line, cells))[1] != cells:
+            raise file.error(line, f"index {index} is also on line {by_index[index][0]}")
+    for index, (line, _) in by_index.items():
+        if not 0 <= index < len(by_index):
+            raise file.error(
+                line, f"index {index} is out of range: indices run from 0 without gaps"
+            )
+    lines, table = zip(*(by_index[index] for index in range(len(by_index))), strict=True)
+    parents = [whole_number(cells[2]) if len(cells) >= 4 else None for cells in table]
+    if sum(parent is not None for parent in parents) * 2 <= len(table):
+        names = [canonical(" ".join(cells[1:])) for cells in table]
+        return ClassList(distinct(names, [str(index) for index in range(len(names))]))
+    if None in parents:
+        raise file.error(
+            lines[parents.index(None)], "expected an index, an id, a parent index and a name"
+        )
+    checked = [parent for parent in parents if parent is not None]
+    _check_hierarchy(file, checked, list(lines))
+    ids = [cells[1] for cells in table]
+    return ClassList(distinct([canonical(" ".join(c[3:])) for c in table], ids), ids, checked)
+
+
+def _plain(file: TextFile) -> ClassList:
+    names = []
+    for _, text in file.lines():
+        text = text.rstrip(",;").strip()  # A spreadsheet's empty columns.
+        if len(text) > 1 and text[0] == text[-1] == '"':
+            text = text[1:-1].replace('""', '"')
+        if text:
+            names.append(canonical(text))
+        if len(names) > MAX_CLASSES:
+            break
+    if names and header_key(names[0]) in _NAME_HEADERS:
+        log.warning("%s: the first line, %r, is taken as a header", file.path, names.pop(0))
+    return ClassList(distinct(names, [str(index) for index in range(len(names))]))
+
+
+def read_class_list(file: TextFile) -> ClassList:
+    rows = _keyed_rows(file)
+    if rows is None:
+        classes = _plain(file)
+    elif rows[0][1][0].startswith("/"):
+        ids = [cells[0] for _, cells in rows]
+        classes = ClassList(distinct([canonical(" ".join(c[1:])) for _, c in rows], ids), ids)
+    else:
+        classes = _indexed(file, rows)
+    if not classes.names:
+        raise UserError(f"{file.path} lists no classes")
+    if len(classes.names) > MAX_CLASSES:
+        raise UserError(f"{file.path} is above the limit of {MAX_CLASSES:,} classes")
+    return classes

@@ -1,0 +1,120 @@
+"""Turns any picture file into JPEG or PNG bytes that decode to what a viewer shows."""
+
+import io
+import os
+import stat
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+
+from data_processing.limits import MAX_IMAGE_BYTES, MAX_PIXELS
+
+ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".jfif", ".ppm")
+# A closed list: some of Pillow's other plug-ins start external programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+_ORIENTATION = 0x0112
+
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+class BadImage(ValueError):
+    """The reason why a file cannot be used as a picture."""
+
+
+class CleanImage(NamedTuple):
+    data: bytes
+    height: int
+    width: int
+    grey: bool
+
+
+def read_file(path: str | Path) -> bytes:
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise BadImage("not a regular file")
+        if status.st_size > MAX_IMAGE_BYTES:
+            raise BadImage(f"above the limit of {MAX_IMAGE_BYTES:,} bytes")
+        with open(path, "rb") as stream:
+            return stream.read()
+    except FileNotFoundError:
+        raise BadImage("missing file") from None
+    except OSError as error:
+        raise BadImage(f"unreadable file: {error.strerror}") from None
+
+
+def _eight_bits(picture: Image.Image) -> Image.Image:
+    values = np.nan_to_num(np.asarray(picture, np.float32))
+    if picture.mode != "F":
+        values = values / 257
+    elif values.max() <= 1:
+        values = values * 255
+    return Image.fromarray(values.round().clip(0, 255).astype(np.uint8))
+
+
+def _as_shown(picture: Image.Image) -> Image.Image:
+    """Upright, eight bits, grey or RGB, over white."""
+    picture = ImageOps.exif_transpose(picture) or picture
+    if picture.mode.startswith("I") or picture.mode == "F":
+        return _eight_bits(picture)
+    if picture.has_transparency_data:
+        white = Image.new("RGBA", picture.size, "white")
+        return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
+    if picture.mode == "CMYK" and (profile := picture.info.get("icc_profile")):
+        try:
+            source, target = io.BytesIO(profile), ImageCms.createProfile("sRGB")
+            return ImageCms.profileToProfile(picture, source, target, outputMode="RGB") or picture
+        except ImageCms.PyCMSError:
+            pass  # Viewers ignore a broken profile too.
+    return picture.convert("L" if picture.mode in ("1", "L") else "RGB")
+
+
+def _clean(data: bytes, max_side: int) -> CleanImage:
+    picture: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    width, height = picture.size
+    if width * height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    picture.load()
+    jpeg = picture.format in ("JPEG", "MPO")
+    too_large = 0 < max_side < max(width, height)
+    ready = (
+        (jpeg or picture.format == "PNG")
+        and picture.mode in ("RGB", "L")
+        and not picture.has_transparency_data
+        and picture.getexif().get(_ORIENTATION, 1) not in range(2, 9)
+    )
+    # Pillow forgives a PNG without its closing chunk; TensorFlow does not.
+    if ready and not too_large and (jpeg or data.endswith(b"IEND\xaeB`\x82")):
+        if not jpeg:
+            Image.open(io.BytesIO(data)).verify()
+        return CleanImage(data, height, width, picture.mode == "L")
+    picture = _as_shown(picture)
+    if too_large:
+        picture.thumbnail((max_side, max_side), Image.Resampling.LANCZOS)
+    picture.info.clear()
+    buffer = io.BytesIO()
+    if jpeg:
+        picture.save(buffer, "JPEG", quality=95, subsampling=0)
+    else:
+        picture.save(buffer, "PNG", compress_level=3)
+    return CleanImage(buffer.getvalue(), picture.height, picture.width, picture.mode == "L")
+
+
+def clean_image(data: bytes, max_side: int = 0) -> CleanImage:
+    """Decodes `data` fully. Bytes that need no change are kept. Raises BadImage."""
+    if not data:
+        raise BadImage("empty file")
+    try:
+        return _clean(data, max_side)
+    except UnidentifiedImageError:
+        markup = data[:200].lstrip().startswith(b"<")
+        raise BadImage("not an image" + (" (HTML or XML)" if markup else "")) from None
+    except Image.DecompressionBombError:
+        raise BadImage(f"above the limit of {MAX_PIXELS:,} pixels") from None
+    except Exception as error:  # Pillow's decoders raise many kinds for damaged files.
+        raise BadImage(f"truncated or damaged image: {error}") from None

@@ -1,0 +1,62 @@
+"""The record layouts, as the input pipeline sees them. `records.py` is their NumPy twin."""
+
+import tensorflow as tf
+
+from data_processing import records
+
+_BYTES = tf.io.FixedLenFeature([], tf.string)
+_INT = tf.io.FixedLenFeature([], tf.int64)
+_INTS = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
+_FLOATS = tf.io.FixedLenSequenceFeature([], tf.float32, allow_missing=True)
+
+
+def parse(payload: tf.Tensor, layout: str) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+    """Returns the image (encoded, or uint8 pixels for raw arrays) and its sparse labels.
+
+    `ids` are class indices plus one, so that the zeros which pad a batch name no class.
+    """
+    key = layout.removeprefix(records.TFDS) if layout.startswith(records.TFDS) else "label"
+    schema = {
+        records.POLYTAG: {
+            "image": _BYTES,
+            "label_ids": _INTS,
+            "label_values": _FLOATS,
+            "unlisted": _INT,
+        },
+        records.MLIMAGES: {"image": _BYTES, key: _BYTES},
+        records.RAW: {
+            "image_raw": _BYTES,
+            "height": _INT,
+            "width": _INT,
+            "depth": _INT,
+            key: _INTS,
+        },
+    }.get(layout, {"image": _BYTES, key: _INTS})
+    found = tf.io.parse_single_example(payload, schema)
+    if layout == records.POLYTAG:
+        ids, values, unlisted = found["label_ids"], found["label_values"], found["unlisted"]
+    elif layout == records.MLIMAGES:
+        dense = tf.io.decode_raw(found[key], tf.float32)
+        ids = tf.where(tf.not_equal(dense, 0.0))[:, 0]
+        values, unlisted = tf.gather(dense, ids), 0
+    else:
+        ids = tf.unique(found[key]).y
+        values = tf.ones_like(ids, tf.float32)
+        unlisted = tf.where(tf.reduce_any(ids < 0), -1, 0)
+    if layout == records.RAW:
+        shape = [found["height"], found["width"], found["depth"]]
+        image = tf.reshape(tf.io.decode_raw(found["image_raw"], tf.uint8), shape)
+    else:
+        image = found["image"]
+    return image, {"ids": ids + 1, "values": values, "unlisted": tf.cast(unlisted, tf.float32)}
+
+
+def dense_labels(labels: dict[str, tf.Tensor], class_num: int) -> tf.Tensor:
+    """A batch of sparse labels as [batch, classes]; meant to run on the training device."""
+    ids = labels["ids"]
+    shape = tf.shape(ids, out_type=tf.int64)
+    rows = tf.broadcast_to(tf.range(shape[0])[:, None], shape)
+    unlisted = labels["unlisted"][:, None]
+    filled = tf.broadcast_to(unlisted, [shape[0], class_num + 1])
+    dense = tf.tensor_scatter_nd_update(filled, tf.stack([rows, ids], -1), labels["values"])
+    return tf.ensure_shape(dense[:, 1:], [ids.shape[0], class_num])

@@ -1,0 +1,113 @@
+"""From a split and an order to batches, as `tf.data` pipelines."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from data_processing.augmentation import training_view
+from data_processing.order import Window, in_sequence
+from data_processing.parsing import parse
+from data_processing.preprocessing import Preprocessing, evaluation_view
+from data_processing.split import Split
+from data_processing.tfrecord import FRAME_BYTES
+
+Windows = Callable[[], Iterator[Window]]
+_PARALLEL_READS = 8
+
+
+def plan_reads(index: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Groups records into sequential runs.
+
+    Returns rows of (shard, byte offset, count), and for each position its place among the
+    records that those runs yield.
+    """
+    wanted, places = np.unique(positions, return_inverse=True)
+    shard, offset, length = (index[wanted][key].astype(np.int64) for key in index.dtype.names or ())
+    follows = (shard[1:] == shard[:-1]) & (offset[1:] == offset[:-1] + length[:-1] + FRAME_BYTES)
+    starts = np.flatnonzero(np.append(True, ~follows))
+    return np.stack([shard[starts], offset[starts], np.diff(starts, append=len(wanted))], 1), places
+
+
+def read_windows(split: Split, windows: Windows) -> tf.data.Dataset:
+    """Yields (serialized record, position, valid, epoch) in the windows' order."""
+    files = tf.constant([str(path) for path in split.files])
+
+    def plans() -> Iterator[tuple[Any, ...]]:
+        for window in windows():
+            yield (*plan_reads(split.index, window.positions), *window)
+
+    def read_run(run: tf.Tensor) -> tf.data.Dataset:
+        variant = tf.raw_ops.TFRecordDatasetV2(
+            filenames=tf.gather(files, run[:1]),
+            compression_type="",
+            buffer_size=0,
+            byte_offsets=run[1:2],
+        )
+        payloads = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
+        return payloads.take(run[2]).batch(run[2])
+
+    def read_window(runs: Any, places: Any, positions: Any, valid: Any, epoch: Any) -> Any:
+        # Each run is one element and the block is longer, so the runs keep their order.
+        runs_read = tf.data.Dataset.from_tensor_slices(runs).interleave(
+            read_run, _PARALLEL_READS, 2, num_parallel_calls=_PARALLEL_READS, deterministic=True
+        )
+        whole = runs_read.unbatch().batch(tf.reduce_sum(runs[:, 2]))
+        epochs = tf.fill(tf.shape(positions), epoch)
+        return whole.map(lambda payloads: (tf.gather(payloads, places), positions, valid, epochs))
+
+    vector = tf.TensorSpec([None], tf.int64)
+    signature = (
+        tf.TensorSpec([None, 3], tf.int64),
+        vector,
+        vector,
+        tf.TensorSpec([None], tf.bool),
+        tf.TensorSpec([], tf.int64),
+    )
+    planned = tf.data.Dataset.from_generator(plans, output_signature=signature)
+    return planned.flat_map(read_window).prefetch(1).unbatch()
+
+
+@dataclass(frozen=True)
+class RecordSource:
+    """Batches of ({"image", "position", "valid"}, sparse labels). Images stay uint8."""
+
+    split: Split
+    preprocessing: Preprocessing
+    augment: str = "none"
+    min_area: float = 0.7
+    seed: int = 0
+    threads: int = 0
+
+    def __len__(self) -> int:
+        return len(self.split)
+
+    def _batches(self, windows: Windows, batch_size: int, training: bool) -> tf.data.Dataset:
+        def example(payload: Any, position: Any, valid: Any, epoch: Any) -> Any:
+            image, labels = parse(payload, self.split.manifest.layout)
+            if training:
+                seed = tf.stack([tf.constant(self.seed, tf.int64), epoch * (1 << 40) + position])
+                view = training_view(image, seed, self.preprocessing, self.augment, self.min_area)
+            else:
+                view = evaluation_view(image, self.preprocessing)
+            return {"image": view, "position": position, "valid": valid}, labels
+
+        options = tf.data.Options()
+        options.threading.max_intra_op_parallelism = 1
+        return (
+            read_windows(self.split, windows)
+            .map(example, num_parallel_calls=self.threads or tf.data.AUTOTUNE, deterministic=True)
+            .padded_batch(batch_size, drop_remainder=training)
+            .prefetch(2)
+            .with_options(options)
+        )
+
+    def training(self, windows: Windows, batch_size: int) -> tf.data.Dataset:
+        return self._batches(windows, batch_size, training=True)
+
+    def evaluation(self, batch_size: int, positions: np.ndarray | None = None) -> tf.data.Dataset:
+        """Each image (of `positions`, if given) once and in order; the last batch may be short."""
+        chosen = np.arange(len(self)) if positions is None else positions
+        return self._batches(lambda: in_sequence(chosen), batch_size, training=False)

@@ -1,0 +1,83 @@
+"""The interface of annotation readers."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from data_processing.classes import ClassList
+from data_processing.records import UNKNOWN
+from data_processing.text import TextFile
+from support.errors import UserError
+
+Tag = str | int  # A class by name or by index.
+_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+
+
+@dataclass
+class Entry:
+    """One listed image. Entries of the same image are merged later."""
+
+    name: str
+    labels: list[tuple[Tag, float]]
+    where: str  # The file and line, for messages.
+    unlisted: float = 0.0
+    group: str = ""
+    data: bytes | None = None  # The encoded image, if it is not a file.
+
+
+@dataclass
+class ReadOptions:
+    encoding: str = ""
+    group_column: str = ""
+    image_column: str = ""
+    tag_separator: str = ""
+    classes: ClassList | None = None
+
+
+@dataclass
+class Reader:
+    path: Path
+    options: ReadOptions = field(default_factory=ReadOptions)
+    # Set by the time `entries` ends, if the source has a class list of its own.
+    classes: ClassList | None = None
+    single_label: bool = False
+
+    # Whether files with the same bytes are one image, and whether entries can carry a group.
+    merges_copies = False
+    has_groups = False
+
+    def entries(self) -> Iterator[Entry]:
+        raise NotImplementedError
+
+    def text(self, path: Path | None = None) -> TextFile:
+        return TextFile(path or self.path, self.options.encoding)
+
+
+def checked_value(value: float | None, shown: object, where: str) -> float:
+    if value is None or not (0 <= value <= 1 or value == UNKNOWN):
+        raise UserError(f"{where}: the label value {shown} must be from 0 to 1, or -1 for unknown")
+    return value
+
+
+def is_clutter(name: str) -> bool:
+    """Files that operating systems leave behind, which nobody means as data."""
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def walk_files(root: Path, endings: Sequence[str] = ()) -> Iterable[str]:
+    """Paths below `root`, relative to it, in a fixed order. Links are followed, but not in circles."""
+
+    def walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
+        if (real := os.path.realpath(folder)) in above:
+            return
+        with os.scandir(folder) as found:
+            # A slash marks the folders; plain strings keep millions of names small.
+            names = sorted(e.name + "/" * e.is_dir() for e in found if not is_clutter(e.name))
+        for name in names:
+            if name.endswith("/"):
+                yield from walk(os.path.join(folder, name), prefix + name, above | {real})
+            elif not endings or name.lower().endswith(tuple(endings)):
+                yield prefix + name
+
+    return walk(str(root), "", frozenset())

@@ -1,0 +1,27 @@
+"""One split of a prepared TFDS data set."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from data_processing.classes import ClassList, distinct
+from data_processing.readers.base import Entry, Reader
+from data_processing.tfds_source import PreparedDataset
+
+
+@dataclass
+class TfdsReader(Reader):
+    """`path` is the data set's name or folder."""
+
+    data_dir: str = ""
+    split: str = "train"
+
+    def entries(self) -> Iterator[Entry]:
+        split = PreparedDataset(str(self.path), self.data_dir).open(self.split)
+        names = split.manifest.classes
+        self.classes = ClassList(distinct(names, [str(index) for index in range(len(names))]))
+        self.single_label = split.manifest.single_label
+        for position, record in enumerate(split.read()):
+            labels = [(self.classes.names[index], value) for index, value in record.labels.items()]
+            # File names repeat in some data sets, and entries of one name would be merged.
+            name = record.name if record.name == f"#{position}" else f"{record.name}#{position}"
+            yield Entry(name, [*labels], f"{self.path}, {name}", record.unlisted, data=record.image)

@@ -1,0 +1,96 @@
+"""Reads shards from end to end, to index them and to find damage."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from data_processing import records, tfrecord
+from data_processing.images import clean_image
+from data_processing.manifest import INDEX_TYPE, Manifest
+from data_processing.tally import Tally
+from support.console import progress
+from support.errors import UserError
+from support.parallel import parallel_map
+from support.runtime import cores
+
+SKIP_HINT = "convert again, or let training skip bad records with --max_bad_records"
+
+
+@dataclass
+class _ShardScan:
+    places: list[tuple[int, int]] = field(default_factory=list)
+    tally: Tally = field(default_factory=Tally)
+    problems: list[str] = field(default_factory=list)
+
+
+def describe_damage(path: Path, offset: int, cause: object) -> str:
+    return f"{path}, byte offset {offset}: {cause}"
+
+
+def _scan_shard(path: Path, layout: str, class_num: int, decode_images: bool) -> _ShardScan:
+    found = _ShardScan()
+    for frame in tfrecord.read_frames(path):
+        try:
+            if frame.damage:
+                raise ValueError(frame.damage)
+            record = records.decode(frame.payload, layout, class_num)
+            if decode_images:
+                clean_image(record.image)
+        except ValueError as error:
+            found.problems.append(describe_damage(path, frame.offset, error))
+        else:
+            found.places.append((frame.offset, len(frame.payload)))
+            found.tally.add(record)
+    return found
+
+
+def _first_look(files: Sequence[Path]) -> tuple[str, int, int]:
+    """The layout, class count (or 0) and channels, from the first sound record."""
+    damage = ""
+    for path in files:
+        for frame in tfrecord.read_frames(path):
+            if frame.damage:
+                damage = damage or describe_damage(path, frame.offset, frame.damage)
+                continue
+            try:
+                layout, class_num = records.detect_layout(frame.payload)
+            except ValueError as error:
+                raise UserError(describe_damage(path, frame.offset, error)) from None
+            grey = tfrecord.deserialize(frame.payload).get("depth") == [1]
+            return layout, class_num, 1 if grey else 3
+    raise UserError(damage or f"{files[0].parent} is empty: its shards hold no records")
+
+
+def scan(
+    files: Sequence[Path], layout: str = "", class_num: int = 0, decode_images: bool = False
+) -> tuple[Manifest, np.ndarray, list[str]]:
+    """Returns a manifest and an index of the sound records, and a line for each bad one."""
+    channels = 3
+    if not layout:
+        layout, class_num, channels = _first_look(files)
+    work = functools.partial(
+        _scan_shard, layout=layout, class_num=class_num, decode_images=decode_images
+    )
+    tally, problems, parts, shards = Tally(), [], [], []
+    results = parallel_map(work, files, cores(), processes=len(files) > 8)
+    bar = progress(results, total=len(files), desc="indexing", unit="shard")
+    for number, found in enumerate(bar):
+        tally.merge(found.tally)
+        problems += found.problems
+        parts.append(np.array([(number, *place) for place in found.places], INDEX_TYPE))
+        path = files[number]
+        shards.append({"file": path.name, "images": len(parts[-1]), "bytes": path.stat().st_size})
+    class_num = class_num or tally.highest_class + 1
+    manifest = Manifest(
+        layout,
+        [str(index) for index in range(class_num)],
+        shards,
+        channels=channels,
+        single_label=layout in (records.SINGLE, records.RAW, records.TFDS + "label"),
+        named=False,
+        **tally.manifest_fields(class_num),
+    )
+    return manifest, np.concatenate(parts), problems

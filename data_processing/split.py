@@ -1,0 +1,175 @@
+"""Opens a folder of shards, with or without a manifest, as an indexed split."""
+
+import contextlib
+import dataclasses
+import hashlib
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from data_processing import manifest as manifests
+from data_processing import records, tfrecord
+from data_processing.manifest import Manifest
+from data_processing.scan import SKIP_HINT, describe_damage, scan
+from support.console import log
+from support.errors import UserError
+from support.files import existing_folder
+
+_SHARD_NAME = re.compile(r"^[^.].*(\.tfrecords?($|-)|\.tfrec$|-\d+-of-\d+$)", re.IGNORECASE)
+
+
+@dataclass
+class Split:
+    """Records addressed by position, 0 to len - 1, in the order of the files."""
+
+    folder: Path
+    manifest: Manifest
+    index: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def files(self) -> list[Path]:
+        return [self.folder / shard["file"] for shard in self.manifest.shards]
+
+    @property
+    def class_num(self) -> int:
+        return len(self.manifest.classes)
+
+    def digest(self) -> str:
+        """Changes when the records do, but not when the folder moves."""
+        digest = hashlib.sha256(self.index.tobytes())
+        digest.update(repr(self.manifest.positives).encode())
+        return digest.hexdigest()[:16]
+
+    def read(self, positions: Iterable[int] | None = None) -> Iterator[records.Record]:
+        """Yields records (all by default). One without a name is named by its position."""
+        files, current = self.files, -1
+        with contextlib.ExitStack() as opened:
+            for position in range(len(self)) if positions is None else positions:
+                shard, offset, _ = self.index[position].item()
+                if shard != current:
+                    opened.close()
+                    stream, current = opened.enter_context(open(files[shard], "rb")), shard
+                stream.seek(offset)
+                frame = tfrecord.read_frame(stream)
+                try:
+                    if frame is None or frame.damage:
+                        raise ValueError(frame.damage if frame else "the file ends early")
+                    record = records.decode(frame.payload, self.manifest.layout, self.class_num)
+                except ValueError as error:
+                    raise UserError(describe_damage(files[shard], offset, error)) from None
+                record.name = record.name or f"#{position}"
+                yield record
+
+    def with_classes(self, names: Sequence[str], named: bool, owner: str) -> "Split":
+        """This split as labelled with `owner`'s classes, or an error if it is not."""
+        own = self.manifest
+        # Records that hold bare indices cannot show classes above their highest label.
+        open_ended = not own.source and not own.named and own.layout != records.MLIMAGES
+        spare = len(names) - self.class_num
+        if spare < 0 or (spare and not open_ended):
+            raise UserError(
+                f"the records in {self.folder} have {self.class_num} classes, but {owner} has "
+                f"{len(names)}"
+            )
+        if own.named and named and own.classes != list(names):
+            at = next(i for i, name in enumerate(names) if name != own.classes[i])
+            raise UserError(
+                f"class {at} is {own.classes[at]!r} in {self.folder} but {names[at]!r} in {owner}; "
+                "convert with the same --classes"
+            )
+        widened = dataclasses.replace(
+            own,
+            classes=list(names) if named or spare else own.classes,
+            named=named or own.named,
+            positives=own.positives + [0] * spare,
+            known=own.known + [len(self)] * spare,
+        )
+        return Split(self.folder, widened, self.index)
+
+    def explain_failure(self, message: str) -> str:
+        """After TensorFlow failed on this split: the shard and offset at fault, or ""."""
+        if match := re.search(r"record at (\d+)", message):
+            try:
+                list(self.read(np.flatnonzero(self.index["offset"] == int(match[1]))))
+            except UserError as error:
+                return f"{error}; {SKIP_HINT}"
+        problems = scan(self.files, self.manifest.layout, self.class_num, decode_images=True)[2]
+        return f"{problems[0]}; {SKIP_HINT}" if problems else ""
+
+
+def shard_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if _SHARD_NAME.match(path.name))
+
+
+def holds_records(folder: Path) -> bool:
+    own = (manifests.MANIFEST, manifests.WORK_FOLDER)
+    return folder.is_dir() and (any((folder / n).exists() for n in own) or any(shard_files(folder)))
+
+
+def _cache_folder(files: Sequence[Path], options: object) -> Path:
+    """Indexes of foreign shards live outside their folder, which may be read-only or shared."""
+    state = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return root / "polytag" / hashlib.sha256(repr((state, options)).encode()).hexdigest()[:24]
+
+
+def index_files(
+    files: Sequence[Path], layout: str = "", class_num: int = 0, max_bad_records: int = 0
+) -> Split:
+    """Indexes shards of one folder by reading them once; later calls find the result cached."""
+    cache = _cache_folder(files, (layout, class_num, max_bad_records > 0))
+    try:
+        manifest = manifests.read_manifest(cache)
+        index, problems = manifests.read_index(cache, manifest), []
+    except (OSError, UserError):
+        manifest, index, problems = scan(files, layout, class_num, max_bad_records > 0)
+        if not problems:
+            with contextlib.suppress(OSError):  # Without a cache the next run only starts slower.
+                manifests.write_manifest(cache, manifest, index)
+    if len(problems) > max_bad_records:
+        over = f"{len(problems)} bad records are more than --max_bad_records={max_bad_records}"
+        raise UserError(f"{problems[0]}; {over if max_bad_records else SKIP_HINT}")
+    if problems:
+        log.warning("skipping %d bad records:\n  %s", len(problems), "\n  ".join(problems[:20]))
+    return Split(files[0].parent, manifest, index)
+
+
+def _open_converted(folder: Path, max_bad_records: int) -> Split:
+    manifest = manifests.read_manifest(folder)
+    files = [folder / shard["file"] for shard in manifest.shards]
+    if missing := [path for path in files if not path.exists()]:
+        raise UserError(f"{missing[0]} is in the manifest but missing")
+    if extra := sorted(set(shard_files(folder)) - set(files)):
+        raise UserError(f"{extra[0]} is not in the manifest; move it to a folder of its own")
+    for path, shard in zip(files, manifest.shards, strict=True):
+        if (size := path.stat().st_size) != shard["bytes"] and not max_bad_records:
+            cause = f"the shard has {size} bytes instead of {shard['bytes']}; {SKIP_HINT}"
+            raise UserError(describe_damage(path, min(size, shard["bytes"]), cause))
+    if not files or (not max_bad_records and (folder / manifests.INDEX).exists()):
+        return Split(folder, manifest, manifests.read_index(folder, manifest))
+    index = index_files(files, manifest.layout, len(manifest.classes), max_bad_records).index
+    if (lost := manifest.images - len(index)) > max_bad_records:
+        raise UserError(f"{folder} has lost {lost} records, more than --max_bad_records allows")
+    return Split(folder, manifest, index)
+
+
+def open_split(path: str | Path, max_bad_records: int = 0) -> Split:
+    folder = existing_folder(path, "the records folder")
+    if (folder / manifests.MANIFEST).exists():
+        split = _open_converted(folder, max_bad_records)
+    elif (folder / manifests.WORK_FOLDER).exists():
+        raise UserError(f"the conversion into {folder} is unfinished; run it again to continue")
+    elif files := shard_files(folder):
+        split = index_files(files, max_bad_records=max_bad_records)
+    else:
+        raise UserError(f"{folder} holds no *.tfrecords files; `polytag convert` writes them")
+    if not len(split):
+        raise UserError(f"{folder} is empty: its shards hold no records")
+    return split
