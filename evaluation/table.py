@@ -1,0 +1,93 @@
+"""Scores of a whole validation set, written by image and read by class, in bounded memory."""
+
+import tempfile
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from data_processing.records import POSITIVE_FROM
+
+_CHUNK_CELLS, _SLAB_CELLS, _IN_MEMORY_BYTES = 1 << 24, 1 << 25, 1 << 27
+
+
+class ClassScores(NamedTuple):
+    """One class's scores on the images whose label for it is known, each in rising order."""
+
+    index: int
+    known: np.ndarray
+    positive: np.ndarray
+
+    def counts_at(self, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """True positives and predicted positives, when a score >= threshold is predicted."""
+        return (
+            len(self.positive) - np.searchsorted(self.positive, thresholds),
+            len(self.known) - np.searchsorted(self.known, thresholds),
+        )
+
+    def average_precision(self) -> float:
+        """Exact: tied scores form one threshold, as in scikit-learn. NaN without a positive."""
+        if not len(self.positive):
+            return float("nan")
+        hits, predicted = self.counts_at(self.positive)
+        return float(np.mean(hits / predicted))
+
+
+class ScoreTable:
+    """Past 128 MB the scores go to a temporary file (TMPDIR), four bytes per cell."""
+
+    def __init__(self, class_num: int) -> None:
+        self.class_num, self.images = class_num, 0
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
+        self._chunk_rows: list[int] = []
+        self._waiting: list[np.ndarray] = []
+        self._positive_classes: list[np.ndarray] = [np.empty(0, np.int32)]
+        self._positive_scores: list[np.ndarray] = [np.empty(0, np.float32)]
+
+    def add(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        """Returns the flat indices of the batch's positives."""
+        cells = np.flatnonzero(labels >= POSITIVE_FROM)
+        self._positive_classes.append((cells % self.class_num).astype(np.int32))
+        self._positive_scores.append(scores.ravel()[cells])
+        # Unknown cells become NaN, which sorts last.
+        self._waiting.append(
+            np.where(labels < 0, np.nan, scores) if labels.min() < 0 else scores.copy()
+        )
+        self.images += len(scores)
+        if (self.images - sum(self._chunk_rows)) * self.class_num >= _CHUNK_CELLS:
+            self._flush()
+        return cells
+
+    def _flush(self) -> None:
+        if not self._waiting:
+            return
+        chunk, self._waiting = np.concatenate(self._waiting), []
+        self._file.seek(0, 2)
+        for start in range(0, self.class_num, 64):  # Narrow strips transpose within the cache.
+            self._file.write(np.ascontiguousarray(chunk[:, start : start + 64].T).data)
+        self._chunk_rows.append(len(chunk))
+
+    def _slab(self, first: int, count: int) -> np.ndarray:
+        slab, row = np.empty((count, self.images), np.float32), 0
+        for rows in self._chunk_rows:
+            self._file.seek(4 * (row * self.class_num + first * rows))
+            part = np.frombuffer(self._file.read(4 * count * rows), np.float32)
+            slab[:, row : row + rows] = part.reshape(count, rows)
+            row += rows
+        return slab
+
+    def by_class(self) -> Iterator[ClassScores]:
+        self._flush()
+        classes, scores = (
+            np.concatenate(self._positive_classes),
+            np.concatenate(self._positive_scores),
+        )
+        scores = scores[np.lexsort((scores, classes))]
+        bounds = np.append(0, np.bincount(classes, minlength=self.class_num).cumsum())
+        width = max(1, _SLAB_CELLS // max(1, self.images))
+        for first in range(0, self.class_num, width):
+            slab = self._slab(first, min(width, self.class_num - first))
+            slab.sort(axis=1)
+            for index, row in enumerate(slab, first):
+                known = row[: np.searchsorted(row, np.float32("nan"))]
+                yield ClassScores(index, known, scores[bounds[index] : bounds[index + 1]])

@@ -1,0 +1,15 @@
+"""Focal loss (Lin et al. 2017)."""
+
+import tensorflow as tf
+
+from losses.bce import bce
+
+
+def focal(
+    logits: tf.Tensor, labels: tf.Tensor, gamma: float = 2.0, pos_weight: float = 1.0
+) -> tf.Tensor:
+    """Cross-entropy times (1 - p_true)^gamma, where p_true = y p + (1 - y)(1 - p)."""
+    targets = tf.maximum(labels, 0.0)
+    wrong = targets * tf.sigmoid(-logits) + (1 - targets) * tf.sigmoid(logits)
+    # The floor keeps the gradient of a power below 1 finite.
+    return tf.maximum(wrong, 1e-20) ** gamma * bce(logits, labels, pos_weight)
