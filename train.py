@@ -1,0 +1,32 @@
+"""Trains a multi-label image classifier on TFRecords, or evaluates one.
+
+polytag train --data_dir=DATA --model_dir=MODEL [--visiable_gpu=0,1]
+polytag train --mode=eval --data_dir=DATA --model_dir=MODEL
+"""
+
+import sys
+from collections.abc import Sequence
+
+import flags
+from support import cli
+from support.files import existing_folder
+from support.runtime import load_tensorflow
+
+
+def main(argv: Sequence[str]) -> int:
+    config = flags.parse(argv, __doc__)
+    if not config.tfds_name:
+        existing_folder(config.data_dir, "--data_dir")
+    load_tensorflow()  # Only now, so that --help and a mistyped flag answer at once.
+    from training.evaluating import evaluate_tagger
+    from training.tagging import train_tagger
+
+    if config.mode == "eval":
+        evaluate_tagger(config)
+        return 0
+    run = train_tagger(config)
+    return run.config.signal_exit_status if run.signalled and run.interrupted else 0
+
+
+if __name__ == "__main__":
+    sys.exit(cli.run(main))

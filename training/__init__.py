@@ -1,0 +1,1 @@
+"""The model function, the engines that run it, and everything around a run."""

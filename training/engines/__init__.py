@@ -1,0 +1,37 @@
+"""The two engines that run a model function, and the choice between them."""
+
+import tensorflow as tf
+
+from support.errors import UserError
+from training.checks import native_only
+from training.cluster import Cluster
+from training.config import Config
+from training.devices import Devices
+from training.engines.base import Engine
+from training.engines.estimator import EstimatorEngine
+from training.engines.native import NativeEngine
+
+
+def has_estimator() -> bool:
+    return hasattr(tf, "estimator")
+
+
+def choose_engine(config: Config, workers: int, previous: str = "", needs_native: str = "") -> str:
+    """`previous` is the model folder's engine; `needs_native` names a further native-only need."""
+    lacking = native_only(config, workers) if config.mode == "train" else []
+    lacking += [needs_native] if needs_native else []
+    if config.engine == "estimator":
+        if lacking:
+            raise UserError(f"{', '.join(lacking)} needs --engine=native")
+        if not has_estimator():
+            raise UserError(
+                f"TensorFlow {tf.__version__} has no tf.estimator. Use --engine=native, or install "
+                'TensorFlow 2.15 under Python 3.10 or 3.11 with: pip install ".[estimator]"'
+            )
+    if config.engine != "auto":
+        return config.engine
+    return "estimator" if has_estimator() and not lacking and previous != "native" else "native"
+
+
+def make_engine(name: str, devices: Devices, cluster: Cluster) -> Engine:
+    return (EstimatorEngine if name == "estimator" else NativeEngine)(devices, cluster)

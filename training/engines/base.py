@@ -1,0 +1,64 @@
+"""What an engine does, and what it expects of the run that drives it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from training.cluster import Cluster
+from training.devices import Devices
+from training.spec import Job
+from training.step import TrainStep
+from training.store import Arrays, Store
+
+# Takes a tf.distribute.InputContext; gives this worker's batches, one per local device per step.
+InputFn = Callable[[Any], tf.data.Dataset]
+Reader = Callable[[Iterable[str]], Arrays]
+
+
+class Driver(Protocol):
+    """Its methods are called with eager execution on."""
+
+    def started(self, store: Store, read: Reader) -> None: ...
+    def before_step(self) -> tuple[bool, bool]:
+        """Whether this worker votes to stop, and whether the step's summaries are wanted."""
+
+    def after_step(self, outputs: dict[str, Any], input_seconds: float) -> bool:
+        """Whether to take another step."""
+
+
+class Engine:
+    name = ""
+
+    def __init__(self, devices: Devices, cluster: Cluster) -> None:
+        self.devices, self.cluster = devices, cluster
+
+    @property
+    def replicas(self) -> int:
+        return len(self.devices.names) * self.cluster.workers
+
+    def make_strategy(self) -> Any:
+        """None for a single CPU device."""
+        if self.cluster.workers > 1:
+            return tf.distribute.MultiWorkerMirroredStrategy()
+        if self.devices.gpus:
+            return tf.distribute.MirroredStrategy(self.devices.names)
+        if self.devices.cpus > 1:
+            reduction = tf.distribute.ReductionToOneDevice()
+            return tf.distribute.MirroredStrategy(self.devices.names, reduction)
+        return None
+
+    def train(self, step: TrainStep, input_fn: InputFn, values: Arrays, driver: Driver) -> None:
+        """Takes steps from the state `values`, which it empties, until the driver has enough."""
+        raise NotImplementedError
+
+    def predict(
+        self, job: Job, weights: Arrays, dataset_fn: Callable[[], tf.data.Dataset]
+    ) -> Iterator[dict[str, Any]]:
+        """`Job.infer`'s outputs for each batch, as NumPy arrays."""
+        raise NotImplementedError
+
+    def sum_over_workers(self, values: np.ndarray) -> np.ndarray:
+        """Between calls of `train`. Only the native engine can do it across machines."""
+        return values

@@ -1,0 +1,176 @@
+"""Runs the model function in a real `tf.estimator.Estimator` (TensorFlow 2.15)."""
+
+import contextlib
+import os
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from support.errors import UserError
+from training.engines.base import Driver, Engine, InputFn
+from training.names import STEP
+from training.replica import Replica
+from training.spec import Job
+from training.step import TrainStep
+from training.store import Arrays, Store
+
+# The Estimator's distribution code triggers this notice itself.
+warnings.filterwarnings("ignore", "To make it possible to preserve tf.data options")
+
+
+class _Bridge(tf.compat.v1.train.SessionRunHook):
+    """The Estimator's model function and session hook around polytag's step and driver.
+
+    The driver is called on another thread: the Estimator's own has a finalised default graph,
+    while summaries, checkpoints and validation need eager execution.
+    """
+
+    def __init__(self, step: TrainStep, store: Store, driver: Driver, thread: Any) -> None:
+        self._step, self._store, self._driver, self._thread = step, store, driver, thread
+        self._fetches: dict[str, Any] = {}
+        self._stop_vote: Any = None
+        self._has_session = False
+        self._asked = 0.0
+
+    @tf.autograph.experimental.do_not_convert
+    def model_fn(self, features: Any, labels: Any, mode: str) -> Any:
+        self._store.register(STEP, tf.compat.v1.train.get_or_create_global_step(), False, False)
+        rows = self._step.config.batch_size // Replica.current().count
+        batch = tf.nest.map_structure(
+            lambda x: tf.ensure_shape(x, [rows, *x.shape[1:]]), (features, labels)
+        )
+        stop_vote = tf.compat.v1.placeholder_with_default(False, [])
+        first = self._stop_vote is None
+        if first:
+            self._stop_vote = stop_vote
+        outputs, train_op = self._step(self._store, batch, stop_vote)
+        if first:
+            with tf.control_dependencies(tf.nest.flatten(batch)):
+                self._fetches = outputs | {"input_ready": tf.timestamp()}
+        return tf.estimator.EstimatorSpec(mode, loss=outputs["scalars"]["loss"], train_op=train_op)
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        if self._has_session:  # The Estimator would silently start over.
+            raise UserError("the connection to a worker broke; start all workers again to resume")
+        self._has_session = True
+        self._store.load_into(session)
+
+        def read(names: Iterable[str]) -> Arrays:
+            values = session.run(self._store.first_copies(names))
+            return {name: np.array(value) for name, value in values.items()}
+
+        self._thread.submit(self._driver.started, self._store, read).result()
+
+    def before_run(self, run_context: Any) -> Any:
+        stop_vote, summarise = self._thread.submit(self._driver.before_step).result()
+        self._asked = time.time()
+        fetches = self._fetches if summarise else self._fetches | {"summaries": {}}
+        return tf.compat.v1.train.SessionRunArgs(fetches, {self._stop_vote: stop_vote})
+
+    def after_run(self, run_context: Any, run_values: Any) -> None:
+        outputs = run_values.results
+        waited = max(0.0, outputs.pop("input_ready") - self._asked)
+        if not self._thread.submit(self._driver.after_step, outputs, waited).result():
+            run_context.request_stop()
+
+
+class _Loader(tf.compat.v1.train.SessionRunHook):
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def after_create_session(self, session: Any, coord: Any) -> None:
+        self._store.load_into(session)
+
+
+@contextlib.contextmanager
+def _without_cluster() -> Iterator[None]:
+    """A RunConfig reads TF_CONFIG even for work on one machine."""
+    saved = os.environ.pop("TF_CONFIG", None)
+    try:
+        yield
+    finally:
+        if saved is not None:
+            os.environ["TF_CONFIG"] = saved
+
+
+class EstimatorEngine(Engine):
+    name = "estimator"
+
+    @contextlib.contextmanager
+    def _estimator(self, model_fn: Any, strategy: Any, spanning: bool = False) -> Iterator[Any]:
+        """Its own folder is scratch: polytag's hooks write checkpoints and summaries."""
+        session = tf.compat.v1.ConfigProto(
+            allow_soft_placement=True,
+            device_count={"CPU": self.devices.cpus, "GPU": len(self.devices.gpus)},
+        )
+        session.gpu_options.allow_growth = True
+        session.gpu_options.visible_device_list = ",".join(map(str, self.devices.gpus))
+        with tempfile.TemporaryDirectory(prefix="polytag-") as scratch:
+            with contextlib.nullcontext() if spanning else _without_cluster():
+                config = tf.estimator.RunConfig(
+                    model_dir=scratch,
+                    train_distribute=strategy,
+                    session_config=session,
+                    save_checkpoints_secs=None,
+                    save_summary_steps=0,
+                    log_step_count_steps=None,
+                )
+            yield tf.estimator.Estimator(model_fn, config=config)
+
+    def train(self, step: TrainStep, input_fn: InputFn, values: Arrays, driver: Driver) -> None:
+        store, spanning = Store(step.config.random_seed, values), self.cluster.workers > 1
+        values.clear()
+        with tf.Graph().as_default():  # Or a multi-worker strategy would start an eager server.
+            strategy = self.make_strategy()
+        with ThreadPoolExecutor(1) as thread:
+            bridge = _Bridge(step, store, driver, thread)
+
+            # Plain functions, since the Estimator inspects their arguments and deep-copies itself.
+            def model_fn(features: Any, labels: Any, mode: str) -> Any:
+                return bridge.model_fn(features, labels, mode)
+
+            def batches(input_context: Any = None) -> tf.data.Dataset:
+                return input_fn(input_context or tf.distribute.InputContext())
+
+            with self._estimator(model_fn, strategy, spanning) as estimator:
+                if spanning:
+                    training = tf.estimator.TrainSpec(batches, hooks=[bridge])
+                    with tf.Graph().as_default():
+                        tf.estimator.train_and_evaluate(
+                            estimator, training, tf.estimator.EvalSpec(batches)
+                        )
+                else:
+                    estimator.train(batches, hooks=[bridge])
+
+    def predict(
+        self, job: Job, weights: Arrays, dataset_fn: Callable[[], tf.data.Dataset]
+    ) -> Iterator[dict[str, Any]]:
+        store, structure = Store(0, weights), []
+
+        def model_fn(features: Any, mode: str) -> Any:
+            outputs = job.infer(features["batch"], store)
+            structure.append(outputs)
+            flat = {str(place): value for place, value in enumerate(tf.nest.flatten(outputs))}
+            return tf.estimator.EstimatorSpec(mode, predictions=flat)
+
+        def batches() -> tf.data.Dataset:  # Wrapped, since `predict` would drop the labels.
+            return dataset_fn().map(lambda *batch: {"batch": batch})
+
+        with self._estimator(model_fn, None) as estimator, ThreadPoolExecutor(1) as thread:
+            # The generator keeps its graph as the default of the thread that advances it.
+            results = estimator.predict(
+                batches, hooks=[_Loader(store)], yield_single_examples=False
+            )
+            try:
+                while flat := thread.submit(next, results, None).result():
+                    yield tf.nest.pack_sequence_as(
+                        structure[0], [flat[str(i)] for i in range(len(flat))]
+                    )
+            finally:
+                thread.submit(results.close).result()

@@ -1,0 +1,100 @@
+"""A small loop over `tf.distribute`, for any TensorFlow."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from training.cluster import Cluster
+from training.devices import Devices
+from training.engines.base import Driver, Engine, InputFn
+from training.predictor import Predictor, to_numpy
+from training.replica import Replica
+from training.spec import Job
+from training.step import TrainStep
+from training.store import Arrays, Store
+
+
+class NativeEngine(Engine):
+    name = "native"
+
+    def __init__(self, devices: Devices, cluster: Cluster) -> None:
+        super().__init__(devices, cluster)
+        # Joining a cluster must come before any other op of the process.
+        self._mirrored = self.make_strategy()
+        self._strategy = self._mirrored or tf.distribute.get_strategy()
+        self._built: tuple[Store, Any] | None = None
+
+    def _build(self, step: TrainStep, values: Arrays, one_batch: Any, all_batches: Any) -> Any:
+        store, strategy = Store(step.config.random_seed, values, self._mirrored), self._strategy
+        with strategy.scope():
+            # Only traced, never run.
+            def create(batch: Any) -> None:
+                step.create_variables(store, batch)
+
+            tf.function(create, autograph=False).get_concrete_function(one_batch)
+
+        def on_replica(batch: Any, stop_vote: Any) -> Any:
+            # Distribution hides the batch size, which is the same on every step.
+            batch = tf.nest.map_structure(
+                lambda x, s: tf.ensure_shape(x, s.shape), batch, one_batch
+            )
+            return step(store, batch, stop_vote)[0]
+
+        def on_all(batches: Any, stop_vote: Any) -> Any:
+            outputs = strategy.run(
+                tf.autograph.experimental.do_not_convert(on_replica), (batches, stop_vote)
+            )
+            return strategy.experimental_local_results(outputs)[0]
+
+        signature = [all_batches, tf.TensorSpec([], tf.bool)]
+        return store, tf.function(on_all, input_signature=signature, autograph=False)
+
+    def train(self, step: TrainStep, input_fn: InputFn, values: Arrays, driver: Driver) -> None:
+        specs = []
+
+        def dataset_fn(context: Any) -> tf.data.Dataset:
+            dataset = input_fn(context)
+            specs.append(dataset.element_spec)
+            return dataset
+
+        batches = iter(self._strategy.distribute_datasets_from_function(dataset_fn))
+        if self._built is None:  # Later calls continue with the live variables.
+            self._built = self._build(step, values, specs[0], batches.element_spec)
+        values.clear()
+        store, run_step = self._built
+
+        def read(names: Iterable[str]) -> Arrays:
+            return {name: np.asarray(v.numpy()) for name, v in store.first_copies(names).items()}
+
+        driver.started(store, read)
+        more = True
+        while more:
+            stop_vote, summarise = driver.before_step()
+            asked = time.perf_counter()
+            batch = next(batches)
+            waited = time.perf_counter() - asked
+            outputs = run_step(batch, stop_vote)
+            more = driver.after_step(
+                to_numpy(outputs if summarise else outputs | {"summaries": {}}), waited
+            )
+
+    def predict(
+        self, job: Job, weights: Arrays, dataset_fn: Callable[[], tf.data.Dataset]
+    ) -> Iterator[dict[str, Any]]:
+        return Predictor(job, self.devices).run(weights, dataset_fn())
+
+    def sum_over_workers(self, values: np.ndarray) -> np.ndarray:
+        if self.cluster.workers == 1:
+            return values
+
+        def on_replica(own: tf.Tensor) -> tf.Tensor:
+            replica = Replica.current()
+            return replica.sum(own * float(replica.index % len(self.devices.names) == 0))
+
+        summed = tf.function(lambda own: self._strategy.run(on_replica, (own,)))(
+            tf.constant(values)
+        )
+        return self._strategy.experimental_local_results(summed)[0].numpy()

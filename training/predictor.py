@@ -1,0 +1,48 @@
+"""Inference on this machine's devices, with weights that can be swapped without retracing."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from training.devices import Devices
+from training.spec import Job
+from training.store import Arrays, Store
+
+
+def to_numpy(values: Any) -> Any:
+    return tf.nest.map_structure(lambda tensor: np.asarray(tensor.numpy()), values)
+
+
+class Predictor:
+    """Whole batches go to the devices in turn, so no image is padded, dropped or repeated."""
+
+    def __init__(self, job: Job, devices: Devices) -> None:
+        self._job, self._devices = job, devices.names
+        self._stores: list[Store] = []
+        self._functions: dict[tuple[int, str], Any] = {}
+
+    def _function(self, device: int, specs: Any) -> Any:
+        key = (device, str(specs))
+        if key not in self._functions:
+            job, store = self._job, self._stores[device]
+            self._functions[key] = tf.function(
+                lambda inputs: job.infer(inputs, store), input_signature=[specs], autograph=False
+            )
+        return self._functions[key]
+
+    def run(self, weights: Arrays, batches: tf.data.Dataset) -> Iterator[dict[str, Any]]:
+        """`batches` holds (features,) or (features, labels). Yields `Job.infer`'s outputs."""
+        for store in self._stores:
+            store.assign(weights)
+        self._stores = self._stores or [Store(0, weights) for _ in self._devices]
+        functions = [self._function(i, batches.element_spec) for i in range(len(self._devices))]
+        started: list[Any] = []  # GPU work is queued, and waited for only when it is read.
+        for number, batch in enumerate(batches):
+            device = number % len(self._devices)
+            with tf.device(self._devices[device]):
+                started.append(functions[device](batch))
+            if len(started) == len(self._devices):
+                yield to_numpy(started.pop(0))
+        yield from map(to_numpy, started)

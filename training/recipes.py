@@ -1,0 +1,30 @@
+"""`--recipe`: bundles of defaults. docs/fine-tuning.md has the measurements behind them."""
+
+import math
+
+from data_processing.manifest import Manifest
+from training.config import Config
+
+FINETUNE_WEIGHTS = "timm/resnet50.a1_in1k"
+
+
+def starting_weights(config: Config) -> Config:
+    """Applied first, since the weights decide the architecture."""
+    if config.recipe == "finetune":
+        return config.with_defaults(pretrain_ckpt=FINETUNE_WEIGHTS)
+    return config
+
+
+def apply_recipe(config: Config, data: Manifest) -> Config:
+    if config.recipe == "none":
+        return config
+    config = config.with_defaults(
+        optimizer="adamw",
+        lr_schedule="cosine",
+        augment="light",
+        loss=config.loss if config.single_label else "bce",
+        lr=1e-3 * math.sqrt(config.batch_size / 32),
+        # Small sets need more passes to get enough steps; large ones need fewer.
+        epochs=float(min(30, max(4, round(10 * (4000 / data.images) ** 0.35)))),
+    )
+    return config.with_defaults(head_lr=config.lr * 3)
