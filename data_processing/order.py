@@ -30,13 +30,13 @@ class Order:
     shuffle_buffer: int
 
     @property
-    def _rows_per_window(self) -> int:
+    def rows_per_window(self) -> int:
         return max(1, self.shuffle_buffer // self.batch_size)
 
     def table(self, epoch: int, keep: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Positions and validity, both [steps, batch]. `keep` masks the images to use."""
         random = np.random.RandomState([self.seed, epoch])  # NumPy keeps this stream stable.
-        lanes, depth = self.batch_size, self._rows_per_window
+        lanes, depth = self.batch_size, self.rows_per_window
         block = max(1, min(depth // 2, self.images // (16 * lanes)))
         starts = random.permutation(-(-self.images // block)) * block
         sequence = (starts[:, None] + np.arange(block)).ravel()
@@ -55,23 +55,31 @@ class Order:
         valid[full:, extra:] = False
         return table, valid
 
-    def windows(
-        self,
-        epoch: int,
-        skip_steps: int,
-        worker: int = 0,
-        workers: int = 1,
-        keep: np.ndarray | None = None,
-    ) -> Iterator[Window]:
-        """One worker's share, from `skip_steps` into `epoch` onwards, without end."""
-        share, depth = self.batch_size // workers, self._rows_per_window
-        lanes = slice(worker * share, (worker + 1) * share)
-        for current in itertools.count(epoch):
-            table, valid = self.table(current, keep)
-            for top in range(skip_steps - skip_steps % depth, len(table), depth):
-                rows = slice(max(top, skip_steps), top + depth)
-                yield Window(table[rows, lanes].ravel(), valid[rows, lanes].ravel(), current)
-            skip_steps = 0
+
+@dataclass(frozen=True)
+class Share:
+    """One worker's part of an order, from `skip_steps` into `epoch` onwards, without end."""
+
+    order: Order
+    epoch: int = 0
+    skip_steps: int = 0
+    worker: int = 0
+    workers: int = 1
+    keep: np.ndarray | None = None
+
+    @property
+    def lanes(self) -> slice:
+        width = self.order.batch_size // self.workers
+        return slice(self.worker * width, (self.worker + 1) * width)
+
+    def windows(self) -> Iterator[Window]:
+        skip, depth = self.skip_steps, self.order.rows_per_window
+        for epoch in itertools.count(self.epoch):
+            table, valid = self.order.table(epoch, self.keep)
+            for top in range(skip - skip % depth, len(table), depth):
+                cells = slice(max(top, skip), top + depth), self.lanes
+                yield Window(table[cells].ravel(), valid[cells].ravel(), epoch)
+            skip = 0
 
 
 def in_sequence(positions: np.ndarray, size: int = 512) -> Iterator[Window]:

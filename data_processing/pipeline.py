@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from data_processing.augmentation import training_view
-from data_processing.order import Window, in_sequence
+from data_processing.order import Share, Window, in_sequence
 from data_processing.parsing import parse
 from data_processing.preprocessing import Preprocessing, evaluation_view
 from data_processing.split import Split
@@ -104,8 +104,8 @@ class RecordSource:
             .with_options(options)
         )
 
-    def training(self, windows: Windows, batch_size: int) -> tf.data.Dataset:
-        return self._batches(windows, batch_size, training=True)
+    def training(self, share: Share, batch_size: int) -> tf.data.Dataset:
+        return self._batches(share.windows, batch_size, training=True)
 
     def evaluation(self, batch_size: int, positions: np.ndarray | None = None) -> tf.data.Dataset:
         """Each image (of `positions`, if given) once and in order; the last batch may be short."""

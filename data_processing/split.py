@@ -104,8 +104,12 @@ class Split:
         return f"{problems[0]}; {SKIP_HINT}" if problems else ""
 
 
+def is_shard(path: Path) -> bool:
+    return bool(_SHARD_NAME.match(path.name))
+
+
 def shard_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if _SHARD_NAME.match(path.name))
+    return sorted(filter(is_shard, folder.iterdir()))
 
 
 def holds_records(folder: Path) -> bool:

@@ -5,6 +5,7 @@ from typing import Any
 
 from models.layers import Layers
 
+FIRST_WIDTH = 64
 BLOCKS = {
     18: (2, 2, 2, 2),
     34: (3, 4, 6, 3),
@@ -24,7 +25,7 @@ def _blocks(layers: Layers, depth: int) -> Iterator[tuple[int, int]]:
 
 def _convolutions(depth: int, stage: int, stride: int) -> list[tuple[int, int, int]]:
     """(filters, kernel size, stride) along a block's main branch."""
-    width = 64 << stage
+    width = FIRST_WIDTH << stage
     if depth < 50:
         return [(width, 3, stride), (width, 3, 1)]
     return [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
@@ -36,7 +37,7 @@ def mlimages_resnet(layers: Layers, x: Any, depth: int) -> Any:
     The names are those in ML-Images' checkpoints.
     """
     layers.enter_stage(0)
-    x = layers.conv(x, "init/init_conv/conv2d", 64, 7, 2)
+    x = layers.conv(x, "init/init_conv/conv2d", FIRST_WIDTH, 7, 2)
     for stage, block in _blocks(layers, depth):
         conv = f"stages_{stage}_block_{block}/conv{{}}_b{{}}/conv2d".format
         norm = f"stages_{stage}_block_{block}/conv{{}}_b{{}}_bn/batch_normalization".format
@@ -55,7 +56,7 @@ def mlimages_resnet(layers: Layers, x: Any, depth: int) -> Any:
 def standard_resnet(layers: Layers, x: Any, depth: int) -> Any:
     """ResNet v1.5, with the module names of timm and torchvision."""
     layers.enter_stage(0)
-    x = layers.max_pool(layers.relu(layers.conv_norm(x, "conv1", "bn1", 64, 7, 2)))
+    x = layers.max_pool(layers.relu(layers.conv_norm(x, "conv1", "bn1", FIRST_WIDTH, 7, 2)))
     for stage, block in _blocks(layers, depth):
         name = f"layer{stage + 1}.{block}"
         stride = 2 if stage and not block else 1

@@ -35,8 +35,9 @@ def parallel_map(
     items: Iterable[Item],
     workers: int,
     processes: bool = False,
+    ahead: int = 2,
 ) -> Iterator[Result]:
-    """Yields results in order, with at most a few items per worker in flight.
+    """Yields results in order, with at most `ahead` items per worker in flight.
 
     Processes are forked, which is safe only before TensorFlow has started its threads.
     Otherwise threads do the work; image codecs and hashes release the interpreter lock.
@@ -50,7 +51,7 @@ def parallel_map(
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 2 * workers:
+            if len(pending) > ahead * workers:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

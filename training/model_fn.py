@@ -129,8 +129,7 @@ class Tagger(Job):
         logits, pooled = apply_head(
             self.network, params.variable, maps, vary, learn_bias=config.loss != "arcface"
         )
-        exclusive = config.single_label if config.scores == "auto" else config.scores == "softmax"
-        scores = tf.nn.softmax(logits) if exclusive else tf.sigmoid(logits)
+        scores = tf.nn.softmax(logits) if config.softmax_scores else tf.sigmoid(logits)
         spec = StepSpec({"logits": logits, "scores": scores, "features": pooled})
         if mode == EVAL:
             spec.loss = tf.reduce_sum(cell_losses(config, logits, labels)) / params.batch_size

@@ -1,4 +1,4 @@
-"""Inference on this machine's devices, with weights that can be swapped without retracing."""
+"""Inference on this machine's devices."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from training.devices import Devices
 from training.spec import Job
-from training.store import Arrays, Store
+from training.store import Arrays, ConstantStore, Store
 
 
 def to_numpy(values: Any) -> Any:
@@ -16,10 +16,15 @@ def to_numpy(values: Any) -> Any:
 
 
 class Predictor:
-    """Whole batches go to the devices in turn, so no image is padded, dropped or repeated."""
+    """Whole batches go to the devices in turn, so no image is padded, dropped or repeated.
 
-    def __init__(self, job: Job, devices: Devices) -> None:
+    Each `run` swaps the weights in without retracing, unless they are `fixed`: then they are
+    constants, and batch norm is folded and kernels are laid out only once.
+    """
+
+    def __init__(self, job: Job, devices: Devices, fixed: bool = False) -> None:
         self._job, self._devices = job, devices.names
+        self._store_type = ConstantStore if fixed else Store
         self._stores: list[Store] = []
         self._functions: dict[tuple[int, str], Any] = {}
 
@@ -32,12 +37,16 @@ class Predictor:
             )
         return self._functions[key]
 
-    def run(self, weights: Arrays, batches: tf.data.Dataset) -> Iterator[dict[str, Any]]:
-        """`batches` holds (features,) or (features, labels). Yields `Job.infer`'s outputs."""
+    def run(self, weights: Arrays, batches: Any, specs: Any = None) -> Iterator[dict[str, Any]]:
+        """Yields `Job.infer`'s outputs for each (features,) or (features, labels).
+
+        `batches` is a dataset, or any iterable whose elements `specs` describes.
+        """
         for store in self._stores:
             store.assign(weights)
-        self._stores = self._stores or [Store(0, weights) for _ in self._devices]
-        functions = [self._function(i, batches.element_spec) for i in range(len(self._devices))]
+        self._stores = self._stores or [self._store_type(0, weights) for _ in self._devices]
+        specs = specs or batches.element_spec
+        functions = [self._function(device, specs) for device in range(len(self._devices))]
         started: list[Any] = []  # GPU work is queued, and waited for only when it is read.
         for number, batch in enumerate(batches):
             device = number % len(self._devices)

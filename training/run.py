@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from data_processing.order import Order
+from data_processing.order import Order, Share
 from support.console import log
 from support.errors import DivergedError, UserError
 from training.checkpoints import Checkpoint, Checkpoints, check_finite
@@ -31,7 +31,7 @@ Metrics = dict[str, float]
 
 class Source(Protocol):
     def __len__(self) -> int: ...
-    def training(self, windows: Any, batch_size: int) -> tf.data.Dataset: ...
+    def training(self, share: Share, batch_size: int) -> tf.data.Dataset: ...
 
 
 @dataclass
@@ -196,12 +196,10 @@ class Run:
         )
 
         def input_fn(context: tf.distribute.InputContext) -> tf.data.Dataset:
-            def windows() -> Any:
-                return order.windows(epoch, skip, cluster.index, cluster.workers, keep)
-
+            share = Share(order, epoch, skip, cluster.index, cluster.workers, keep)
             per_device = context.get_per_replica_batch_size(config.batch_size)
             # Declared endless, so that the workers need not agree each step that data is left.
-            return self.task.source.training(windows, per_device).repeat()
+            return self.task.source.training(share, per_device).repeat()
 
         self.engine.train(step, input_fn, self._values, self)
 

@@ -98,6 +98,15 @@ class Store:
                 self.parts[name] = build()
         return self.parts[name]
 
+    def outer_parts(self) -> list[Any]:
+        """The parts that are not nested in another, which would report their losses again."""
+        nested, waiting = set(), list(self.parts.values())
+        while waiting:
+            layers = getattr(waiting.pop(), "layers", [])
+            nested |= {id(layer) for layer in layers}
+            waiting += layers
+        return [part for part in self.parts.values() if id(part) not in nested]
+
     def adopt_parts(self) -> None:
         """Names the variables of Keras parts, which exist once a part has been called."""
         known = {id(variable) for variable in self.variables.values()}
@@ -135,3 +144,11 @@ class Store:
 
     def first_copies(self, names: Iterable[str]) -> dict[str, tf.Variable]:
         return {name: copies_of(self.variables[name])[0] for name in names}
+
+
+class ConstantStore(Store):
+    """Hands out saved weights as constants, for inference."""
+
+    def get(self, name: str, shape: Sequence[int], *_: Any, **__: Any) -> tf.Tensor:
+        value = self._starting_value(name, shape)
+        return tf.zeros(shape) if value is None else tf.constant(value)

@@ -1,0 +1,34 @@
+"""Conversion from Python."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from data_processing.classes import ClassList, distinct
+from data_processing.conversion import Conversion, convert
+from data_processing.readers.arrays import ArrayReader
+from support.console import show_messages
+
+
+def convert_arrays(
+    images: Any,
+    labels: Any,
+    output: str | Path,
+    *,
+    classes: Sequence[str] | None = None,
+    val_fraction: float = 0.0,
+    seed: int = 1234,
+    overwrite: bool = False,
+) -> None:
+    """Stores images (N x H x W, or with 1 or 3 channels) losslessly as the split `output`.
+
+    `labels` are N class indices, or N x classes values: 0 to 1, or -1 for unknown.
+    """
+    show_messages()
+    reader = ArrayReader(Path("arrays"), arrays={"images": images, "labels": labels})
+    if classes is not None:
+        names = [str(name) for name in classes]
+        reader.options.classes = ClassList(distinct(names, [str(i) for i in range(len(names))]))
+    convert(
+        Conversion(Path(output), val_fraction=val_fraction, seed=seed, overwrite=overwrite), reader
+    )

@@ -1,0 +1,112 @@
+import logging
+import os
+import shutil
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from support.runtime import load_tensorflow
+from tests import helpers
+
+load_tensorflow()
+import tensorflow as tf  # noqa: E402
+
+tf.config.set_visible_devices([], "GPU")
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+hypothesis.settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=40,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        hub = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface"
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(hub)))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _messages():
+    from support.console import show_messages
+
+    show_messages(logging.INFO)
+
+
+@pytest.fixture(scope="session")
+def engine():
+    """`make test` runs the tests marked `engines` once on each TensorFlow line."""
+    return "estimator" if hasattr(tf, "estimator") else "native"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("POLYTAG_TEST_DATA") or helpers.ROOT.parent / "shared" / "data")
+    if not folder.is_dir():
+        helpers.unavailable(f"the real photos are not in {folder}; set POLYTAG_TEST_DATA")
+    return folder
+
+
+@pytest.fixture
+def tiny(monkeypatch):
+    helpers.shrink_network(monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """44 training images in three uneven shards, and 21 for validation."""
+    import numpy as np
+
+    folder = tmp_path_factory.mktemp("data")
+    for split, count in (("train", 44), ("val", 21)):
+        images, labels = helpers.coloured_images(count, seed=count)
+        arrays = folder / f"{split}.npz"
+        np.savez(arrays, images=images, labels=labels, classes=helpers.CLASSES)
+        assert helpers.command("convert", images=arrays, output=folder / split, shard_size=19) == 0
+    return folder
+
+
+@pytest.fixture(scope="session")
+def _trained(tmp_path_factory, data, engine):
+    folder = tmp_path_factory.mktemp("trained") / "model"
+    with pytest.MonkeyPatch.context() as patch:
+        helpers.shrink_network(patch)
+        helpers.train(data_dir=data, model_dir=folder, engine=engine, epochs=12, augment="light", lr=0.01, snapshot=30)
+    return folder
+
+
+@pytest.fixture
+def trained(_trained, tiny, tmp_path):
+    """A copy of a finished run: 72 steps of the tiny network."""
+    return Path(shutil.copytree(_trained, tmp_path / "model"))
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from selenium import webdriver
+
+    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    if not (program and driver):
+        helpers.unavailable("chromium and chromedriver are not installed")
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    quiet = "gpu quic background-networking component-update sync dev-shm-usage".split()  # noqa: SIM905
+    for argument in ("--headless", "--no-first-run", *(f"--disable-{name}" for name in quiet)):
+        options.add_argument(argument)
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+        chrome.set_window_size(1300, 1000)
+        yield chrome

@@ -1,0 +1,142 @@
+"""Shared by the tests. `python -m tests.helpers FLAGS` is train.py with a tiny network."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import cli
+
+ROOT = Path(__file__).resolve().parent.parent
+TINY = {"resnet_size": 18, "image_size": 16, "batch_size": 8}
+CLASSES = ["red", "green", "blue", "<script>", "=1+1"]
+
+
+def reference(name):
+    return json.loads((ROOT / "tests" / "reference" / f"{name}.json").read_text())
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def ruled(name, shape):
+    return np.random.RandomState(zlib.crc32(name.encode())).uniform(-1, 1, shape)
+
+
+def ruled_weights(shapes):
+    def value(name, shape):
+        if name.endswith("kernel"):
+            return ruled(name, shape) * np.sqrt(3 / np.prod(shape[:-1]))
+        return 0.1 * ruled(name, shape) + name.endswith(("gamma", "moving_variance"))
+
+    return {name: value(name, shape).astype(np.float32) for name, shape in shapes.items()}
+
+
+def shrink_network(patch):
+    from models import resnet
+
+    patch.setattr(resnet, "FIRST_WIDTH", 8)
+    patch.setitem(resnet.BLOCKS, 18, (1, 1, 1, 1))
+
+
+def coloured_images(count, seed=0):
+    """Noisy pictures that are bright in the channels of their first three tags."""
+    random = np.random.RandomState(seed)
+    labels = np.float32(random.rand(count, len(CLASSES)) < 0.4)
+    images = random.randint(0, 100, (count, 20, 24, 3)) + 150 * labels[:, None, None, :3]
+    return images.astype(np.uint8), labels
+
+
+def as_flags(**values):
+    return [f"--{name}={value}" for name, value in values.items()]
+
+
+def command(name, *arguments, **values):
+    """Runs a polytag command in this process and returns its exit status."""
+    from tools.commands import dispatch
+
+    return dispatch([name, *map(str, arguments), *as_flags(**values)], "")
+
+
+def train(hooks=(), **settings):
+    from training.config import make_config
+    from training.tagging import train_tagger
+
+    return train_tagger(make_config(TINY | settings), hooks)
+
+
+def trial(engine, batches, devices=1, values=None, watch=(), job=None, **settings):
+    from training import defaults
+    from training.cluster import Cluster
+    from training.config import make_config
+    from training.devices import Devices
+    from training.engines import make_engine
+    from training.model_fn import Tagger
+    from training.tagging import build_network
+    from training.trial import Trial
+
+    size, classes = batches[0][1].shape
+    fixed = {"resnet_size": 18, "batch_size": size, "class_num": classes, "max_iter": len(batches)}
+    config = defaults.for_any_model(make_config(fixed | settings), size * len(batches), devices)
+    runner = make_engine(engine, Devices(cpus=devices), Cluster())
+    return Trial(batches, watch).run(runner, (job or Tagger)(build_network(config), config), config, values)
+
+
+def small_batches(steps=3, size=8):
+    images, labels = coloured_images(steps * size)
+    labels[::3, 4] = -1
+    return list(zip(np.split(images[:, :16, :16], steps), np.split(labels, steps), strict=True))
+
+
+def checkpoint(model_dir):
+    from training.checkpoints import Checkpoints
+
+    return Checkpoints(model_dir).latest()
+
+
+def history(model_dir):
+    return json.loads((model_dir / "history.json").read_text())["epochs"]
+
+
+def contents(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def free_ports(count):
+    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [s.getsockname()[1] for s in sockets]
+    for s in sockets:
+        s.close()
+    return ports
+
+
+def start_training(environment=None, popen=None, **settings):
+    arguments = [sys.executable, "-m", "tests.helpers", *as_flags(**TINY | settings)]
+    options = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True} | (popen or {})
+    return subprocess.Popen(arguments, cwd=ROOT, env=os.environ | (environment or {}), **options)
+
+
+def wait_for(condition, *processes, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        for process in processes:
+            assert process.poll() is None, process.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+if __name__ == "__main__":
+    import train as entry
+    from support.runtime import load_tensorflow
+
+    load_tensorflow()
+    shrink_network(pytest.MonkeyPatch())
+    sys.exit(cli.run(entry.main))

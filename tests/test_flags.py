@@ -1,0 +1,80 @@
+import subprocess
+import sys
+
+import pytest
+
+import flags
+from support.errors import UserError
+from tests.helpers import ROOT, command
+from tools.commands import COMMANDS
+from training.config import FIELDS
+
+
+def test_every_setting_is_a_documented_flag():
+    assert set(flags.HELP) == set(FIELDS)
+
+
+def test_every_mlimages_flag_is_accepted_with_its_default(capsys):
+    lines = (ROOT / "tests/reference/mlimages_flags.txt").read_text().splitlines()
+    rows = [line.split("\t") for line in lines if line and not line.startswith("#")]
+    config = flags.parse([f"--{name}={default.strip(chr(39))}" for name, _, default in rows])
+    assert (config.batch_size, config.visiable_gpu, config.max_iter) == (512, (0,), 1000000)
+    assert not config.given & {"lr_decay_step", "snapshot", "log_interval", "test_interval"}
+    assert capsys.readouterr().err.count("--drop_rate") == 1
+
+
+def test_other_spellings():
+    config = flags.parse(["--visible_gpu=1,0", "--weight_decay_rate=0.5", "--batch_norm_elipson=0.1", "--FixBlock2"])
+    assert (config.visiable_gpu, config.weight_decay) == ((1, 0), 0.5)
+    assert (config.batch_norm_epsilon, config.freeze_stages) == (0.1, 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--resnet_size=42", "must be one of 18"),
+        ("--batch_size=0", "at least 1"),
+        ("--batch_size=1.5", "whole number"),
+        ("--lr=nan", "finite"),
+        ("--epochs=1 --max_iter=2", "not both"),
+        ("--visiable_gpu=0,1 --num_gpus=1", "lists 2"),
+        ("--visiable_gpu=a", "whole numbers"),
+        ("--engine=estimator --xla", "--xla needs --engine=native"),
+        ("--ohem=batch --grad_accum_steps=2", "whole batch"),
+        ("--keep_best=map", "choose from mAP"),
+        ("--epoch=3", "did you mean --epochs"),
+        ("--restore", "--pretrain_ckpt"),
+    ],
+)
+def test_bad_flags_are_named(arguments, cause):
+    with pytest.raises(UserError, match=cause):
+        flags.parse(arguments.split())
+
+
+def test_help_and_flag_errors_never_import_tensorflow():
+    script = """
+import sys
+from tools.commands import COMMANDS, dispatch
+for name in COMMANDS:
+    assert dispatch([name, "--no_such_flag"], "") == 2
+    try:
+        dispatch([name, "--help"], "")
+    except SystemExit as done:
+        assert done.code == 0
+assert "tensorflow" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "--visiable_gpu" in done.stdout
+    assert done.stderr.count("unknown flag") == len(COMMANDS)
+
+
+def test_unknown_command():
+    assert command("fly") == 2
+
+
+def test_a_users_file_that_hides_a_package_is_named(tmp_path):
+    (tmp_path / "models.py").touch()
+    script = f"import sys; sys.path.append({str(ROOT)!r}); import polytag"
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert f"{tmp_path.resolve() / 'models.py'} hides" in done.stderr

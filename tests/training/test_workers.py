@@ -1,0 +1,75 @@
+"""Two processes on loopback ports."""
+
+import json
+import signal
+
+import numpy as np
+import pytest
+
+from support.errors import UserError
+from tests.helpers import checkpoint, free_ports, history, start_training, train, wait_for
+from training.cluster import Cluster
+from training.names import NEG_COUNT, POS_COUNT
+
+pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("tiny")]
+
+
+@pytest.fixture
+def start_workers(engine):
+    started = []
+
+    def start(**settings):
+        cluster = {"worker": [f"127.0.0.1:{port}" for port in free_ports(2)]}
+        for index in range(2):
+            layout = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+            started.append(start_training({"TF_CONFIG": layout}, engine=engine, **settings))
+        return started[-2:]
+
+    yield start
+    for process in started:
+        process.kill()
+
+
+def finish(workers):
+    messages = [process.communicate(timeout=180)[1] for process in workers]
+    assert [process.returncode for process in workers] == [0, 0], messages
+    return messages
+
+
+def test_two_workers_match_one_process(start_workers, data, tmp_path, engine):
+    settings = {"data_dir": data, "epochs": 2, "sync_batch_norm": True, "lr": 1e-4, "image_size": 48}
+    if engine == "native":
+        settings |= {"ohem": "epoch", "ohem_ratio": 0.5}
+    workers = start_workers(model_dir=tmp_path / "two", **settings)
+    train(model_dir=tmp_path / "one", engine=engine, **settings)
+    finish(workers)
+    for one, two in zip(history(tmp_path / "one"), history(tmp_path / "two"), strict=True):
+        assert two["loss"] == pytest.approx(one["loss"], rel=1e-4)
+        assert (two["images"], two["validation"]["val"]["images"]) == (one["images"], 21)
+    for name in (POS_COUNT, NEG_COUNT):
+        assert np.array_equal(*(checkpoint(tmp_path / run).values[name] for run in ("one", "two")))
+    assert len(list((tmp_path / "two/logs/train").iterdir())) == 1
+
+
+def test_a_dead_worker_ends_the_other_and_a_restart_stops_together(start_workers, data, tmp_path):
+    settings = {"data_dir": data / "train", "model_dir": tmp_path, "epochs": 1e5, "snapshot": 10}
+    chief, other = start_workers(**settings)
+    wait_for((tmp_path / "weights.safetensors").exists, chief, other)
+    other.kill()
+    chief.communicate(timeout=120)
+    assert chief.returncode != 0
+    saved, epochs = checkpoint(tmp_path).step, len(history(tmp_path))
+
+    workers = start_workers(**settings)
+    wait_for(lambda: len(history(tmp_path)) > epochs + 1, *workers)
+    workers[1].send_signal(signal.SIGTERM)
+    messages = finish(workers)[0]
+    assert f"resuming from step {saved}" in messages
+    assert f"stopped at step {checkpoint(tmp_path).step}: another worker" in messages
+
+
+@pytest.mark.parametrize("text", ["{", '{"cluster": {"worker": ["a:1"]}}', '{"cluster": {"ps": ["a:1"]}, "task": {}}'])
+def test_bad_tf_config(monkeypatch, text):
+    monkeypatch.setenv("TF_CONFIG", text)
+    with pytest.raises(UserError, match="TF_CONFIG"):
+        Cluster.from_environment()

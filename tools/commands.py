@@ -1,0 +1,38 @@
+"""The table of commands behind `polytag COMMAND`."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from support import cli
+
+COMMANDS = {
+    "convert": "Images and annotations to sharded TFRecords",
+    "describe": "Statistics and integrity of records",
+    "download": "The pictures of an ML-Images URL list",
+    "train": "Train, resume or evaluate",
+    "predict": "Tag images or regions",
+    "calibrate": "Tune thresholds and the prior-adjusted ranking",
+    "extract_features": "Pooled features of images",
+    "export": "A SavedModel and a .keras file",
+    "report": "An HTML page of a model's errors",
+    "hardest": "Hard example mining's scores, by image name",
+    "doctor": "Check the installation and the devices",
+    "demo": "Train on pictures of handwritten digits",
+}
+
+
+def dispatch(argv: Sequence[str], version: str) -> int:
+    name = argv[0].replace("-", "_") if argv else ""
+    if name in COMMANDS:
+        module = importlib.import_module(name if name == "train" else f"tools.{name}")
+        return cli.run(module.main, argv[1:])
+    if name == "__version":
+        print(f"polytag {version}")
+        return 0
+    asked = name in ("", "help", "__help", "_h")
+    lines = [] if asked else [f"error: unknown command {argv[0]!r}", ""]
+    lines += ["usage: polytag COMMAND [flags]; `polytag COMMAND --help` lists the flags", ""]
+    lines += [f"  {command:<17} {about}" for command, about in COMMANDS.items()]
+    print("\n".join(lines), file=sys.stdout if asked else sys.stderr)
+    return 0 if asked else 2

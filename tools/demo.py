@@ -1,0 +1,61 @@
+"""Makes pictures of handwritten digits, then converts, trains and evaluates with the usual commands."""
+
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from data_processing import digits
+from support import cli
+from support.errors import UserError
+
+# Digits must not be mirrored, hence no augmentation.
+TRAINING_FLAGS = (
+    "--architecture=standard",
+    "--resnet_size=18",
+    f"--image_size={digits.SIZE}",
+    "--augment=none",
+    "--epochs=2",
+)
+
+
+def _polytag(*arguments: str) -> None:
+    print("\n$ polytag", shlex.join(arguments), flush=True)
+    if subprocess.run([sys.executable, "-m", "polytag", *arguments], check=False).returncode:
+        raise UserError(f"`polytag {arguments[0]}` failed")
+
+
+def main(argv: Sequence[str]) -> None:
+    values = flags.FlagValues()
+    add = cli.Definer(values)
+    add.text("output", "Where the pictures, records and the model go.", "out/demo")
+    add.choice("engine", "native", ["native", "estimator"], "The engine that trains.")
+    add.integer("pictures", 4000, "Training pictures; a tenth as many validate.", low=10)
+    cli.parse(values, argv, __doc__)
+
+    folder = Path(values.output)
+    data, model = folder / "data", folder / values.engine
+    for split, count in (("train", values.pictures), ("val", values.pictures // 10)):
+        digits.write_split(folder, split, count)
+        _polytag(
+            "convert",
+            f"--images={folder / 'images'}",
+            f"--labels={folder / split}.txt",
+            f"--classes={folder / 'classes.txt'}",
+            f"--output={data / split}",
+        )
+    common = (f"--data_dir={data}", f"--model_dir={model}", f"--engine={values.engine}")
+    _polytag("train", *common, *TRAINING_FLAGS)
+    _polytag("train", "--mode=eval", *common)
+    board = shutil.which("tensorboard", path=Path(sys.executable).parent) or "tensorboard"
+    print(f"\nmAP {json.loads((model / 'metrics.json').read_text())['mAP']:.4f}")
+    print("See the run:", shlex.join([board, "--logdir", str(model)]))
+
+
+if __name__ == "__main__":
+    sys.exit(cli.run(main))

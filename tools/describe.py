@@ -1,0 +1,146 @@
+"""Prints a split's statistics and checks its shards. The exit status is 1 if one is damaged.
+
+polytag describe DATA/train [--plot stats.png]
+polytag describe DATA/train --records
+"""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+from absl import flags
+
+from data_processing.records import UNKNOWN
+from data_processing.split import Split, holds_records, open_split
+from data_processing.statistics import Survey, survey
+from support import cli
+from support.errors import UserError
+from support.files import atomic_open
+
+_SHOWN, _BAR_WIDTH = 10, 40
+_USUAL_SPLITS = ("train", "val", "validation", "test")
+
+
+def print_records(split: Split) -> None:
+    names = split.manifest.classes
+    for record in split.read():
+        listed = range(len(names)) if record.unlisted else sorted(record.labels)
+        values = ((index, record.labels.get(index, UNKNOWN)) for index in listed)
+        labels = {names[i]: int(v) if v == int(v) else float(f"{v:.7g}") for i, v in values if v}
+        print(json.dumps({"name": record.name, "labels": labels}))
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else repr(text)
+
+
+def _examples(count: int, texts: Iterable[str]) -> str:
+    shown = ", ".join(map(_printable, texts)) + (", ..." if count > _SHOWN else "")
+    return f"{count} ({shown})" if count else "0"
+
+
+def _print_bars(title: str, rows: Sequence[tuple[str, int]]) -> None:
+    print(f"\n{title}")
+    most = max((count for _, count in rows), default=0) or 1
+    width = min(30, max((len(label) for label, _ in rows), default=0))
+    for label, count in rows:
+        print(
+            f"  {_printable(label)[:30]:<{width}} {count:>9}  {'#' * round(_BAR_WIDTH * count / most)}"
+        )
+
+
+def _print_copies(split: Split, found: Survey, others: Sequence[Path]) -> None:
+    def names(positions: Iterable[int]) -> list[str]:
+        return [record.name for record in split.read(positions)]
+
+    pairs = found.duplicates()
+    shown = (" = ".join(names(pair)) for pair in pairs[:_SHOWN])
+    print(f"duplicates (the same bytes): {_examples(len(pairs), shown)}")
+    for other in others:
+        try:
+            shared = np.flatnonzero(np.isin(found.contents, survey(open_split(other)).contents))
+            print(f"overlap with {other.name}: {_examples(len(shared), names(shared[:_SHOWN]))}")
+        except UserError as error:
+            print(f"overlap with {other.name}: not checked ({error})")
+
+
+def print_statistics(
+    split: Split, found: Survey, others: Sequence[Path], all_classes: bool
+) -> None:
+    names, images = split.manifest.classes, len(found.contents)
+    counts = found.tally.manifest_fields(len(names))
+    positives = np.array(counts["positives"])
+    print(f"{split.folder}: {images} images, {len(names)} classes, {len(split.files)} shards")
+    print(f"layout: {split.manifest.layout}")
+    if split.manifest.counts:
+        print(
+            "conversion: " + ", ".join(f"{n} {kind}" for kind, n in split.manifest.counts.items())
+        )
+    print(f"positives: {positives.sum()} ({positives.sum() / max(images, 1):.2f} per image)")
+    print(f"unknown labels: {images * len(names) - sum(counts['known'])}")
+    print(f"images with no tag: {found.tags_per_image[0]}")
+    empty = np.flatnonzero(positives == 0)
+    print(f"classes with no positive: {_examples(len(empty), (names[i] for i in empty[:_SHOWN]))}")
+    if not found.problems:
+        _print_copies(split, found, others)
+    print(f"shard checks: {len(found.problems) or 'no'} problems")
+    rows = [(names[i], int(positives[i])) for i in np.argsort(-positives, kind="stable")]
+    if all_classes or len(rows) <= 3 * _SHOWN:
+        _print_bars("Images per class", rows)
+    else:
+        title = f"Images per class: the {_SHOWN} most and least common (median {np.median(positives):g})"
+        _print_bars(title, rows[:_SHOWN] + rows[-_SHOWN:])
+    _print_bars("Tags per image", [(str(k), n) for k, n in sorted(found.tags_per_image.items())])
+
+
+def plot(found: Survey, class_num: int, path: Path) -> None:
+    from matplotlib.figure import Figure  # Slow to import.
+    from matplotlib.ticker import MaxNLocator
+
+    figure = Figure(figsize=(10, 3.8), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    counts = sorted((found.tally.positives[index] for index in range(class_num)), reverse=True)
+    left.stairs(counts, np.arange(class_num + 1) + 0.5, fill=True)
+    left.set(title="Images per class", xlabel="class, by rank", ylabel="images", yscale="log")
+    left.set_ylim(bottom=0.5)
+    right.bar(list(found.tags_per_image), list(found.tags_per_image.values()))
+    right.set(title="Tags per image", xlabel="tags", ylabel="images")
+    for axes in (left, right):
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    with atomic_open(path, "wb") as stream:
+        figure.savefig(stream, format=path.suffix[1:].lower(), dpi=120)
+
+
+def main(argv: Sequence[str]) -> None:
+    values = flags.FlagValues()
+    add = cli.Definer(values)
+    add.switch("records", "Print a JSON line per image instead: its name and non-negative labels.")
+    add.text("plot", "Also draw both distributions into this .png, .svg or .pdf file.")
+    add.switch("all_classes", "List every class.")
+    add.switch("decode", "Also decode every image.")
+    add.text("compare", "A split to check for overlap. Unset: train, val and test beside this one.")
+    rest = cli.parse(values, argv, __doc__, positional=1)
+    if not rest:
+        raise cli.UsageError("give the folder of a split, such as DATA/train")
+    if values.plot and Path(values.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise cli.UsageError("--plot must end in .png, .svg or .pdf")
+    folder = Path(rest[0])
+    split = open_split(folder / "train" if holds_records(folder / "train") else folder)
+    if values.records:
+        print_records(split)
+        return
+    here = split.folder.resolve()
+    beside = [here.parent / name for name in _USUAL_SPLITS if name != here.name]
+    others = [Path(values.compare)] if values.compare else list(filter(holds_records, beside))
+    found = survey(split, values.decode)
+    print_statistics(split, found, others, values.all_classes)
+    if values.plot:
+        plot(found, split.class_num, Path(values.plot))
+    if found.problems:
+        raise UserError("damaged shards:\n  " + "\n  ".join(found.problems[:20]))
+
+
+if __name__ == "__main__":
+    sys.exit(cli.run(main))

@@ -1,0 +1,48 @@
+"""Exports a model for serving; neither format needs polytag to load.
+
+  polytag export --model_dir MODEL --output serving/1
+
+The folder is a SavedModel that takes encoded images. It also holds model.keras, which takes
+pixels, and polytag.json with the class names, thresholds and preprocessing.
+"""
+
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from support import cli
+from support.errors import UserError
+from support.files import temporary_name
+from tools.using import Command
+
+
+def main(argv: Sequence[str]) -> None:
+    command = Command()
+    command.add.text("output", "The folder to create.")
+    command.add.switch("overwrite", "Replace an earlier export in that folder.")
+    command.parse(argv, __doc__, "output")
+    output = Path(command.values.output).expanduser().resolve()
+    if output.exists() and (output.is_file() or any(output.iterdir())):
+        if not (output / "polytag.json").exists():
+            raise UserError(f"{output} exists and is no export; choose a new folder")
+        if not command.values.overwrite:
+            raise UserError(f"{output} already holds an export; --overwrite replaces it")
+    model = command.load()
+    from training.exporting import export
+
+    new, old = temporary_name(output), temporary_name(output)
+    try:
+        new.mkdir(parents=True)
+        export(model, new)
+        if output.exists():
+            output.rename(old)
+        new.rename(output)
+    finally:
+        shutil.rmtree(new, ignore_errors=True)
+    shutil.rmtree(old, ignore_errors=True)
+    print(f"wrote a SavedModel, model.keras and polytag.json to {output}")
+
+
+if __name__ == "__main__":
+    sys.exit(cli.run(main))

@@ -1,0 +1,58 @@
+"""Lists the training images by the error that `--ohem=epoch` last gave them, hardest first.
+
+polytag hardest --model_dir MODEL --data_dir DATA --result hardest.csv
+"""
+
+import csv
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from absl import flags as absl_flags
+
+import flags
+from support import cli
+from support.console import progress
+from support.errors import UserError
+from support.files import atomic_open, existing_folder, spreadsheet_text
+from support.runtime import load_tensorflow
+
+_BORROWED = ("model_dir", "data_dir", "tfds_name", "tfds_data_dir", "max_bad_records")
+
+
+def main(argv: Sequence[str]) -> None:
+    values = absl_flags.FlagValues()
+    flags.define(values, _BORROWED)
+    cli.Definer(values).text("result", "The CSV file to write.")
+    cli.parse(values, argv, __doc__, required=["model_dir", "result"])
+    config = flags.config_from(values, _BORROWED)
+    load_tensorflow()
+    from training import mining
+    from training.checkpoints import Checkpoints
+    from training.datasets import training_split
+    from training.folder import ModelFolder
+
+    folder = ModelFolder(existing_folder(config.model_dir, "--model_dir"))
+    checkpoint = Checkpoints(folder.path).latest()
+    if checkpoint is None or not checkpoint.values.get(mining.EPOCH):
+        raise UserError(
+            f"{folder.path} has no scores: --ohem=epoch makes them from the second epoch on"
+        )
+    split, description = training_split(config), folder.read_description()
+    classes = description["classes"]
+    split = split.with_classes(classes["names"], classes["named"], f"the model {folder.path}")
+    if split.digest() != description["data"]:
+        raise UserError(f"{split.folder} is not the data that {folder.path} was trained on")
+    scores = checkpoint.values[mining.SCORES]
+    kept = mining.hardest(scores, description["flags"]["ohem_ratio"])
+    names = [record.name for record in progress(split.read(), total=len(split), desc="names")]
+    with atomic_open(Path(values.result), encoding="utf-8-sig") as stream:
+        table = csv.writer(stream)
+        table.writerow(["name", "error", "kept"])
+        for at in np.argsort(-scores, kind="stable"):
+            table.writerow([spreadsheet_text(names[at]), f"{scores[at]:.7g}", int(kept[at])])
+
+
+if __name__ == "__main__":
+    sys.exit(cli.run(main))

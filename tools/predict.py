@@ -1,0 +1,108 @@
+"""Tags images, or boxes within them.
+
+  polytag predict --model_dir MODEL --images PHOTOS --result tags.jsonl
+
+By default a tag is listed if it reaches the threshold tuned for its class; a model without
+thresholds lists the top five.
+"""
+
+import csv
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_processing.classes import ClassList, read_class_list
+from data_processing.text import TextFile
+from evaluation.ranking import Hierarchy, top_k
+from support import cli
+from support.console import log
+from support.errors import UserError
+from support.files import atomic_open, spreadsheet_text
+from tools.using import DEVICE_FLAGS, Command
+
+
+@dataclass
+class Selection:
+    """A tag is listed if it is among the best `most` and reaches its threshold."""
+
+    names: list[str]
+    most: int
+    thresholds: Any
+    offsets: Any = 0.0
+    hierarchy: Hierarchy | None = None
+
+    def __call__(self, scores: np.ndarray, logits: np.ndarray) -> Iterator[dict[str, float]]:
+        keys, passing = logits + self.offsets, scores >= self.thresholds
+        if self.hierarchy:
+            scores, keys = self.hierarchy.lift(scores), self.hierarchy.lift(keys)
+            passing = self.hierarchy.lift(scores >= self.thresholds)
+        most = self.most or max(1, int(passing.sum(1).max()))
+        for row, best in enumerate(top_k(np.where(passing, keys, -np.inf), most)):
+            yield {self.names[i]: float(f"{scores[row, i]:.7g}") for i in best if passing[row, i]}
+
+
+def _selection(model: Any, values: Any) -> Selection:
+    classes = ClassList(model.classes.names, parents=model.classes.parents)
+    if values.dictionary:
+        classes = read_class_list(TextFile(Path(values.dictionary)))
+        if len(classes.names) != model.network.class_num:
+            raise UserError(
+                f"{values.dictionary} has {len(classes.names)} classes, the model {model.network.class_num}"
+            )
+    if values.hierarchy and not classes.parents:
+        raise UserError(
+            "--hierarchy needs parents: give the class list that has them as --dictionary"
+        )
+    most, thresholds = values.top_k_pred or 0, values.threshold or 0.0
+    if values.top_k_pred is None and values.threshold is None:
+        if model.thresholds is None or model.config.single_label or values.boxes:
+            most = 5
+        else:
+            thresholds = model.thresholds
+        log.info(
+            "listing %s", "the top five tags" if most else "tags that reach their tuned thresholds"
+        )
+    hierarchy = Hierarchy(classes.parents) if values.hierarchy else None
+    return Selection(classes.names, most, thresholds, model.ranking_offsets(), hierarchy)
+
+
+def main(argv: Sequence[str]) -> None:
+    command = Command(*DEVICE_FLAGS, "prior_adjust", pictures=True)
+    add, values = command.add, command.values
+    add.text("result", "The file to write: CSV if it ends in .csv, else JSON Lines.")
+    add.integer("top_k_pred", None, "List each image's best tags, this many.", low=1)
+    add.fraction("threshold", None, "List the tags that score at least this; 0 lists all.")
+    add.text("boxes", "A table of name, x0, y0, x1, y1 in pixels: tag these regions instead.")
+    add.switch("hierarchy", "Raise each class's score to the highest among its descendants.")
+    add.text("dictionary", "A class list, for the names and parents that a checkpoint lacks.")
+    command.parse(argv, __doc__, "images", "result")
+    model = command.load()
+    select, as_csv = _selection(model, values), values.result.lower().endswith(".csv")
+
+    # The byte-order mark makes spreadsheets read UTF-8.
+    with atomic_open(Path(values.result), encoding="utf-8-sig" if as_csv else "utf-8") as stream:
+        table = csv.writer(stream)
+        if as_csv:
+            table.writerow(
+                ["name", *(("x0", "y0", "x1", "y1") if values.boxes else ()), "tag", "score"]
+            )
+        for pictures, rows in command.infer(model, boxes=values.boxes):
+            subjects = [(p.name, box) for p in pictures for box in p.boxes or [()]]
+            for (name, box), tags in zip(
+                subjects, select(rows["scores"], rows["logits"]), strict=True
+            ):
+                if not as_csv:
+                    line = {"name": name, **({"box": box} if box else {}), "tags": tags}
+                    print(json.dumps(line, ensure_ascii=False), file=stream)
+                    continue
+                for tag, score in tags.items() or [("", "")]:
+                    table.writerow([spreadsheet_text(name), *box, spreadsheet_text(tag), score])
+
+
+if __name__ == "__main__":
+    sys.exit(cli.run(main))

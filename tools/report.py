@@ -1,0 +1,93 @@
+"""Writes one HTML page of a model's errors, and beside it a CSV of likely wrong labels.
+
+polytag report --model_dir MODEL --data_dir DATA --output report.html
+"""
+
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data_processing.split import Split, holds_records, open_split
+from evaluation.errors import Disagreements
+from support import cli
+from support.console import log
+from support.errors import UserError
+from support.files import read_versioned
+from tools.using import DATA_FLAGS, DEVICE_FLAGS, Command
+
+
+def _training_sample(model: Any, data_dir: str, most: int) -> dict[str, Split]:
+    """Shards are shuffled, so their first images are a fair sample."""
+    folder = Path(data_dir) / "train"
+    if not most or not holds_records(folder):
+        return {}
+    try:
+        split = open_split(folder).with_classes(
+            model.classes.names, model.classes.named, "the model"
+        )
+    except UserError as error:
+        log.warning("the training labels are not searched: %s", error)
+        return {}
+    if len(split) > most:
+        log.info("searching %d of the %d training images; see --train_images", most, len(split))
+    return {"train": Split(split.folder, split.manifest, split.index[:most])}
+
+
+def main(argv: Sequence[str]) -> None:
+    command = Command(*DATA_FLAGS, *DEVICE_FLAGS)
+    command.add.text("output", "The page to write. The CSV gets its name with .suspects.csv.")
+    command.add.integer("train_images", 20_000, "Training images to search for wrong labels too.")
+    command.add.integer("suspects", 500, "Labels to list per split and kind of error.", low=1)
+    config, values = command.parse(argv, __doc__, "output"), command.values
+    model = command.load()
+    from evaluation.report import Report
+    from training import history
+    from training.evaluating import measure, score_split, splits_for
+    from training.folder import ModelFolder
+
+    name, split = next(iter(splits_for(model, config).items()))
+    splits = {name: split}
+    if name != "train" and not config.tfds_name:
+        splits |= _training_sample(model, config.data_dir, values.train_images)
+    thresholds = model.thresholds
+    if thresholds is None:
+        thresholds = np.full(split.class_num, 0.5, np.float32)
+    found = {part: Disagreements(part, thresholds, values.suspects) for part in splits}
+
+    def searched(part: str) -> Iterator[dict[str, Any]]:
+        for batch in score_split(model, config, splits[part]):
+            logits = None if model.config.softmax_scores else batch["predictions"]["logits"]
+            found[part].add(batch["predictions"]["scores"], batch["labels"], logits)
+            yield batch
+
+    metrics, evaluator = measure(model, searched(name))
+    for part in list(splits)[1:]:
+        for _ in searched(part):
+            pass
+    folder, epochs = ModelFolder(config.model_dir), []
+    if folder.history.exists():
+        epochs = read_versioned(folder.history, history.FORMAT_VERSION, ("epochs",))["epochs"]
+    classes, title = model.classes, folder.path.resolve().name
+    report = Report(
+        title,
+        classes.names,
+        classes.positives,
+        thresholds,
+        epochs,
+        metrics,
+        evaluator.table,
+        splits,
+        found,
+    )
+    page = Path(values.output)
+    suspects = page.with_suffix(".suspects.csv")
+    report.write_page(page, suspects.name)
+    report.write_suspects(suspects)
+    print(f"wrote {page} and {suspects}")
+
+
+if __name__ == "__main__":
+    sys.exit(cli.run(main))
