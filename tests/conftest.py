@@ -82,7 +82,15 @@ def _trained(tmp_path_factory, data, engine):
     folder = tmp_path_factory.mktemp("trained") / "model"
     with pytest.MonkeyPatch.context() as patch:
         helpers.shrink_network(patch)
-        helpers.train(data_dir=data, model_dir=folder, engine=engine, epochs=12, augment="light", lr=0.01, snapshot=30)
+        helpers.train(
+            data_dir=data,
+            model_dir=folder,
+            engine=engine,
+            epochs=12,
+            augment="light",
+            lr=0.01,
+            snapshot=30,
+        )
     return folder
 
 

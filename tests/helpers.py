@@ -87,7 +87,9 @@ def trial(engine, batches, devices=1, values=None, watch=(), job=None, **setting
     fixed = {"resnet_size": 18, "batch_size": size, "class_num": classes, "max_iter": len(batches)}
     config = defaults.for_any_model(make_config(fixed | settings), size * len(batches), devices)
     runner = make_engine(engine, Devices(cpus=devices), Cluster())
-    return Trial(batches, watch).run(runner, (job or Tagger)(build_network(config), config), config, values)
+    return Trial(batches, watch).run(
+        runner, (job or Tagger)(build_network(config), config), config, values
+    )
 
 
 def small_batches(steps=3, size=8):

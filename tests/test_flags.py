@@ -24,7 +24,9 @@ def test_every_mlimages_flag_is_accepted_with_its_default(capsys):
 
 
 def test_other_spellings():
-    config = flags.parse(["--visible_gpu=1,0", "--weight_decay_rate=0.5", "--batch_norm_elipson=0.1", "--FixBlock2"])
+    config = flags.parse(
+        ["--visible_gpu=1,0", "--weight_decay_rate=0.5", "--batch_norm_elipson=0.1", "--FixBlock2"]
+    )
     assert (config.visiable_gpu, config.weight_decay) == ((1, 0), 0.5)
     assert (config.batch_norm_epsilon, config.freeze_stages) == (0.1, 2)
 
@@ -76,5 +78,7 @@ def test_unknown_command():
 def test_a_users_file_that_hides_a_package_is_named(tmp_path):
     (tmp_path / "models.py").touch()
     script = f"import sys; sys.path.append({str(ROOT)!r}); import polytag"
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
+    )
     assert f"{tmp_path.resolve() / 'models.py'} hides" in done.stderr

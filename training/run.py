@@ -170,7 +170,7 @@ class Run:
             self._notify("end")
             if self.is_chief:
                 self.export(self.folder.last)
-        elif self.step == self._pause_at:
+        if self._over or self.step == self._pause_at:  # An Estimator's session ends here.
             self._values, self._reader = self.read(), None
         return not self._over and self.step < self._pause_at
 

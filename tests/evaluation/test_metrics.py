@@ -18,22 +18,34 @@ def expected_metrics(scores, labels):
     known, truth = labels >= 0, labels >= 0.5
     scored = np.flatnonzero(truth.any(0))
     pairs = [(truth[known[:, c], c], scores[known[:, c], c]) for c in scored]
-    found = {"mAP": np.mean([oracle.average_precision_score(*pair) for pair in pairs]), "mAP_classes": len(scored)}
+    found = {
+        "mAP": np.mean([oracle.average_precision_score(*pair) for pair in pairs]),
+        "mAP_classes": len(scored),
+    }
     ranks = np.argsort(np.where(known, -scores, np.inf), axis=1, kind="stable").argsort(1)
     for suffix, predicted in (("", scores >= 0.5), ("@5", ranks < 5)):
         for letter, score in (("P", oracle.precision_score), ("R", oracle.recall_score)):
-            each = [score(truth[known[:, c], c], predicted[known[:, c], c], zero_division=0) for c in scored]
+            each = [
+                score(truth[known[:, c], c], predicted[known[:, c], c], zero_division=0)
+                for c in scored
+            ]
             found[f"C{letter}{suffix}"] = np.mean(each)
             found[f"O{letter}{suffix}"] = score(truth[known], predicted[known], zero_division=0)
         for scope in "CO":
-            found[f"{scope}F1{suffix}"] = harmonic(found[f"{scope}P{suffix}"], found[f"{scope}R{suffix}"])
+            found[f"{scope}F1{suffix}"] = harmonic(
+                found[f"{scope}P{suffix}"], found[f"{scope}R{suffix}"]
+            )
     for k in (5, 10):
-        values = oracle.precision_recall_fscore_support(truth, (ranks < k) & known, average="samples", zero_division=0)
+        values = oracle.precision_recall_fscore_support(
+            truth, (ranks < k) & known, average="samples", zero_division=0
+        )
         found |= dict(zip((f"IP@{k}", f"IR@{k}", f"IF1@{k}"), values[:3], strict=True))
     return found | {"top1": (truth & (ranks < 1)).any(1).mean()}
 
 
-@given(st.integers(0, 10**6), st.integers(2, 40), st.integers(3, 14), st.integers(1, 16), st.booleans())
+@given(
+    st.integers(0, 10**6), st.integers(2, 40), st.integers(3, 14), st.integers(1, 16), st.booleans()
+)
 def test_metrics_equal_scikit_learn(seed, images, classes, batch, on_disk):
     random = np.random.RandomState(seed)
     scores = np.float32(random.randint(0, 9, (images, classes)) / 8)
@@ -50,7 +62,9 @@ def test_metrics_equal_scikit_learn(seed, images, classes, batch, on_disk):
         assert found[name] == pytest.approx(value), name
 
 
-@given(st.integers(0, 10**6), st.integers(1, 700), st.integers(1, 12), st.sampled_from([2, 50, 10**6]))
+@given(
+    st.integers(0, 10**6), st.integers(1, 700), st.integers(1, 12), st.sampled_from([2, 50, 10**6])
+)
 def test_top_k_equals_a_stable_sort(seed, classes, k, levels):
     keys = np.float32(np.random.RandomState(seed).randint(0, levels, (5, classes)))
     keys[0, 1:] = -np.inf

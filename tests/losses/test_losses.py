@@ -85,4 +85,6 @@ def test_extreme_logits_stay_finite(name, size):
 def test_arcface_is_monotonic_in_the_angle():
     cosines = np.float32(np.cos(np.linspace(0, np.pi, 200)))
     logits = 4 * np.stack([cosines, np.zeros_like(cosines)], 1)
-    assert (np.diff(arcface(tf.constant(logits), tf.constant([[1.0, 0.0]] * 200), 4.0)[:, 0]) > 0).all()
+    assert (
+        np.diff(arcface(tf.constant(logits), tf.constant([[1.0, 0.0]] * 200), 4.0)[:, 0]) > 0
+    ).all()

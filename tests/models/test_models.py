@@ -12,7 +12,16 @@ from models.keras_network import keras_model
 from models.network import BIAS, KERNEL, Network
 from models.regions import pool_regions
 from support.errors import UserError
-from tests.helpers import CLASSES, checkpoint, coloured_images, command, reference, ruled_weights, train, unavailable
+from tests.helpers import (
+    CLASSES,
+    checkpoint,
+    coloured_images,
+    command,
+    reference,
+    ruled_weights,
+    train,
+    unavailable,
+)
 from training.config import Config
 from training.folder import read_weights
 from training.model_fn import Tagger
@@ -23,16 +32,26 @@ RANDOM = np.random.RandomState(0)
 
 
 def predictions(network, weights, images):
-    return Tagger(network, Config()).infer(({"image": tf.constant(images)},), ConstantStore(0, weights))["predictions"]
+    return Tagger(network, Config()).infer(
+        ({"image": tf.constant(images)},), ConstantStore(0, weights)
+    )["predictions"]
 
 
 def test_region_pooling_against_numpy():
     maps = RANDOM.rand(2, 5, 7, 3).astype(np.float32)
-    sizes, boxes = np.float32([[100, 200], [60, 30]]), np.float32([[1, 3, 10, 20, 55], [0, 0, 0, 200, 100]])
+    sizes, boxes = (
+        np.float32([[100, 200], [60, 30]]),
+        np.float32([[1, 3, 10, 20, 55], [0, 0, 0, 200, 100]]),
+    )
     for box, found in zip(boxes, pool_regions(maps, boxes, sizes).numpy(), strict=True):
         image, (height, width) = maps[int(box[0])], sizes[int(box[0])]
-        ys, xs = np.linspace(box[2], box[4], 14) / height * 4, np.linspace(box[1], box[3], 14) / width * 6
-        down, across = (np.maximum(0, 1 - np.abs(at[:, None] - np.arange(n))) for at, n in ((ys, 5), (xs, 7)))
+        ys, xs = (
+            np.linspace(box[2], box[4], 14) / height * 4,
+            np.linspace(box[1], box[3], 14) / width * 6,
+        )
+        down, across = (
+            np.maximum(0, 1 - np.abs(at[:, None] - np.arange(n))) for at, n in ((ys, 5), (xs, 7))
+        )
         crop = np.einsum("yi,xj,ijc->yxc", down, across, image)
         np.testing.assert_allclose(found, crop.reshape(7, 2, 7, 2, 3).max((1, 3)), atol=1e-4)
 
@@ -42,7 +61,9 @@ def test_heads_against_numpy():
     np.testing.assert_allclose(linear(tf.constant(maps), kernel), maps @ kernel, atol=1e-5)
     scores = (maps @ kernel).reshape(2, 12, 6)
     attended = (np.exp(2 * scores) * scores).sum(1) / np.exp(2 * scores).sum(1)
-    np.testing.assert_allclose(csra(tf.constant(maps), kernel, 0.3, 2), scores.mean(1) + 0.3 * attended, atol=1e-5)
+    np.testing.assert_allclose(
+        csra(tf.constant(maps), kernel, 0.3, 2), scores.mean(1) + 0.3 * attended, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("family", ["mlimages", "standard"])
@@ -59,9 +80,14 @@ def test_every_network_is_recognised_by_its_weights(family, depth):
 @pytest.mark.parametrize(("family", "head"), [("mlimages", "csra"), ("standard", "cosine")])
 def test_the_keras_twin_agrees(tiny, family, head):
     network = Network(family, 18, 4, head=head, mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.25))
-    weights, images = ruled_weights(network.shapes()), RANDOM.randint(0, 256, (2, 70, 70, 3), np.uint8)
+    weights, images = (
+        ruled_weights(network.shapes()),
+        RANDOM.randint(0, 256, (2, 70, 70, 3), np.uint8),
+    )
     found = keras_model(network, weights, 70, False)(np.float32(images))
-    np.testing.assert_allclose(found["scores"], predictions(network, weights, images)["scores"], atol=1e-5)
+    np.testing.assert_allclose(
+        found["scores"], predictions(network, weights, images)["scores"], atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet50.a1_in1k"])
@@ -70,18 +96,24 @@ def test_hub_weights_give_timms_logits(real_data, name):
         model = load_pretrained(f"timm/{name}")
     except UserError as error:
         unavailable(str(error))
-    photo = np.asarray(Image.open(real_data / "voc100/JPEGImages/2007_000027.jpg"))[100:324, 150:374]
+    photo = np.asarray(Image.open(real_data / "voc100/JPEGImages/2007_000027.jpg"))[
+        100:324, 150:374
+    ]
     logits = predictions(model.network, model.weights, photo[None])["logits"][0]
     np.testing.assert_allclose(logits[::10], reference("timm")[name], atol=1e-3)
 
 
 def test_fine_tuning_keeps_classes_by_name(trained, tmp_path, capsys):
     images, labels = coloured_images(16)
-    np.savez(tmp_path / "new.npz", images=images, labels=labels[:, :3], classes=["blue", "cat", "red"])
+    np.savez(
+        tmp_path / "new.npz", images=images, labels=labels[:, :3], classes=["blue", "cat", "red"]
+    )
     assert command("convert", images=tmp_path / "new.npz", output=tmp_path / "data/train") == 0
     settings = {"head": "linear", "vpl": False, "lr": 0, "max_iter": 1, "freeze_stages": 4}
     train(data_dir=tmp_path / "data", model_dir=tmp_path / "new", pretrain_ckpt=trained, **settings)
-    old, new = (read_weights(folder / "weights.safetensors") for folder in (trained, tmp_path / "new"))
+    old, new = (
+        read_weights(folder / "weights.safetensors") for folder in (trained, tmp_path / "new")
+    )
     assert "the head keeps 2 of 3 classes" in capsys.readouterr().err
     for name, value in new.items():
         if name in (KERNEL, BIAS):
@@ -91,18 +123,35 @@ def test_fine_tuning_keeps_classes_by_name(trained, tmp_path, capsys):
 
 
 def test_recipe_on_a_safetensors_file_yields_to_flags(tiny, data, tmp_path):
-    torch_names = {"kernel": "weight", "gamma": "weight", "beta": "bias", "moving_mean": "running_mean", "moving_variance": "running_var"}
+    torch_names = {
+        "kernel": "weight",
+        "gamma": "weight",
+        "beta": "bias",
+        "moving_mean": "running_mean",
+        "moving_variance": "running_var",
+    }
     tensors = {
-        name.rpartition("/")[0] + "." + torch_names[name.rpartition("/")[2]]: np.ascontiguousarray(value.transpose(3, 2, 0, 1) if value.ndim == 4 else value)
+        name.rpartition("/")[0] + "." + torch_names[name.rpartition("/")[2]]: np.ascontiguousarray(
+            value.transpose(3, 2, 0, 1) if value.ndim == 4 else value
+        )
         for name, value in ruled_weights(Network("standard", 18, 1).shapes()).items()
         if name not in (KERNEL, BIAS)
     }
     safetensors.numpy.save_file(tensors, tmp_path / "net.safetensors")
-    settings = {"data_dir": data, "model_dir": tmp_path / "m", "recipe": "finetune", "vpl": True, "head": "cosine"}
+    settings = {
+        "data_dir": data,
+        "model_dir": tmp_path / "m",
+        "recipe": "finetune",
+        "vpl": True,
+        "head": "cosine",
+    }
     train(**settings, pretrain_ckpt=tmp_path / "net.safetensors", max_iter=2, lr=0.5e-3)
     described = json.loads((tmp_path / "m/model.json").read_text())
     assert (described["flags"]["lr"], described["flags"]["optimizer"]) == (0.5e-3, "adamw")
-    assert described["network"]["architecture"] == "standard" and described["network"]["mean"][0] == 0.485
+    assert (
+        described["network"]["architecture"] == "standard"
+        and described["network"]["mean"][0] == 0.485
+    )
     assert "vpl/memory" in checkpoint(tmp_path / "m").values
     assert "vpl/memory" not in read_weights(tmp_path / "m/weights.safetensors")
     assert train(**settings, max_iter=3).config.lr == 0.5e-3

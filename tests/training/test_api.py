@@ -18,17 +18,30 @@ def two_outputs(features, labels, mode, params, **changes):
         return keras.Sequential([dense, keras.layers.BatchNormalization(momentum=0.5)])
 
     hidden = params.part("body", body)(features["x"], training=mode == polytag.TRAIN)
-    outputs = {name: params.part(name, lambda: keras.layers.Dense(3))(hidden) for name in ("tags", "kind")}
-    fields = {"loss": ["bce", "softmax"], "loss_weights": {"kind": 0.5}, "metrics": {"tags": "mAP", "kind": ["accuracy"]}}
+    outputs = {
+        name: params.part(name, lambda: keras.layers.Dense(3))(hidden) for name in ("tags", "kind")
+    }
+    fields = {
+        "loss": ["bce", "softmax"],
+        "loss_weights": {"kind": 0.5},
+        "metrics": {"tags": "mAP", "kind": ["accuracy"]},
+    }
     return polytag.Spec(outputs, **fields | changes)
 
 
 @pytest.mark.engines
 @pytest.mark.parametrize("devices", [1, 2])
 def test_two_outputs_train_resume_evaluate_and_predict(tmp_path, engine, devices):
-    data, where = ({"x": X}, {"tags": TAGS, "kind": KIND}), {"model_dir": tmp_path, "engine": engine}
-    polytag.train(two_outputs, data, **where | QUICK | {"epochs": 4}, weight_decay=0, cpu_devices=devices)
-    last = polytag.train(two_outputs, data, validation=data, **where, epochs=8, cpu_devices=devices)[-1]
+    data, where = (
+        ({"x": X}, {"tags": TAGS, "kind": KIND}),
+        {"model_dir": tmp_path, "engine": engine},
+    )
+    polytag.train(
+        two_outputs, data, **where | QUICK | {"epochs": 4}, weight_decay=0, cpu_devices=devices
+    )
+    last = polytag.train(
+        two_outputs, data, validation=data, **where, epochs=8, cpu_devices=devices
+    )[-1]
     assert last["data_loss"] == pytest.approx(last["tags/loss"] + 0.5 * last["kind/loss"], rel=1e-4)
     assert last["regularization_loss"] > 0 and last["epoch"] == 7
     assert checkpoint(tmp_path).values["parts/body/4"].any()  # The moving mean has moved.
@@ -52,10 +65,25 @@ def test_datasets_lists_own_variables_and_hooks(tmp_path, engine):
     def model_fn(features, labels, mode, params):
         output = tf.concat(features, 1) @ params.variable("w", [6, 1])
         loss = None if labels is None else tf.square(output[:, 0] - labels)
-        return polytag.Spec(output, loss, metrics=["mse", "mae"], train_hooks=[training], validation_hooks=[validating])
+        return polytag.Spec(
+            output,
+            loss,
+            metrics=["mse", "mae"],
+            train_hooks=[training],
+            validation_hooks=[validating],
+        )
 
     dataset = tf.data.Dataset.from_tensor_slices(((X[:, :2], X[:, 2:]), X[:, 0] - X[:, 5]))
-    done = polytag.train(model_fn, dataset, validation=dataset.batch(9), model_dir=tmp_path, engine=engine, batch_size=16, epochs=10, lr=0.05)
+    done = polytag.train(
+        model_fn,
+        dataset,
+        validation=dataset.batch(9),
+        model_dir=tmp_path,
+        engine=engine,
+        batch_size=16,
+        epochs=10,
+        lr=0.05,
+    )
     assert (training.images, validating.images) == (700, 700)
     assert done[-1]["validation"]["val"]["mse"] < 0.05
     found = polytag.predict(model_fn, [X[:, :2], X[:, 2:]], model_dir=tmp_path)
@@ -65,9 +93,18 @@ def test_datasets_lists_own_variables_and_hooks(tmp_path, engine):
 def test_records_feed_a_users_model(data, tmp_path):
     def model_fn(images, labels, mode, params):
         logits = params.part("dense", lambda: keras.layers.Dense(5))(tf.reduce_mean(images, [1, 2]))
-        return polytag.Spec(logits, keras.losses.BinaryCrossentropy(from_logits=True), metrics="mAP")
+        return polytag.Spec(
+            logits, keras.losses.BinaryCrossentropy(from_logits=True), metrics="mAP"
+        )
 
-    polytag.train(model_fn, data / "train", model_dir=tmp_path, image_size=16, augment="none", **QUICK | {"lr": 0.3})
+    polytag.train(
+        model_fn,
+        data / "train",
+        model_dir=tmp_path,
+        image_size=16,
+        augment="none",
+        **QUICK | {"lr": 0.3},
+    )
     assert polytag.evaluate(model_fn, data / "val", model_dir=tmp_path)["mAP"] > 0.7
     assert polytag.predict(model_fn, data / "val", model_dir=tmp_path).shape == (21, 5)
 
@@ -75,9 +112,19 @@ def test_records_feed_a_users_model(data, tmp_path):
 def test_keras_callbacks(tmp_path):
     data = ({"x": X}, [TAGS, KIND])
     opposite = ({"x": X}, [1 - TAGS, KIND])
-    stop = keras.callbacks.EarlyStopping("val_tags_loss", patience=2, mode="min", restore_best_weights=True)
+    stop = keras.callbacks.EarlyStopping(
+        "val_tags_loss", patience=2, mode="min", restore_best_weights=True
+    )
     halve = keras.callbacks.LearningRateScheduler(lambda epoch, rate: 0.05 / 2**epoch)
-    done = polytag.train(two_outputs, data, validation=opposite, model_dir=tmp_path, callbacks=[stop, halve], warmup=0, **QUICK)
+    done = polytag.train(
+        two_outputs,
+        data,
+        validation=opposite,
+        model_dir=tmp_path,
+        callbacks=[stop, halve],
+        warmup=0,
+        **QUICK,
+    )
     assert [line["learning_rate"] for line in done] == pytest.approx([0.05, 0.025, 0.0125])
     restored = polytag.evaluate(two_outputs, opposite, model_dir=tmp_path)
     assert restored == pytest.approx(done[0]["validation"]["val"], rel=1e-4)

@@ -42,21 +42,36 @@ def test_adaptive_loss(engine, case, devices):
 
     batches = [(np.float32(s["logits"])[:, None, None], np.float32(s["labels"])) for s in steps]
     identity = {KERNEL: np.eye(10, dtype=np.float32)}
-    done = trial(engine, batches, devices, identity, [POS_COUNT, NEG_COUNT], Scripted, lr=0, mask_thres=case["mask_thres"])
+    done = trial(
+        engine,
+        batches,
+        devices,
+        identity,
+        [POS_COUNT, NEG_COUNT],
+        Scripted,
+        lr=0,
+        mask_thres=case["mask_thres"],
+    )
     close = {"rtol": 1e-5, "atol": 1e-6}
     for output, step in zip(done.outputs, steps, strict=True):
         assert output["watched"][POS_COUNT].tolist() == step["pos_count"]
         assert output["watched"][NEG_COUNT].tolist() == step["neg_count"]
         np.testing.assert_allclose(output["summaries"]["loss_coef"], step["loss_coef"], **close)
-        np.testing.assert_allclose(output["scalars"]["cross_entropy"], step["cross_entropy"], **close)
-        np.testing.assert_allclose(output["summaries"]["d_logits"], step["d_logits"][: 4 // devices], **close)
+        np.testing.assert_allclose(
+            output["scalars"]["cross_entropy"], step["cross_entropy"], **close
+        )
+        np.testing.assert_allclose(
+            output["summaries"]["d_logits"], step["d_logits"][: 4 // devices], **close
+        )
 
 
 @pytest.mark.parametrize("step", [0, 4400, 35199, 110000, 440000])
 def test_piecewise_rate_inside_the_engine(engine, step):
     case = reference("learning_rate")["piecewise"]
     batches = [(np.ones((2, 1, 1, 3), np.float32), np.ones((2, 3), np.float32))] * 2
-    done = trial(engine, batches, 1, {"global_step": np.array(step)}, job=Unchanged, **case["flags"])
+    done = trial(
+        engine, batches, 1, {"global_step": np.array(step)}, job=Unchanged, **case["flags"]
+    )
     for at, output in enumerate(done.outputs, step):
         if expected := case["learning_rate_at_step"].get(str(at)):
             assert output["scalars"]["learning_rate"] == pytest.approx(expected, rel=1e-5)
@@ -72,7 +87,9 @@ def test_resnet_outputs_from_a_tensorflow_1_checkpoint(engine, depth, tmp_path):
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
         slices, prefix = [""] * len(tensors), str(tmp_path / "model.ckpt-7")
         feeds = {tf.compat.v1.placeholder(np.asarray(v).dtype): v for v in tensors.values()}
-        save = tf.raw_ops.SaveV2(prefix=prefix, tensor_names=list(tensors), shape_and_slices=slices, tensors=list(feeds))
+        save = tf.raw_ops.SaveV2(
+            prefix=prefix, tensor_names=list(tensors), shape_and_slices=slices, tensors=list(feeds)
+        )
         session.run(save, feeds)
     model = load_model(tmp_path)
     assert (model.network.depth, model.network.class_num, model.skipped) == (depth, 7, 4)
@@ -81,7 +98,9 @@ def test_resnet_outputs_from_a_tensorflow_1_checkpoint(engine, depth, tmp_path):
         model.job, model.weights, lambda: tf.data.Dataset.from_tensors(({"image": IMAGES},))
     )
     (found,) = [batch["predictions"] for batch in outputs]
-    np.testing.assert_allclose(found["logits"], case["logits"], atol=1e-3 * np.abs(case["logits"]).max())
+    np.testing.assert_allclose(
+        found["logits"], case["logits"], atol=1e-3 * np.abs(case["logits"]).max()
+    )
     np.testing.assert_allclose(found["features"][:, :8], case["first_8_features"], atol=1e-3)
 
 
@@ -91,7 +110,9 @@ def test_five_training_steps(engine):
     done = trial(engine, [(IMAGES, np.float32(case["labels"]))] * 5, values=start, **case["flags"])
     for number, (output, step) in enumerate(zip(done.outputs, case["steps"], strict=True)):
         for name in ("loss", "cross_entropy"):
-            assert output["scalars"][name] == pytest.approx(step[name], rel=1e-3 if number < 2 else 0.04)
+            assert output["scalars"][name] == pytest.approx(
+                step[name], rel=1e-3 if number < 2 else 0.04
+            )
         assert output["scalars"]["learning_rate"] == pytest.approx(step["learning_rate"], rel=1e-5)
     for name, key in (
         (BIAS, "logits_bias_after"),
@@ -103,5 +124,7 @@ def test_five_training_steps(engine):
 
 def test_unknown_labels_are_masked_in_the_engines_graph(engine):
     labels = np.full((2, 3), -1, np.float32)
-    done = trial(engine, [(np.ones((2, 1, 1, 3), np.float32), labels)], job=Unchanged, weight_decay=0)
+    done = trial(
+        engine, [(np.ones((2, 1, 1, 3), np.float32), labels)], job=Unchanged, weight_decay=0
+    )
     assert done.losses == [0] and not done.variables[BIAS].any()

@@ -12,7 +12,16 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from data_processing.split import open_split
 from support.errors import DivergedError, UserError
-from tests.helpers import ROOT, checkpoint, command, contents, history, start_training, train, wait_for
+from tests.helpers import (
+    ROOT,
+    checkpoint,
+    command,
+    contents,
+    history,
+    start_training,
+    train,
+    wait_for,
+)
 from training import mining
 from training.config import make_config
 from training.devices import choose_gpus
@@ -43,13 +52,22 @@ def assert_same_state(first, second):
 def test_a_run_learns_and_describes_itself(trained, data, engine):
     epochs = history(trained)
     assert [line["epoch"] for line in epochs] == list(range(12))
-    assert all(line["images"] == 44 and line["validation"]["val"]["images"] == 21 for line in epochs)
-    assert epochs[-1]["data_loss"] < epochs[0]["data_loss"] and epochs[-1]["regularization_loss"] > 0
+    assert all(
+        line["images"] == 44 and line["validation"]["val"]["images"] == 21 for line in epochs
+    )
+    assert (
+        epochs[-1]["data_loss"] < epochs[0]["data_loss"] and epochs[-1]["regularization_loss"] > 0
+    )
     assert epochs[-1]["validation"]["val"]["mAP"] > 0.7
     assert json.loads((trained / "model.json").read_text())["engine"] == engine
     assert tf.train.load_variable(tf.train.latest_checkpoint(trained), "global_step") == 72
     for name in {engine, "native"}:
-        assert command("train", mode="eval", data_dir=data, model_dir=trained, engine=name, batch_size=5) == 0
+        assert (
+            command(
+                "train", mode="eval", data_dir=data, model_dir=trained, engine=name, batch_size=5
+            )
+            == 0
+        )
         found = json.loads((trained / "metrics.json").read_text())
         for key, value in epochs[-1]["validation"]["val"].items():
             assert found[key] == pytest.approx(value, abs=1e-4), key
@@ -58,15 +76,32 @@ def test_a_run_learns_and_describes_itself(trained, data, engine):
 @pytest.mark.engines
 def test_summaries(trained):
     tags = EventAccumulator(str(trained / "logs" / "train")).Reload().Tags()
-    assert {"loss", "cross_entropy", "learning_rate", "train_accuracy", "images_per_second"} <= set(tags["scalars"])
-    assert set(tags["histograms"]) == {"pos_count", "neg_count", "drawn", "pos_coef", "neg_coef", "loss_coef", "cell_loss"}
+    assert {"loss", "cross_entropy", "learning_rate", "train_accuracy", "images_per_second"} <= set(
+        tags["scalars"]
+    )
+    assert set(tags["histograms"]) == {
+        "pos_count",
+        "neg_count",
+        "drawn",
+        "pos_coef",
+        "neg_coef",
+        "loss_coef",
+        "cell_loss",
+    }
     assert len(tags["images"]) == 6
     assert len(EventAccumulator(str(trained / "logs" / "val")).Reload().Scalars("mAP")) == 12
 
 
 @pytest.mark.engines
 def test_resume_is_exact_across_an_epoch_boundary(data, tmp_path, engine):
-    settings = {"data_dir": data, "engine": engine, "max_iter": 30, "shuffle_buffer": 32, "optimizer": "adamw", "ema_decay": 0.9}
+    settings = {
+        "data_dir": data,
+        "engine": engine,
+        "max_iter": 30,
+        "shuffle_buffer": 32,
+        "optimizer": "adamw",
+        "ema_decay": 0.9,
+    }
     train(model_dir=tmp_path / "whole", **settings)
     assert train([StopAt(13)], model_dir=tmp_path / "parts", **settings).step == 13
     train(model_dir=tmp_path / "parts", data_dir=data)
@@ -79,9 +114,17 @@ def test_a_rerun_is_harmless_and_a_longer_run_continues(trained, data):
     after = contents(trained)
     assert all(after[name] == content for name, content in before.items() if name != "model.json")
     (trained / "weights.safetensors").unlink()
-    assert command("train", data_dir=data, model_dir=trained, max_iter=75, max_to_keep=2, profile_steps=1) == 0
+    assert (
+        command(
+            "train", data_dir=data, model_dir=trained, max_iter=75, max_to_keep=2, profile_steps=1
+        )
+        == 0
+    )
     assert [line["step"] for line in history(trained)][-2:] == [72, 75]
-    assert sorted(p.name for p in (trained / "checkpoints").iterdir()) == ["step-000000072", "step-000000075"]
+    assert sorted(p.name for p in (trained / "checkpoints").iterdir()) == [
+        "step-000000072",
+        "step-000000075",
+    ]
     assert list(trained.glob("logs/plugins/profile/*/*.xplane.pb"))
 
 
@@ -153,7 +196,12 @@ def test_choice_of_gpus(capsys):
 
 @pytest.mark.engines
 def test_divergence_is_never_saved(data, tmp_path, engine):
-    rising = {"warmup": 50, "lr_warmup": 1e-3, "lr_warmup_decay_step": 1, "lr_warmup_decay_factor": 1000}
+    rising = {
+        "warmup": 50,
+        "lr_warmup": 1e-3,
+        "lr_warmup_decay_step": 1,
+        "lr_warmup_decay_factor": 1000,
+    }
     with pytest.raises(DivergedError):
         train(data_dir=data / "train", model_dir=tmp_path, engine=engine, snapshot=1, **rising)
     saved = checkpoint(tmp_path).values | read_weights(tmp_path / "weights.safetensors")
@@ -161,7 +209,13 @@ def test_divergence_is_never_saved(data, tmp_path, engine):
 
 
 def test_best_model_early_stop_and_several_validation_sets(data, tmp_path):
-    settings = {"data_dir": data, "model_dir": tmp_path, "lr": 0, "batch_norm_decay": 1, "eval_split": "val,train"}
+    settings = {
+        "data_dir": data,
+        "model_dir": tmp_path,
+        "lr": 0,
+        "batch_norm_decay": 1,
+        "eval_split": "val,train",
+    }
     assert train(**settings, keep_best="train/mAP", early_stop_patience=2).step == 18
     assert set(history(tmp_path)[-1]["validation"]) == {"val", "train"}
     assert json.loads((tmp_path / "metrics.json").read_text())["step"] == 6
@@ -176,7 +230,14 @@ def test_stop_file(trained, data):
 
 @pytest.mark.engines
 def test_sigterm_saves_and_the_prompt_needs_a_terminal(data, tmp_path, engine):
-    process = start_training(data_dir=data / "train", model_dir=tmp_path, engine=engine, epochs=1e5, snapshot=10**6, ask_continue=1000)
+    process = start_training(
+        data_dir=data / "train",
+        model_dir=tmp_path,
+        engine=engine,
+        epochs=1e5,
+        snapshot=10**6,
+        ask_continue=1000,
+    )
     wait_for(lambda: (tmp_path / "history.json").exists() and len(history(tmp_path)) > 1, process)
     process.send_signal(signal.SIGTERM)
     messages = process.communicate(timeout=60)[1]
@@ -186,8 +247,14 @@ def test_sigterm_saves_and_the_prompt_needs_a_terminal(data, tmp_path, engine):
 
 def test_the_prompt_times_out_to_yes_and_takes_no(data, tmp_path):
     ours, theirs = pty.openpty()
-    terminal = {"stdin": theirs, "start_new_session": True, "preexec_fn": lambda: os.close(os.open(os.ttyname(0), os.O_RDWR))}
-    process = start_training(popen=terminal, data_dir=data / "train", model_dir=tmp_path, epochs=99, ask_continue=0.5)
+    terminal = {
+        "stdin": theirs,
+        "start_new_session": True,
+        "preexec_fn": lambda: os.close(os.open(os.ttyname(0), os.O_RDWR)),
+    }
+    process = start_training(
+        popen=terminal, data_dir=data / "train", model_dir=tmp_path, epochs=99, ask_continue=0.5
+    )
     wait_for(lambda: (tmp_path / "history.json").exists() and len(history(tmp_path)) > 1, process)
     os.write(ours, b"n\n")
     messages = process.communicate(timeout=60)[1]
@@ -199,7 +266,9 @@ def test_a_failed_write_keeps_the_last_checkpoint(trained, data):
     def small_files_only():
         resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
 
-    process = start_training(popen={"preexec_fn": small_files_only}, data_dir=data, model_dir=trained, max_iter=73)
+    process = start_training(
+        popen={"preexec_fn": small_files_only}, data_dir=data, model_dir=trained, max_iter=73
+    )
     messages = process.communicate(timeout=180)[1]
     assert process.returncode == 1 and "cannot write" in messages and "Traceback" not in messages
     assert checkpoint(trained).step == 72 and len(list((trained / "checkpoints").iterdir())) == 3
@@ -227,22 +296,45 @@ def test_epoch_mining_scores_with_the_current_model(data, tmp_path):
     settings = {"data_dir": data / "train", "epochs": 2, "augment": "light"}
     mined = tmp_path / "mined"
     train([StopAt(6)], model_dir=mined, ohem="epoch", ohem_ratio=1, **settings)
-    assert command("predict", model_dir=mined, images=data / "train", result=tmp_path / "p.jsonl", threshold=0) == 0
+    assert (
+        command(
+            "predict",
+            model_dir=mined,
+            images=data / "train",
+            result=tmp_path / "p.jsonl",
+            threshold=0,
+        )
+        == 0
+    )
     train(model_dir=mined, **settings)
     train(model_dir=tmp_path / "plain", **settings)
     assert history(mined) == history(tmp_path / "plain")
     assert command("hardest", model_dir=mined, data_dir=data, result=tmp_path / "hard.csv") == 0
-    listed = {row[0]: row[1] for row in np.loadtxt(tmp_path / "hard.csv", delimiter=",", skiprows=1, encoding="utf-8-sig")}
+    listed = {
+        row[0]: row[1]
+        for row in np.loadtxt(
+            tmp_path / "hard.csv", delimiter=",", skiprows=1, encoding="utf-8-sig"
+        )
+    }
     split = open_split(data / "train")
-    for record, line in zip(split.read(), (tmp_path / "p.jsonl").read_text().splitlines(), strict=True):
+    for record, line in zip(
+        split.read(), (tmp_path / "p.jsonl").read_text().splitlines(), strict=True
+    ):
         scores = [json.loads(line)["tags"][name] for name in split.manifest.classes]
-        assert listed[int(record.name)] == pytest.approx(np.abs(scores - record.dense(5)).mean(), abs=1e-4)
+        assert listed[int(record.name)] == pytest.approx(
+            np.abs(scores - record.dense(5)).mean(), abs=1e-4
+        )
 
 
 @pytest.mark.engines
 def test_mlimages_pretraining_command(real_data, tmp_path, engine):
     line = (ROOT / "tests/reference/mlimages_flags.txt").read_text().splitlines()[-1]
-    ours = {"data_dir": real_data / "mlimages/records", "model_dir": tmp_path, "max_iter": 2, "engine": engine}
+    ours = {
+        "data_dir": real_data / "mlimages/records",
+        "model_dir": tmp_path,
+        "max_iter": 2,
+        "engine": engine,
+    }
     assert command("train", *line[2:].split(), **ours) == 0
     values = checkpoint(tmp_path).values
     assert values["global_step"] == 2 and values["loss/pos_count"].shape == (11166,)

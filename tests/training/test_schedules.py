@@ -9,11 +9,20 @@ from training.schedules import learning_rate
 
 pytestmark = pytest.mark.engines
 CASES = reference("learning_rate")
-COSINE = {"lr_schedule": "cosine", "lr": 0.1, "lr_min": 1e-5, "warmup_epochs": 1, "lr_cycle_epochs": 2, "lr_cooldown_epochs": 1}
+COSINE = {
+    "lr_schedule": "cosine",
+    "lr": 0.1,
+    "lr_min": 1e-5,
+    "warmup_epochs": 1,
+    "lr_cycle_epochs": 2,
+    "lr_cooldown_epochs": 1,
+}
 
 
 def rates(steps, **settings):
-    config = defaults.for_any_model(make_config({"batch_size": 1, "max_iter": max(steps) + 1} | settings), 3, 1)
+    config = defaults.for_any_model(
+        make_config({"batch_size": 1, "max_iter": max(steps) + 1} | settings), 3, 1
+    )
     return [float(learning_rate(config, Clock(3, 3), step)) for step in steps]
 
 
@@ -32,14 +41,19 @@ def test_cosine_with_restarts():
 
 def test_cosine_after_twelve_restarts():
     start, length = 3 + sum(6 * 2**cycle + 3 for cycle in range(12)), 6 * 2**12
-    found = rates([start - 1, start, start + length // 2, start + length], **COSINE, lr_peak_decay=0.9)
+    found = rates(
+        [start - 1, start, start + length // 2, start + length], **COSINE, lr_peak_decay=0.9
+    )
     peak = (0.1 - 1e-5) * 0.9**12
     np.testing.assert_allclose(found, 1e-5 + peak * np.array([0, 1, 0.5, 0]), rtol=1e-5)
 
 
 @pytest.mark.parametrize(
     ("name", "settings"),
-    [("exponential", {"lr_min": 0.01, "lr_decay_rate": 0.3}), ("milestones", {"lr_milestones": "4,7"})],
+    [
+        ("exponential", {"lr_min": 0.01, "lr_decay_rate": 0.3}),
+        ("milestones", {"lr_milestones": "4,7"}),
+    ],
 )
 def test_schedules_by_epoch(name, settings):
     expected = np.repeat(CASES[name]["by_epoch"], 3)
@@ -56,4 +70,9 @@ def test_default_piecewise_warms_up_to_the_rate_and_decays_twice():
 def test_epochs_account_for_epoch_mining():
     config = make_config({"batch_size": 10, "epochs": 3, "ohem": "epoch", "ohem_ratio": 0.5})
     assert defaults.for_any_model(config, 100, 1).max_iter == 20
-    assert [Clock(10, 5).locate(step) for step in (9, 10, 14, 15)] == [(0, 9), (1, 0), (1, 4), (2, 0)]
+    assert [Clock(10, 5).locate(step) for step in (9, 10, 14, 15)] == [
+        (0, 9),
+        (1, 0),
+        (1, 4),
+        (2, 0),
+    ]

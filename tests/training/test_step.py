@@ -18,11 +18,21 @@ def feature_batches(steps, size=4, seed=0):
 
 @pytest.mark.engines
 def test_two_devices_equal_one(engine):
-    one, two = (trial(engine, small_batches(), n, sync_batch_norm=True, lr=1e-3, ema_decay=0.9, clip_norm=20) for n in (1, 2))
+    one, two = (
+        trial(
+            engine, small_batches(), n, sync_batch_norm=True, lr=1e-3, ema_decay=0.9, clip_norm=20
+        )
+        for n in (1, 2)
+    )
     np.testing.assert_allclose(two.losses, one.losses, rtol=1e-4)
     for name, value in one.variables.items():
         exact = name in (POS_COUNT, NEG_COUNT)
-        np.testing.assert_allclose(two.variables[name], value, atol=0 if exact else 2e-4 * max(1, np.abs(value).max()), err_msg=name)
+        np.testing.assert_allclose(
+            two.variables[name],
+            value,
+            atol=0 if exact else 2e-4 * max(1, np.abs(value).max()),
+            err_msg=name,
+        )
 
 
 @pytest.fixture(scope="module")
@@ -46,19 +56,32 @@ def test_speed_options_agree_with_plain_float32(settings, tolerance, devices, pl
     common = {"lr": 1e-3, "warmup": 0, "freeze_batch_norm": frozen}
     if (frozen, devices) not in plain_losses:
         plain_losses[frozen, devices] = trial("native", small_batches(3, 32), devices, **common)
-    plain, done = plain_losses[frozen, devices], trial("native", small_batches(3, 32), devices, **common | settings)
+    plain, done = (
+        plain_losses[frozen, devices],
+        trial("native", small_batches(3, 32), devices, **common | settings),
+    )
     np.testing.assert_allclose(done.losses, plain.losses, rtol=tolerance)
     assert done.variables[POS_COUNT].tolist() == plain.variables[POS_COUNT].tolist()
-    np.testing.assert_allclose(done.variables[BIAS], plain.variables[BIAS], atol=0.1 * np.abs(plain.variables[BIAS]).max())
+    np.testing.assert_allclose(
+        done.variables[BIAS], plain.variables[BIAS], atol=0.1 * np.abs(plain.variables[BIAS]).max()
+    )
 
 
 def test_float16_overflow_skips_the_update_and_halves_the_scale():
-    done = trial("native", small_batches(1), values={"optimizer/loss_scale": np.float32(2**24)}, precision="float16")
+    done = trial(
+        "native",
+        small_batches(1),
+        values={"optimizer/loss_scale": np.float32(2**24)},
+        precision="float16",
+    )
     assert done.variables["optimizer/loss_scale"] == 2**23 and not done.variables[BIAS].any()
 
 
 def test_channels_first_gives_the_same_losses():
-    last, first = (trial("native", small_batches(), architecture="standard", data_format=f) for f in ("NHWC", "NCHW"))
+    last, first = (
+        trial("native", small_batches(), architecture="standard", data_format=f)
+        for f in ("NHWC", "NCHW")
+    )
     np.testing.assert_allclose(first.losses, last.losses, rtol=1e-3)
 
 
@@ -69,11 +92,22 @@ def test_optimizers_against_numpy(engine, name):
     kernel = np.random.RandomState(1).randn(6, 3)
     settings = {"lr": 0.1, "head_lr": 0.2, "warmup": 0, "lr_decay_step": 1, "lr_decay_factor": 0.5}
     done = trial(
-        engine, batches, values={KERNEL: np.float32(kernel)}, job=Unchanged, loss="bce", pos_weight=1,
-        optimizer=name, weight_decay=decay, clip_norm=clip, ema_decay=0.15, **settings,
+        engine,
+        batches,
+        values={KERNEL: np.float32(kernel)},
+        job=Unchanged,
+        loss="bce",
+        pos_weight=1,
+        optimizer=name,
+        weight_decay=decay,
+        clip_norm=clip,
+        ema_decay=0.15,
+        **settings,
     )
     weights, first, second, average = np.vstack([kernel, np.zeros(3)]), 0, 0, 0
-    for step, ((features, labels), rate) in enumerate(zip(batches, [0.2, 0.2, 0.1, 0.05], strict=True)):
+    for step, ((features, labels), rate) in enumerate(
+        zip(batches, [0.2, 0.2, 0.1, 0.05], strict=True)
+    ):
         inputs = np.hstack([features[:, 0, 0], np.ones((4, 1))])
         gradient = inputs.T @ (1 / (1 + np.exp(-inputs @ weights)) - labels) / 4
         if name.endswith("w"):
@@ -89,8 +123,12 @@ def test_optimizers_against_numpy(engine, name):
         weights = weights - rate * change
         kept = min(0.15, step / (step + 9))
         average = kept * average + (1 - kept) * weights
-    np.testing.assert_allclose(np.vstack([done.variables[KERNEL], done.variables[BIAS]]), weights, atol=1e-4)
-    np.testing.assert_allclose(done.variables[model_weights(done.variables)[KERNEL]], average[:6], atol=1e-4)
+    np.testing.assert_allclose(
+        np.vstack([done.variables[KERNEL], done.variables[BIAS]]), weights, atol=1e-4
+    )
+    np.testing.assert_allclose(
+        done.variables[model_weights(done.variables)[KERNEL]], average[:6], atol=1e-4
+    )
 
 
 def test_frozen_stages_have_no_gradient_and_do_not_change():
@@ -114,7 +152,10 @@ def test_batch_mining_trains_on_exactly_the_hardest(engine, devices):
     chosen = trial(engine, [(features[hardest], labels[hardest])], **common)
     np.testing.assert_allclose(mined.variables[KERNEL], chosen.variables[KERNEL], atol=1e-6)
     common["loss"] = "adaptive"
-    everything, plain = (trial(engine, batches, devices, ohem=mode, ohem_ratio=1, **common) for mode in ("batch", "none"))
+    everything, plain = (
+        trial(engine, batches, devices, ohem=mode, ohem_ratio=1, **common)
+        for mode in ("batch", "none")
+    )
     assert np.array_equal(everything.variables[KERNEL], plain.variables[KERNEL])
 
 

@@ -37,7 +37,13 @@ def finish(workers):
 
 
 def test_two_workers_match_one_process(start_workers, data, tmp_path, engine):
-    settings = {"data_dir": data, "epochs": 2, "sync_batch_norm": True, "lr": 1e-4, "image_size": 48}
+    settings = {
+        "data_dir": data,
+        "epochs": 2,
+        "sync_batch_norm": True,
+        "lr": 1e-4,
+        "image_size": 48,
+    }
     if engine == "native":
         settings |= {"ohem": "epoch", "ohem_ratio": 0.5}
     workers = start_workers(model_dir=tmp_path / "two", **settings)
@@ -68,7 +74,9 @@ def test_a_dead_worker_ends_the_other_and_a_restart_stops_together(start_workers
     assert f"stopped at step {checkpoint(tmp_path).step}: another worker" in messages
 
 
-@pytest.mark.parametrize("text", ["{", '{"cluster": {"worker": ["a:1"]}}', '{"cluster": {"ps": ["a:1"]}, "task": {}}'])
+@pytest.mark.parametrize(
+    "text", ["{", '{"cluster": {"worker": ["a:1"]}}', '{"cluster": {"ps": ["a:1"]}, "task": {}}']
+)
 def test_bad_tf_config(monkeypatch, text):
     monkeypatch.setenv("TF_CONFIG", text)
     with pytest.raises(UserError, match="TF_CONFIG"):

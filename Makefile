@@ -1,0 +1,56 @@
+# make demo [ENGINE=estimator]   train on handwritten digits
+# make test                      lint, types, and the tests on both TensorFlow lines
+# make bench [ARGS=...]          benchmarks beside timm, torchvision and scikit-learn
+
+ENGINE ?= native
+# TensorFlow 2.15, the last with tf.estimator, needs Python 3.11 or 3.10.
+OLD_PYTHON ?= $(shell for p in python3.11 python3.10 python3; do \
+	$$p -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 10), (3, 11)])' 2>/dev/null \
+	&& echo $$p && break; done)
+PYTHON ?= python3
+VENV_native := .venv
+VENV_estimator := .venv-estimator
+
+# $(call install,PYTHON,FOLDER,PINS,EXTRAS). The pins are those of Python 3.11; any other Python
+# gets the newest versions that setup.py allows. The checkout itself is never installed.
+define install
+	$(1) -m venv $(2)
+	if $(2)/bin/python -c 'import sys; sys.exit(sys.version_info[:2] != (3, 11))'; \
+	then $(2)/bin/pip install --quiet -r $(3); \
+	else $(2)/bin/pip install --quiet ".[$(4)]" && $(2)/bin/pip uninstall --quiet -y polytag; fi
+	touch $(2)/installed
+endef
+
+.PHONY: demo test lint bench
+demo: $(VENV_$(ENGINE))/installed
+	$(if $(VENV_$(ENGINE)),,$(error ENGINE must be native or estimator))
+	$(VENV_$(ENGINE))/bin/python -m tools.demo --engine=$(ENGINE)
+
+.venv/installed: requirements/native.txt setup.py
+	$(call install,$(PYTHON),.venv,$<,dev)
+
+.venv-estimator/installed: requirements/estimator.txt setup.py
+	$(if $(OLD_PYTHON),,$(error tf.estimator needs Python 3.11 or 3.10; set OLD_PYTHON))
+	$(call install,$(OLD_PYTHON),.venv-estimator,$<,estimator$(COMMA)dev)
+COMMA := ,
+
+.venv-peers/installed: requirements/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet -r $<
+	touch $@
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+test: lint $(if $(OLD_PYTHON),.venv-estimator/installed)
+	.venv/bin/python -m pytest -q -n 2
+ifneq ($(OLD_PYTHON),)
+	.venv-estimator/bin/python -m pytest -q -n 2 -m engines
+else
+	@echo "NOT TESTED: the estimator engine, which needs Python 3.11 or 3.10"; test -z "$$CI"
+endif
+
+bench: .venv/installed .venv-peers/installed $(if $(OLD_PYTHON),.venv-estimator/installed)
+	.venv/bin/python -m benchmarks.run $(ARGS)

@@ -1,0 +1,154 @@
+"""What each loss, head, mining mode and VPL does to validation mAP, on a frozen backbone.
+
+  python -m benchmarks.ablation --data_dir DATA     (DATA holds train/ and val/)
+
+The backbone's feature maps are computed once; the ordinary trainer then trains the heads.
+"""
+
+import functools
+import logging
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from absl import flags
+
+from support import cli
+from support.console import log
+from support.runtime import load_tensorflow
+
+load_tensorflow()
+import tensorflow as tf
+
+from data_processing.parsing import dense_labels
+from data_processing.pipeline import RecordSource
+from data_processing.preprocessing import Preprocessing
+from data_processing.sources import ArraySource
+from data_processing.split import open_split
+from evaluation.metrics import Evaluator
+from models.heads import prior_log_odds
+from models.network import BIAS
+from training import defaults
+from training.config import make_config
+from training.launch import Launch
+from training.mining import EpochMiner, image_errors
+from training.model_fn import Tagger
+from training.run import Task
+from training.saved import load_pretrained
+from training.spec import Params
+from training.store import Arrays, ConstantStore
+from training.tagging import build_network
+
+EPOCHS, BATCH = 5, 32
+BASE = {"loss": "bce", "head": "linear", "optimizer": "adamw", "lr_schedule": "cosine"}
+RATES = (3e-3, 1e-2, 3e-2)
+VARIANTS: dict[str, dict[str, Any]] = {
+    "bce, linear head": {},
+    "adaptive": {"loss": "adaptive"},
+    "focal": {"loss": "focal"},
+    "asl": {"loss": "asl"},
+    "softmax (rarest tag only)": {"loss": "softmax"},
+    "arcface (rarest tag only)": {"loss": "arcface", "head": "cosine"},
+    "csra head": {"head": "csra"},
+    "cosine head": {"head": "cosine"},
+    "cosine head + VPL": {"head": "cosine", "vpl": True},
+    "batch mining": {"ohem": "batch"},
+    "epoch mining": {"ohem": "epoch"},
+    "epoch mining, reusing errors": {"ohem": "epoch", "ohem_reuse": True},
+    "moving average": {"ema_decay": 0.999},
+}
+
+
+class HeadOnly(Tagger):
+    def backbone(self, images: tf.Tensor, training: bool, params: Params) -> tuple[tf.Tensor, Any]:
+        return images, {}
+
+
+class Maps(ArraySource):
+    def training(self, share: Any, batch_size: int) -> tf.data.Dataset:
+        batches = super().training(share, batch_size)
+        return batches.map(
+            lambda features, labels: (features | {"image": features["inputs"]}, labels)
+        )
+
+
+class Study:
+    def __init__(self, data_dir: Path, weights: str, size: int) -> None:
+        model = load_pretrained(weights)
+        params = Params(ConstantStore(0, model.weights))
+        backbone = tf.function(
+            lambda images: model.job.backbone(images, False, params)[0], autograph=False
+        )
+        self.parts = {}
+        for name in ("train", "val"):
+            split = open_split(data_dir / name)
+            batches = RecordSource(split, Preprocessing(size, 3, "squash")).evaluation(BATCH)
+            pairs = [(backbone(f["image"]), dense_labels(y, split.class_num)) for f, y in batches]
+            self.parts[name] = tuple(np.concatenate(part) for part in zip(*pairs, strict=True))
+        self.data = open_split(data_dir / "train").manifest
+
+    def _steps(self, settings: dict[str, Any]) -> int:
+        """Equal compute: a scoring pass over an image counts as a third of a training step's."""
+        scored = (0.2 if settings.get("ohem_reuse") else 1) * (settings.get("ohem") == "epoch")
+        epochs = 1 + (EPOCHS - 1) * 0.8 / (0.8 + scored / 3)
+        return round(epochs * self.data.images / BATCH)
+
+    def score(self, **settings: Any) -> float:
+        """Validation mAP after training a head with these flags."""
+        (maps, labels), (val_maps, val_labels) = self.parts["train"], self.parts["val"]
+        with tempfile.TemporaryDirectory() as folder:
+            fixed = {"model_dir": folder, "batch_size": BATCH, "max_iter": self._steps(settings)}
+            quiet = {"snapshot": 10**6, "log_interval": 10**6}
+            launch = Launch.prepare(make_config(BASE | fixed | quiet | settings))
+            config = defaults.for_tagging(launch.config, self.data, 1)
+            job = HeadOnly(build_network(config), config)
+            bias = prior_log_odds(self.data.positives, self.data.known)
+            if config.single_label:
+                rarest = (labels / np.maximum(self.data.positives, 1)).argmax(1)
+                labels, bias = labels * np.eye(config.class_num, dtype=np.float32)[rarest], 0 * bias
+
+            def scores(weights: Arrays, inputs: np.ndarray) -> np.ndarray:
+                found = job.infer(({"image": tf.constant(inputs)},), ConstantStore(0, weights))
+                return found["predictions"]["scores"].numpy()
+
+            def errors(weights: Arrays, at: np.ndarray) -> np.ndarray:
+                return image_errors(scores(weights, maps[at]), labels[at]).numpy()
+
+            task = Task(job, Maps((maps, labels)), functools.partial(dict, {BIAS: bias}))
+            if config.ohem == "epoch":
+                task.miner = EpochMiner(len(maps), config.ohem_ratio, errors)
+            evaluator = Evaluator(config.class_num)
+            evaluator.add(scores(launch.run(task, config, "", {}).weights(), val_maps), val_labels)
+        return evaluator.result()["mAP"]
+
+
+def main(argv: Sequence[str]) -> None:
+    values = flags.FlagValues()
+    add = cli.Definer(values)
+    add.text("data_dir", "Holds train/ and val/.")
+    add.text("pretrain_ckpt", "The frozen backbone.", "timm/resnet18.a1_in1k")
+    add.integer("image_size", 128, "The input's side.", low=32)
+    add.integer("seeds", 3, "Runs per variant.", low=2)
+    cli.parse(values, argv, __doc__, required=["data_dir"])
+    log.setLevel(logging.WARNING)
+    study = Study(Path(values.data_dir), values.pretrain_ckpt, values.image_size)
+    print("| Variant | Rate | Validation mAP | Standard deviation |\n|---|---|---|---|")
+    for name, settings in VARIANTS.items():
+        # Each variant gets its own best rate, chosen with the first seed.
+        first = {rate: study.score(**settings, lr=rate, random_seed=0) for rate in RATES}
+        rate = max(first, key=lambda rate: first[rate])
+        found = [
+            first[rate],
+            *(study.score(**settings, lr=rate, random_seed=s) for s in range(1, values.seeds)),
+        ]
+        print(
+            f"| {name} | {rate:g} | {np.mean(found):.3f} | {np.std(found, ddof=1):.3f} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    sys.exit(cli.run(main))

@@ -1,0 +1,99 @@
+import collections
+import contextlib
+import http.server
+import threading
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data_processing.fetching import file_name
+from data_processing.records import png_bytes
+from data_processing.split import open_split
+from tests.helpers import command
+
+
+@pytest.fixture
+def server():
+    visits = collections.defaultdict(list)
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            visits[self.path].append(time.monotonic())
+            picture = png_bytes(np.full((3, 3, 3), len(self.path), np.uint8))
+            status, headers, body = {
+                "/busy.jpg": (429, {"Retry-After": "1"}, b"")
+                if len(visits[self.path]) == 1
+                else (200, {}, picture),
+                "/down.jpg": (503, {}, b""),
+                "/gone.jpg": (404, {}, b""),
+                "/page.jpg": (200, {}, b"<html>"),
+                "/huge.jpg": (200, {}, b"x" * 5000),
+                "/moved.jpg": (302, {"Location": "/a/x.jpg"}, b""),
+                "/loop.jpg": (302, {"Location": "/loop.jpg"}, b""),
+            }.get(self.path, (200, {}, picture))
+            self.send_response(status)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            with contextlib.suppress(OSError):
+                for _ in range(20 * (self.path == "/drip.jpg")):
+                    self.wfile.write(b"x")
+                    time.sleep(0.1)
+                self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
+        threading.Thread(target=running.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{running.server_port}", visits
+        running.shutdown()
+
+
+def test_download_retry_resume_and_convert(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    base, visits = server
+    reasons = {
+        "down": "HTTP 503",
+        "gone": "HTTP 404",
+        "page": "not an image",
+        "huge": "larger than",
+        "loop": "too many",
+        "drip": "timed out",
+    }
+    urls = [f"{base}/{name}.jpg" for name in ("a/x", "bb/x", "busy", "moved", *reasons)] + [
+        (tmp_path / "own.jpg").as_uri()
+    ]
+    (tmp_path / "urls.txt").write_text("".join(f"{url}\t{n}:0.9\n" for n, url in enumerate(urls)))
+    flags = {
+        "url_list": tmp_path / "urls.txt",
+        "save_dir": tmp_path / "photos",
+        "im_list": tmp_path / "list.txt",
+    }
+    assert command("download", **flags, retries=1, timeout=1, max_bytes=1000) == 0
+    failures = (tmp_path / "list.txt.failures.tsv").read_text().splitlines()[1:]
+    for line, reason in zip(failures, [*reasons.values(), "not an http"], strict=True):
+        assert line.split("\t")[1].startswith(reason)
+    assert np.diff(visits["/busy.jpg"])[0] >= 1
+    assert (len(visits["/down.jpg"]), len(visits["/gone.jpg"])) == (2, 1)
+    assert command("download", **flags, retries=0, timeout=1) == 0 and len(visits["/bb/x.jpg"]) == 1
+    assert (
+        command(
+            "convert",
+            images=tmp_path / "photos",
+            labels=tmp_path / "list.txt",
+            output=tmp_path / "train",
+        )
+        == 0
+    )
+    assert open_split(tmp_path / "train").manifest.positives == [1, 1, 1, 1]
+
+
+@given(st.text())
+def test_file_names_are_safe_and_distinct(tail):
+    name = file_name(f"http://127.0.0.1/../{tail}")
+    assert name.count("/") == 1 and ".." not in name and name.isascii() and len(name) < 100
+    assert name != file_name(f"http://127.0.0.1/./{tail}")

@@ -1,0 +1,288 @@
+"""predict, extract_features, calibrate, export and report, on one trained model."""
+
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from selenium.webdriver.common.by import By
+
+from data_processing.split import open_split
+from evaluation.errors import Disagreements
+from evaluation.metrics import Evaluator
+from evaluation.report import Report
+from tests.helpers import CLASSES, coloured_images, command, free_ports, wait_for
+from training.config import make_config
+from training.evaluating import score_split
+from training.saved import load_model
+
+WITHOUT_POLYTAG = """
+import importlib.util, json, sys
+import keras, numpy as np, tensorflow as tf
+assert importlib.util.find_spec("training") is None
+found = tf.saved_model.load(sys.argv[1]).signatures["serving_default"](
+    image_bytes=tf.constant([open(path, "rb").read() for path in sys.argv[2:]]))
+pixels = np.load("pixels.npy")
+twin = keras.models.load_model(sys.argv[1] + "/model.keras")(pixels)
+assert found["class_names"][0, 0] == "red"
+print(json.dumps([x.numpy().tolist() for x in (found["scores"], twin["scores"], found["features"])]))
+"""
+
+
+@pytest.fixture
+def photos(tmp_path):
+    (tmp_path / "photos").mkdir()
+    for name, pixels in zip(
+        ["0.jpg", "1.png", "2.bmp", "=3.jpg"], coloured_images(4, 5)[0], strict=True
+    ):
+        Image.fromarray(pixels).save(tmp_path / "photos" / name)
+    return tmp_path / "photos"
+
+
+def predicted(model, result, **flags):
+    assert command("predict", model_dir=model, result=result, **flags) == 0
+    return [json.loads(line) for line in result.read_text().splitlines()]
+
+
+def read_csv(path):
+    return list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines()))
+
+
+@pytest.mark.engines
+def test_evaluation_prediction_and_export_agree(trained, photos, tmp_path, engine):
+    from data_processing.pipeline import RecordSource
+
+    files = sorted(photos.iterdir())
+    (tmp_path / "list.txt").write_text("".join(f"{path.name}\t4\n" for path in files))
+    assert (
+        command(
+            "convert", images=photos, labels=tmp_path / "list.txt", output=tmp_path / "records/val"
+        )
+        == 0
+    )
+    split, model = open_split(tmp_path / "records/val"), load_model(trained)
+    order = np.argsort([record.name for record in split.read()])
+    (batch,) = score_split(model, make_config({"mode": "eval", "engine": engine}), split)
+    evaluated = batch["predictions"]["scores"][order]
+    lines = predicted(trained, tmp_path / "p.jsonl", images=photos, threshold=0, batch_size=3)
+    np.testing.assert_allclose(
+        [[line["tags"][name] for name in CLASSES] for line in lines], evaluated, atol=1e-4
+    )
+
+    assert command("export", model_dir=trained, output=tmp_path / "serving") == 0
+    assert command("export", model_dir=trained, output=tmp_path / "serving") == 1
+    assert command("export", model_dir=trained, output=trained, overwrite=True) == 1
+    ((features, _),) = RecordSource(split, model.preprocessing).evaluation(4)
+    np.save(tmp_path / "pixels.npy", np.float32(features["image"])[order])
+    done = subprocess.run(
+        [sys.executable, "-I", "-c", WITHOUT_POLYTAG, "serving", *files],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    served, twin, pooled = json.loads(done.stdout)
+    np.testing.assert_allclose([served, twin], [evaluated] * 2, atol=1e-4)
+    assert (
+        command(
+            "extract_features",
+            model_dir=trained,
+            images=photos,
+            result=tmp_path / "f.npy",
+            batch_size=3,
+        )
+        == 0
+    )
+    np.testing.assert_allclose(np.load(tmp_path / "f.npy"), pooled, atol=1e-4)
+    assert (tmp_path / "f.names.txt").read_text().split() == [path.name for path in files]
+
+
+def test_selection_csv_and_unreadable_images(trained, photos, tmp_path):
+    (photos / "bad.jpg").write_text("<html>")
+    result, thresholds = (
+        tmp_path / "p.jsonl",
+        dict(zip(CLASSES, load_model(trained).thresholds, strict=True)),
+    )
+    everything = [line["tags"] for line in predicted(trained, result, images=photos, threshold=0)]
+    assert "bad.jpg\tnot an image" in (tmp_path / "p.jsonl.unreadable.tsv").read_text()
+    default = [line["tags"] for line in predicted(trained, result, images=photos)]
+    assert default == [
+        {tag: score for tag, score in tags.items() if score >= thresholds[tag]}
+        for tags in everything
+    ]
+    best = [
+        list(line["tags"].values())
+        for line in predicted(trained, result, images=photos, top_k_pred=2)
+    ]
+    assert best == [sorted(tags.values(), reverse=True)[:2] for tags in everything]
+    assert (
+        command("predict", model_dir=trained, images=photos, result=tmp_path / "p.csv", threshold=0)
+        == 0
+    )
+    rows = read_csv(tmp_path / "p.csv")
+    assert (
+        len(rows) == 20
+        and {"'=1+1", "<script>"} < {row["tag"] for row in rows}
+        and rows[-1]["name"] == "'=3.jpg"
+    )
+    (tmp_path / "tree.txt").write_text(
+        "".join(f"{i}\tn{i}\t{i - 1}\t{name}\n" for i, name in enumerate(CLASSES))
+    )
+    lifted = predicted(
+        trained,
+        result,
+        images=photos,
+        threshold=0,
+        hierarchy=True,
+        dictionary=tmp_path / "tree.txt",
+    )
+    for line, tags in zip(lifted, everything, strict=True):
+        assert [line["tags"][name] for name in CLASSES] == [
+            max(tags[n] for n in CLASSES[i:]) for i in range(5)
+        ]
+
+
+def test_boxes_lists_and_ten_crops(trained, photos, tmp_path):
+    (tmp_path / "boxes.csv").write_text(
+        "name;x0;y0;x1;y1\n1.png;0;0;24;20\n1.png;2,5;2;9;9\n0.jpg;99;0;100;5\nx.jpg;0;0;1;1"
+    )
+    lines = predicted(trained, tmp_path / "p.jsonl", images=photos, boxes=tmp_path / "boxes.csv")
+    assert [(line["name"], line["box"][0], len(line["tags"])) for line in lines] == [
+        ("1.png", 0, 5),
+        ("1.png", 2.5, 5),
+    ]
+    assert len((tmp_path / "p.jsonl.unreadable.tsv").read_text().splitlines()) == 3
+    (tmp_path / "list.txt").write_text("photos/0.jpg 7\nphotos/1.png\n")
+    assert (
+        command(
+            "extract_features",
+            model_dir=trained,
+            images=tmp_path / "list.txt",
+            result=tmp_path / "f.txt",
+            ten_crop=True,
+        )
+        == 0
+    )
+    first, second = (line.split("\t") for line in (tmp_path / "f.txt").read_text().splitlines())
+    assert (first[:2], len(first[2].split()), len(second)) == (["photos/0.jpg", "7"], 64, 2)
+
+
+def test_calibration_is_stored_and_stale_thresholds_are_ignored(trained, data):
+    assert (
+        command("calibrate", model_dir=trained, data_dir=data, eval_split="train", prior_adjust=0.3)
+        == 0
+    )
+    assert load_model(trained).config.prior_adjust == 0.3
+    assert command("calibrate", model_dir=trained, data_dir=data, tune_prior=True) == 0
+    assert load_model(trained).config.prior_adjust == 0  # Five classes: any top 5 is the same.
+    assert command("train", data_dir=data / "train", model_dir=trained, max_iter=73) == 0
+    assert load_model(trained).thresholds is None
+
+
+def shown(browser, column=1):
+    return [
+        cell.text
+        for cell in browser.find_elements(By.CSS_SELECTOR, f"#classes td:nth-child({column})")
+    ]
+
+
+def test_report_in_a_browser(trained, data, tmp_path, browser):
+    page = tmp_path / "report.html"
+    assert command("report", model_dir=trained, data_dir=data, output=page) == 0
+    browser.get("about:blank")
+    browser.get_log("performance"), browser.get_log("browser")
+    browser.get(page.as_uri())
+    assert sorted(shown(browser)) == sorted(CLASSES)
+    for descending in (False, True):
+        browser.find_element(By.XPATH, "//th/button[.='AP']").click()
+        assert shown(browser, 4) == sorted(shown(browser, 4), reverse=descending)
+    browser.find_element(By.ID, "search").send_keys("<SCR")
+    assert (
+        shown(browser) == ["<script>"] and len(browser.find_elements(By.TAG_NAME, "polyline")) == 1
+    )
+    assert browser.execute_script("return [...document.images].every(image => image.naturalWidth)")
+    events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
+    urls = {
+        e["params"]["request"]["url"] for e in events if e["method"] == "Network.requestWillBeSent"
+    }
+    assert {url for url in urls if not url.startswith("data:")} == {page.as_uri()}
+    assert browser.get_log("browser") == []
+    rows = read_csv(tmp_path / "report.suspects.csv")
+    assert "'=1+1" in {row["tag"] for row in rows} and {row["split"] for row in rows} == {
+        "train",
+        "val",
+    }
+
+
+def test_report_at_mlimages_size(data, tmp_path, browser):
+    random, names = np.random.RandomState(0), [f"class {n}" for n in range(11166)]
+    scores, labels = np.float32(random.rand(21, 11166)), np.float32(random.rand(21, 11166) < 0.1)
+    scores[3, 7], labels[3, 7] = 0, 1
+    thresholds, evaluator = np.full(11166, 0.5, np.float32), Evaluator(11166)
+    found = Disagreements("val", thresholds, 50)
+    for rows in (slice(0, 2), slice(2, 21)):
+        evaluator.add(scores[rows], labels[rows])
+        found.add(scores[rows], labels[rows])
+    assert found.misses[0][2:4] == (3, 7)
+    splits = {"val": open_split(data / "val")}
+    Report(
+        "big",
+        names,
+        [],
+        thresholds,
+        [],
+        evaluator.result(),
+        evaluator.table,
+        splits,
+        {"val": found},
+    ).write_page(tmp_path / "r.html", "r.csv")
+    browser.get((tmp_path / "r.html").as_uri())
+    assert len(shown(browser)) == 25 and (tmp_path / "r.html").stat().st_size < 3e6
+    browser.find_element(By.ID, "search").send_keys("11165")
+    assert shown(browser) == ["class 11165"]
+
+
+def test_tensorboard_serves_scalars_histograms_and_images(trained):
+    import urllib3
+
+    (port,) = free_ports(1)
+    arguments = [
+        "--logdir",
+        trained,
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--load_fast",
+        "false",
+    ]
+    board = subprocess.Popen(
+        [sys.executable, "-m", "tensorboard.main", *arguments], stderr=subprocess.DEVNULL
+    )
+
+    def has(plugin, tag):
+        try:
+            return (
+                tag
+                in urllib3.request(
+                    "GET", f"http://127.0.0.1:{port}/data/plugin/{plugin}/tags", retries=False
+                ).data
+            )
+        except urllib3.exceptions.HTTPError:
+            return False
+
+    try:
+        wait_for(
+            lambda: (
+                has("scalars", b"mAP")
+                and has("histograms", b"pos_count")
+                and has("images", b"images/5")
+            ),
+            board,
+            seconds=90,
+        )
+    finally:
+        board.kill()
