@@ -61,7 +61,7 @@ GROUPS = {
         "freeze_stages": "Freeze the stem and this many stages; 4 trains only the head.",
         "freeze_batch_norm": "Normalise with the moving statistics, and leave them as they are.",
         "head_lr": "The head's rate where the rest has --lr. Unset: --lr.",
-        "ema_decay": "Evaluate and export a moving average of the weights, such as 0.999; 0 is off.",
+        "ema_decay": "The model is a moving average of the weights with this decay; 0 is off.",
     },
     "Loss and mining": {
         "loss": "Unset: adaptive, or softmax for records with one integer label.",
@@ -117,7 +117,7 @@ GROUPS = {
         "keep_best": "Keep the weights with the best METRIC or SPLIT/METRIC, such as mAP.",
         "early_stop_patience": "Stop after this many validations without a new best; 0 is off.",
         "ask_continue": "At each epoch's end ask whether to go on, and wait this many seconds.",
-        "signal_exit_status": "The exit status after SIGTERM or Ctrl-C has saved and stopped a run.",
+        "signal_exit_status": "The exit status of a run that SIGTERM or Ctrl-C stopped.",
         "profile_steps": "Trace N steps, or the steps FIRST,LAST, for TensorBoard's profiler.",
     },
     "Using a model": {

@@ -161,7 +161,8 @@ class Catalog:
             index = classes.find(tag)
             if index is None:
                 raise UserError(
-                    f"{where}: class {quoted(tag)} is not among the {len(classes.names)} classes of {origin}"
+                    f"{where}: class {quoted(tag)} is not among the {len(classes.names)} "
+                    f"classes of {origin}"
                 )
             found[tag] = index
         return found

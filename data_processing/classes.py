@@ -61,7 +61,7 @@ class ClassList:
         return places
 
     def find(self, tag: str | int) -> int | None:
-        """An integer is an index. Text is a name or an id, then a name in any case, then an index."""
+        """Text is tried as a name or an id, then as a name in any case, then as an index."""
         if isinstance(tag, str):
             found = self._places.get(tag, self._places.get(tag.casefold()))
             if (

@@ -49,7 +49,7 @@ def read_file(path: str | Path) -> bytes:
 
 
 def _eight_bits(picture: Image.Image) -> Image.Image:
-    values = np.nan_to_num(np.asarray(picture, np.float32))
+    values: np.ndarray = np.nan_to_num(np.asarray(picture, np.float32))
     if picture.mode != "F":
         values = values / 257
     elif values.max() <= 1:

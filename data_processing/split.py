@@ -129,9 +129,10 @@ def index_files(
 ) -> Split:
     """Indexes shards of one folder by reading them once; later calls find the result cached."""
     cache = _cache_folder(files, (layout, class_num, max_bad_records > 0))
+    problems: list[str] = []
     try:
         manifest = manifests.read_manifest(cache)
-        index, problems = manifests.read_index(cache, manifest), []
+        index = manifests.read_index(cache, manifest)
     except (OSError, UserError):
         manifest, index, problems = scan(files, layout, class_num, max_bad_records > 0)
         if not problems:

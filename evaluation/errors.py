@@ -11,7 +11,7 @@ class Disagreement(NamedTuple):
     margin: float  # Log-odds by which the score is on the wrong side of the class's threshold.
     split: str
     position: int
-    index: int
+    class_index: int
     label: float
     score: float
 

@@ -92,7 +92,7 @@ class Evaluator:
         precisions, support = np.zeros(class_num), np.zeros(class_num, np.int64)
         hits, predicted = np.zeros((2, class_num, 2), np.int64)
         for column in self.table.by_class():
-            at = column.index
+            at = column.class_index
             precisions[at], support[at] = column.average_precision(), len(column.positive)
             hits[at], predicted[at] = column.counts_at(cuts[at])
         scored = support > 0

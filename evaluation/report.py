@@ -67,7 +67,12 @@ def _frequency_plot(rows: list[list[Any]], counted_in: str) -> str:
     points = np.array([(row[1], row[3]) for row in rows if row[3] is not None]).reshape(-1, 2)
     crowded = len(points) > 1000
     axes.scatter(
-        *points.T, s=4 if crowded else 18, alpha=0.3 if crowded else 0.7, color=_BLUE, linewidths=0
+        points[:, 0],
+        points[:, 1],
+        s=4 if crowded else 18,
+        alpha=0.3 if crowded else 0.7,
+        color=_BLUE,
+        linewidths=0,
     )
     if len(points) and points[:, 0].max() > 10 * points[:, 0].min():
         axes.set_xscale("symlog", linthresh=1)
@@ -99,7 +104,7 @@ class Report:
         """Name, training images, support, AP, precision, recall, threshold, curve."""
         rows = []
         for column in self.table.by_class():
-            at, support = column.index, len(column.positive)
+            at, support = column.class_index, len(column.positive)
             hits, predicted = (int(count) for count in column.counts_at(self.thresholds[at]))
             values = [
                 column.average_precision() if support else None,
@@ -115,7 +120,7 @@ class Report:
 
     def _describe(self, cell: Disagreement, thumbnail: bool = True) -> dict[str, Any]:
         record = next(self.splits[cell.split].read([cell.position]))
-        described = cell._asdict() | {"name": record.name, "tag": self.names[cell.index]}
+        described = cell._asdict() | {"name": record.name, "tag": self.names[cell.class_index]}
         described["advice"] = "remove" if cell.label else "add"
         if thumbnail:
             picture, buffer = Image.open(io.BytesIO(record.image)), io.BytesIO()

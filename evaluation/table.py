@@ -14,7 +14,7 @@ _CHUNK_CELLS, _SLAB_CELLS, _IN_MEMORY_BYTES = 1 << 24, 1 << 25, 1 << 27
 class ClassScores(NamedTuple):
     """One class's scores on the images whose label for it is known, each in rising order."""
 
-    index: int
+    class_index: int
     known: np.ndarray
     positive: np.ndarray
 

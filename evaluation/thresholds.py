@@ -28,8 +28,8 @@ def tune_thresholds(table: ScoreTable) -> tuple[np.ndarray, float]:
     hits, predicted = np.zeros((2, table.class_num, len(_LOGITS)), np.int32)
     support, grid = np.zeros(table.class_num, np.int64), _sigmoid(_LOGITS)
     for column in table.by_class():
-        hits[column.index], predicted[column.index] = column.counts_at(grid)
-        support[column.index] = len(column.positive)
+        hits[column.class_index], predicted[column.class_index] = column.counts_at(grid)
+        support[column.class_index] = len(column.positive)
     overall = [
         pooled_metrics(*pair, support)["CF1"] for pair in zip(hits.T, predicted.T, strict=True)
     ]

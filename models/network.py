@@ -36,7 +36,9 @@ class Network:
 
     def pixel_transform(self) -> tuple[np.ndarray, np.ndarray]:
         """The scale and offset, per channel, that normalise values in 0..255."""
-        mean, std = (np.resize(np.float32(part), self.channels) for part in (self.mean, self.std))
+        mean, std = (
+            np.resize(np.array(part, np.float32), self.channels) for part in (self.mean, self.std)
+        )
         return 1 / (255 * std), -mean / std
 
 

@@ -39,4 +39,5 @@ def progress(iterable: Any = None, **options: Any) -> Any:
     shown: dict[str, Any] = {"mininterval": 0.2, "delay": 1, "dynamic_ncols": True}
     if not sys.stderr.isatty():
         shown = {"mininterval": 15, "delay": 15, "file": _WholeLines(), "ncols": 90, "position": 0}
-    return tqdm(iterable, miniters=1, leave=False, **{"unit": "img"} | shown | options)
+    shown |= {"unit": "img", "miniters": 1, "leave": False}
+    return tqdm(iterable, **shown | options)

@@ -43,7 +43,8 @@ def ruled_weights(shapes):
 def shrink_network(patch):
     from models import resnet
 
-    patch.setattr(resnet, "FIRST_WIDTH", 8)
+    # No narrower: oneDNN corrupts memory on some convolutions with fewer than 16 channels.
+    patch.setattr(resnet, "FIRST_WIDTH", 16)
     patch.setitem(resnet.BLOCKS, 18, (1, 1, 1, 1))
 
 

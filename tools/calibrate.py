@@ -47,7 +47,8 @@ def main(argv: Sequence[str]) -> None:
     thresholds, shared = tune_thresholds(evaluator.table)
     metrics = evaluator.result(thresholds)
     print(
-        f"{name}: CF1 {metrics['CF1']:.4f} at 0.5, {metrics['CF1@tuned']:.4f} tuned (global threshold {shared:.3f})"
+        f"{name}: CF1 {metrics['CF1']:.4f} at 0.5, {metrics['CF1@tuned']:.4f} tuned "
+        f"(global threshold {shared:.3f})"
     )
     if trials:
         support = np.array(split.manifest.positives)

@@ -9,6 +9,7 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from absl import flags
 
@@ -93,9 +94,11 @@ def main(argv: Sequence[str]) -> None:
     reader = make_reader(values)
     if not values.images and not isinstance(reader, ArrayReader | TfdsReader):
         raise cli.UsageError("give --images, the folder that the listed names are relative to")
-    chosen = {field.name: values[field.name].value for field in dataclasses.fields(Conversion)}
-    paths = {name: Path(chosen[name]).expanduser() for name in ("images", "output")}
-    settings = Conversion(**chosen | paths)
+    chosen: dict[str, Any] = {
+        field.name: values[field.name].value for field in dataclasses.fields(Conversion)
+    }
+    chosen |= {name: Path(chosen[name]).expanduser() for name in ("images", "output")}
+    settings = Conversion(**chosen)
     for folder, manifest in zip(settings.folders, convert(settings, reader), strict=False):
         counts = manifest.counts
         print(

@@ -1,4 +1,4 @@
-"""Makes pictures of handwritten digits, then converts, trains and evaluates with the usual commands."""
+"""Makes pictures of handwritten digits, then converts, trains and evaluates."""
 
 import json
 import shlex

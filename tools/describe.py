@@ -47,7 +47,8 @@ def _print_bars(title: str, rows: Sequence[tuple[str, int]]) -> None:
     width = min(30, max((len(label) for label, _ in rows), default=0))
     for label, count in rows:
         print(
-            f"  {_printable(label)[:30]:<{width}} {count:>9}  {'#' * round(_BAR_WIDTH * count / most)}"
+            f"  {_printable(label)[:30]:<{width}} {count:>9}  "
+            f"{'#' * round(_BAR_WIDTH * count / most)}"
         )
 
 
@@ -90,7 +91,7 @@ def print_statistics(
     if all_classes or len(rows) <= 3 * _SHOWN:
         _print_bars("Images per class", rows)
     else:
-        title = f"Images per class: the {_SHOWN} most and least common (median {np.median(positives):g})"
+        title = f"Images per class: most and least common (median {np.median(positives):g})"
         _print_bars(title, rows[:_SHOWN] + rows[-_SHOWN:])
     _print_bars("Tags per image", [(str(k), n) for k, n in sorted(found.tags_per_image.items())])
 

@@ -62,7 +62,9 @@ def _compare(asked: Config) -> None:
     )
     random = np.random.RandomState(0)
     images = random.randint(0, 256, (_STEPS, batch, _SIZE, _SIZE, 3), np.uint8)
-    batches = list(zip(images, np.float32(random.rand(_STEPS, batch, _CLASSES) < 0.1), strict=True))
+    batches = list(
+        zip(images, (random.rand(_STEPS, batch, _CLASSES) < 0.1).astype(np.float32), strict=True)
+    )
 
     trials = []
     for where, config, device in ((devices, tested, None), (Devices(), plain, "/device:CPU:0")):
@@ -72,7 +74,7 @@ def _compare(asked: Config) -> None:
         print(f"{name} engine on {where}: losses", ", ".join(f"{x:.5f}" for x in trials[-1].losses))
     gap = np.abs(np.divide(trials[0].losses, trials[1].losses) - 1).max()
     counters = [np.concatenate([t.variables[POS_COUNT], t.variables[NEG_COUNT]]) for t in trials]
-    if not np.array_equal(*counters):
+    if not np.array_equal(counters[0], counters[1]):
         raise UserError("the loss's counters differ between the devices and one CPU device")
     if not gap <= _TOLERANCE[asked.precision]:
         raise UserError(

@@ -52,7 +52,8 @@ def _selection(model: Any, values: Any) -> Selection:
         classes = read_class_list(TextFile(Path(values.dictionary)))
         if len(classes.names) != model.network.class_num:
             raise UserError(
-                f"{values.dictionary} has {len(classes.names)} classes, the model {model.network.class_num}"
+                f"{values.dictionary} has {len(classes.names)} classes, the model "
+                f"{model.network.class_num}"
             )
     if values.hierarchy and not classes.parents:
         raise UserError(
@@ -92,7 +93,8 @@ def main(argv: Sequence[str]) -> None:
                 ["name", *(("x0", "y0", "x1", "y1") if values.boxes else ()), "tag", "score"]
             )
         for pictures, rows in command.infer(model, boxes=values.boxes):
-            subjects = [(p.name, box) for p in pictures for box in p.boxes or [()]]
+            subjects = [(p.name, list(box)) for p in pictures for box in p.boxes]
+            subjects = subjects or [(p.name, []) for p in pictures]
             for (name, box), tags in zip(
                 subjects, select(rows["scores"], rows["logits"]), strict=True
             ):

@@ -36,7 +36,8 @@ def check_finite(values: Arrays, step: int) -> None:
     for name, value in values.items():
         if value.dtype.kind == "f" and not np.isfinite(value).all():
             raise DivergedError(
-                f"{name} is not finite at step {step}, and was not saved; lower --lr or set --clip_norm"
+                f"{name} is not finite at step {step}, and was not saved; lower --lr or "
+                "set --clip_norm"
             )
 
 
@@ -65,7 +66,7 @@ class Checkpoints:
         return self._root / f"step-{step:09d}"
 
     def latest(self, tidy: bool = False) -> Checkpoint | None:
-        """The newest sound checkpoint. `tidy` sets damaged ones aside and clears unfinished ones."""
+        """The newest sound checkpoint. `tidy` moves damaged and unfinished ones away."""
         damaged = []
         for step in reversed(self.steps()):
             folder = self._folder(step)

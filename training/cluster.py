@@ -42,7 +42,8 @@ class Cluster:
         except (ValueError, LookupError, TypeError, AttributeError) as error:
             raise UserError(
                 f"TF_CONFIG is not usable ({error}); it should look like "
-                '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "worker", "index": 0}}'
+                '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": '
+                '"worker", "index": 0}}'
             ) from None
 
     @property

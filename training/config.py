@@ -217,5 +217,7 @@ def make_config(settings: Mapping[str, Any]) -> Config:
 
 def stored_config(values: Mapping[str, Any], given: Mapping[str, Any]) -> Config:
     """A resolved config back from JSON."""
-    known = {k: tuple(v) if isinstance(v, list) else v for k, v in values.items() if k in FIELDS}
+    known: dict[str, Any] = {
+        k: tuple(v) if isinstance(v, list) else v for k, v in values.items() if k in FIELDS
+    }
     return Config(**known, given=frozenset(given))

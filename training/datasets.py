@@ -16,7 +16,8 @@ def training_split(config: Config) -> Split:
     root = existing_folder(config.data_dir, "--data_dir")
     if not (root / "train").is_dir() and not holds_records(root):
         raise UserError(
-            f"--data_dir {root} has no train folder and no *.tfrecords; `polytag convert` writes them"
+            f"--data_dir {root} has no train folder and no *.tfrecords; `polytag convert` "
+            "writes them"
         )
     return open_split(root / "train" if (root / "train").is_dir() else root, config.max_bad_records)
 

@@ -124,7 +124,8 @@ def evaluate_tagger(config: Config) -> dict[str, dict[str, float]]:
     }
     for name, metrics in results.items():
         print(
-            f"{name}: {headline(metrics)} ({metrics['images']} images, {metrics['mAP_classes']} classes)"
+            f"{name}: {headline(metrics)} ({metrics['images']} images, "
+            f"{metrics['mAP_classes']} classes)"
         )
     folder = ModelFolder(config.model_dir)
     write_metrics(

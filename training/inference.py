@@ -74,7 +74,7 @@ class Inference:
     def run(
         self, pictures: Iterable[Picture], ten_crop: bool = False, regions: bool = False
     ) -> Iterator[tuple[list[Picture], Rows]]:
-        """Yields batches: a row per picture (the mean over any crops), or with `regions` per box."""
+        """Yields batches: a row per picture (the mean of its crops), or with `regions` per box."""
         settings = self._model.preprocessing
         if regions and settings.resize != "pad":  # Boxes need the whole picture.
             settings = dataclasses.replace(settings, resize="squash")

@@ -24,7 +24,10 @@ _ALWAYS_SHOWN = ("batch_size", "max_iter", "lr", "warmup", "weight_decay")
 
 def _print_derived(config: Config) -> None:
     values = config.values()
-    unused = () if config.lr_schedule == "piecewise" else ("lr_warmup", "lr_decay_step")
+    unused: tuple[str, ...] = ("lr_warmup", "lr_decay_step")
+    if config.lr_schedule == "piecewise":
+        unused = ("lr_min",)
+    unused += ("head_lr",) if config.head_lr == config.lr else ()
     unused += () if config.vpl else ("vpl",)
     derived = [
         f"--{name}={value:.4g}" if isinstance(value, float) else f"--{name}={value}"

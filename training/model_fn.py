@@ -96,8 +96,8 @@ class Tagger(Job):
 
     def _class_coefficients(self, spec: StepSpec, params: Params) -> tf.Tensor:
         shape = [self.network.class_num]
-        counters = [params.variable(n, shape, trainable=False) for n in (POS_COUNT, NEG_COUNT)]
-        state = adaptive.adapt(*counters, params.pooled["present"] > 0, self.drawn(params))
+        pos, neg = (params.variable(n, shape, trainable=False) for n in (POS_COUNT, NEG_COUNT))
+        state = adaptive.adapt(pos, neg, params.pooled["present"] > 0, self.drawn(params))
         spec.updates = {POS_COUNT: state.pos_count, NEG_COUNT: state.neg_count}
         spec.summaries = {**spec.summaries, **state._asdict()}
         return state.loss_coef

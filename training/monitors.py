@@ -29,7 +29,7 @@ class Progress(Hook):
             total=run.config.max_iter * batch,
             initial=run.step * batch,
             smoothing=0.1,
-            bar_format="{desc} {percentage:3.0f}%|{bar}| {rate_noinv_fmt}, {remaining} left{postfix}",
+            bar_format="{desc} |{bar}| {rate_noinv_fmt}, {remaining} left{postfix}",
         )
         self._measured_from = run.step + _WARM_UP_STEPS
         self._since, self._waited, self._next_warning = 0.0, 0.0, 0.0

@@ -1,4 +1,4 @@
-"""Wraps a user's model function: names its outputs, and matches labels, losses and metrics to them."""
+"""Wraps a user's model function: matches labels, losses and metrics to its outputs."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -77,7 +77,7 @@ def _named_loss(name: str, labels: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
 
 
 def _share_of_batch(loss: tf.Tensor, rows: tf.Tensor, params: Params) -> tf.Tensor:
-    """A scalar is the mean over this device's examples; otherwise the first axis is the examples."""
+    """A scalar is the mean over this device's examples; any other has a row for each."""
     loss = tf.cast(loss, tf.float32)
     if loss.shape.rank == 0:
         return loss * tf.cast(rows, tf.float32) / params.batch_size

@@ -1,4 +1,4 @@
-"""A few steps on batches held in memory, without a model folder: for `doctor`, tests and benchmarks."""
+"""A few steps on batches held in memory, without a model folder: for `doctor` and tests."""
 
 from collections.abc import Sequence
 from typing import Any

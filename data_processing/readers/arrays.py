@@ -1,4 +1,4 @@
-"""Images as an array of N x H x W (x C), with integer or multi-hot labels: `.npz` or from Python."""
+"""An array of images, with integer or multi-hot labels: `.npz` or from Python."""
 
 import zipfile
 import zlib
@@ -24,7 +24,8 @@ def _as_bytes(pixels: np.ndarray, scale: float, where: str) -> np.ndarray:
     rounded = values.round()
     if not (np.abs(values - rounded) < 1e-3).all() or rounded.min() < 0 or rounded.max() > 255:
         raise UserError(
-            f"{where}: these {pixels.dtype} pixels do not fit 8 bits without loss; convert them to uint8"
+            f"{where}: these {pixels.dtype} pixels do not fit 8 bits without loss; "
+            "convert them to uint8"
         )
     return rounded.astype(np.uint8)
 
@@ -89,7 +90,8 @@ class ArrayReader(Reader):
             self.classes = self.classes or ClassList.of_size(labels.shape[1])
             if stated and len(stated.names) != labels.shape[1]:
                 raise UserError(
-                    f"{self.path} has {labels.shape[1]} label columns for {len(stated.names)} classes"
+                    f"{self.path} has {labels.shape[1]} label columns for "
+                    f"{len(stated.names)} classes"
                 )
         scale = 255 if images.dtype.kind in "bf" and images.max() <= 1 else 1
         for index, (pixels, row) in enumerate(zip(images, labels, strict=True)):

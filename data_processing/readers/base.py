@@ -66,7 +66,7 @@ def is_clutter(name: str) -> bool:
 
 
 def walk_files(root: Path, endings: Sequence[str] = ()) -> Iterable[str]:
-    """Paths below `root`, relative to it, in a fixed order. Links are followed, but not in circles."""
+    """Relative paths below `root`, in a fixed order. Links are followed, but not in circles."""
 
     def walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
         if (real := os.path.realpath(folder)) in above:

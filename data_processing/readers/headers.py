@@ -55,7 +55,7 @@ class Table:
         return found
 
     def rows(self) -> Iterator[Row]:
-        """The data, padded to the header's width. A repeated header, as in joined files, is skipped."""
+        """The data. A repeated header, as in joined files, is skipped."""
         for line, cells in self.file.rows(self.separator):
             if line >= self.first_line and cells != self.header:
                 yield line, cells

@@ -155,7 +155,8 @@ def test_json_xml_and_spaced_lists(encoding, photos, converted, tmp_path):
         )
         write(
             f"voc/{place}.xml",
-            f'<?xml version="1.0" encoding="UTF-8"?>\n<annotation><filename>{name}</filename>{objects}</annotation>',
+            '<?xml version="1.0" '
+            f'encoding="UTF-8"?>\n<annotation><filename>{name}</filename>{objects}</annotation>',
         )
     write("lists/1.txt", "a.jpg 0 1:1\nb c.jpg  1\n")
     write("lists/2.txt", "sub/café.jpg 0\nd.jpg")
@@ -297,7 +298,7 @@ def test_grey_arrays_are_lossless_and_train(tiny, tmp_path):
 
 @pytest.mark.engines
 @pytest.mark.parametrize("key", ["label", "labels", "objects"])
-def test_tfds(key, tiny, converted, tmp_path, engine):
+def test_tfds(key, tiny, converted, tmp_path, engine, monkeypatch):
     import tensorflow_datasets as tfds
 
     kinds = tfds.features.ClassLabel(names=["cat", "dog"])
@@ -324,10 +325,10 @@ def test_tfds(key, tiny, converted, tmp_path, engine):
                 (n, {"image": np.full((8, 8, 3), n, np.uint8), key: labels}) for n in range(count)
             )
 
-    with tfds.core.utils.gcs_utils.disable_gcs():
-        Pets(data_dir=tmp_path / "tfds").download_and_prepare(
-            download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-        )
+    # Or TFDS would look for the data set in its cloud bucket.
+    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
+    local = tfds.download.DownloadConfig(try_download_gcs=False)
+    Pets(data_dir=tmp_path / "tfds").download_and_prepare(download_config=local)
     where = {"tfds_name": Pets.name, "tfds_data_dir": tmp_path / "tfds"}
     assert (
         list(converted(**where).values())

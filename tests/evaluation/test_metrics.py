@@ -72,7 +72,7 @@ def test_top_k_equals_a_stable_sort(seed, classes, k, levels):
 
 
 def test_rare_classes_stay_near_the_global_threshold():
-    labels = np.zeros((400, 6), np.float32)
+    labels = np.zeros((2000, 6), np.float32)
     labels[:200, :5], labels[0, 5] = 1, 1
     low, high = np.array([[0.75] * 4 + [0.1] * 2, [0.85] * 4 + [0.2] * 2])
     evaluator = Evaluator(6)

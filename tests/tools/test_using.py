@@ -28,7 +28,8 @@ found = tf.saved_model.load(sys.argv[1]).signatures["serving_default"](
 pixels = np.load("pixels.npy")
 twin = keras.models.load_model(sys.argv[1] + "/model.keras")(pixels)
 assert found["class_names"][0, 0] == "red"
-print(json.dumps([x.numpy().tolist() for x in (found["scores"], twin["scores"], found["features"])]))
+results = found["scores"], twin["scores"], found["features"]
+print(json.dumps([x.numpy().tolist() for x in results]))
 """
 
 
@@ -167,7 +168,7 @@ def test_boxes_lists_and_ten_crops(trained, photos, tmp_path):
         == 0
     )
     first, second = (line.split("\t") for line in (tmp_path / "f.txt").read_text().splitlines())
-    assert (first[:2], len(first[2].split()), len(second)) == (["photos/0.jpg", "7"], 64, 2)
+    assert (first[:2], len(first[2].split()), len(second)) == (["photos/0.jpg", "7"], 128, 2)
 
 
 def test_calibration_is_stored_and_stale_thresholds_are_ignored(trained, data):

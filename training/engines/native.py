@@ -1,5 +1,6 @@
 """A small loop over `tf.distribute`, for any TensorFlow."""
 
+import inspect
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -15,6 +16,16 @@ from training.replica import Replica
 from training.spec import Job
 from training.step import TrainStep
 from training.store import Arrays, Store
+
+_VARIABLE_ARGUMENTS = inspect.signature(tf.Variable.__init__).parameters
+
+
+def _create_eagerly(create: Callable[..., Any], **arguments: Any) -> Any:
+    """tf.function's own way to create variables fails for mirrored ones with random values."""
+    if tf.executing_eagerly() or tf.is_symbolic_tensor(arguments["initial_value"]):
+        return create(**arguments)
+    with tf.init_scope():
+        return tf.Variable(**{k: v for k, v in arguments.items() if k in _VARIABLE_ARGUMENTS})
 
 
 class NativeEngine(Engine):
@@ -32,7 +43,8 @@ class NativeEngine(Engine):
         with strategy.scope():
             # Only traced, never run.
             def create(batch: Any) -> None:
-                step.create_variables(store, batch)
+                with tf.variable_creator_scope(_create_eagerly):
+                    step.create_variables(store, batch)
 
             tf.function(create, autograph=False).get_concrete_function(one_batch)
 

@@ -1,0 +1,167 @@
+"""polytag's side of the TensorFlow benchmarks, and the plain pipeline that it is compared with."""
+
+import math
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from support.runtime import load_tensorflow
+
+load_tensorflow()
+import tensorflow as tf
+
+from benchmarks.workload import CLASSES, SIZE, TAGS, WARM_UP_STEPS, rate
+from data_processing.order import Order, Share
+from data_processing.pictures import find_pictures
+from data_processing.pipeline import RecordSource
+from data_processing.preprocessing import Preprocessing
+from data_processing.split import open_split, shard_files
+from losses import adaptive
+from losses.bce import bce
+from models.network import Network
+from training.config import Config, make_config
+from training.devices import set_up_devices
+from training.hooks import Hook
+from training.inference import Inference
+from training.model_fn import Tagger
+from training.saved import Classes, TrainedModel
+from training.summaries import summary_of
+from training.tagging import train_tagger
+
+# ResNet-50 at 224 px takes 4.09 G multiply-adds, and its backward pass twice that.
+_FLOPS_PER_IMAGE = 6 * (4.09e9 + 2048 * CLASSES)
+
+
+def train(records: str, batch_size: int, steps: int, **settings: Any) -> float:
+    """The whole of `train.py`, on one device, timed from a hook."""
+    times = []
+
+    class Stopwatch(Hook):
+        def after_step(self, run: Any, result: Any) -> None:
+            times.append(time.perf_counter())
+
+    first_gpu = {"num_gpus": min(1, len(tf.config.list_physical_devices("GPU")))}
+    length = {"max_iter": WARM_UP_STEPS + steps, "log_interval": 100, "lr": 1e-4}
+    with tempfile.TemporaryDirectory() as folder:
+        fixed = {
+            "data_dir": records,
+            "model_dir": folder,
+            "resnet_size": 50,
+            "batch_size": batch_size,
+        }
+        train_tagger(make_config(fixed | length | first_gpu | settings), (Stopwatch(),))
+    return steps * batch_size / (times[-1] - times[WARM_UP_STEPS - 1])
+
+
+def limit() -> float:
+    """Images per second if training were all large matrix products."""
+    side = 16384 if tf.config.list_physical_devices("GPU") else 2048
+    matrix = tf.random.normal([side, side])
+    products = ((matrix @ matrix)[0, 0].numpy() for _ in range(100))
+    return rate(products, 1, 3, 20) * 2 * side**3 / _FLOPS_PER_IMAGE
+
+
+def feed(records: str, batch_size: int, steps: int, augment: str = "mlimages") -> float:
+    source = RecordSource(open_split(records), Preprocessing(SIZE), augment)
+    share = Share(Order(len(source), batch_size, 0, 2048))
+    return rate(source.training(share, batch_size), batch_size, 20, steps)
+
+
+def _plain_example(payload: tf.Tensor) -> Any:
+    schema = dict.fromkeys(("image", "label"), tf.io.FixedLenFeature([], tf.string))
+    found = tf.io.parse_single_example(payload, schema)
+    image = tf.image.convert_image_dtype(tf.io.decode_jpeg(found["image"], 3), tf.float32)
+    begin, extent, _ = tf.image.sample_distorted_bounding_box(
+        tf.shape(image),
+        tf.zeros([1, 0, 4]),
+        area_range=(0.7, 1.0),
+        use_image_if_no_bounding_boxes=True,
+    )
+    image = tf.ensure_shape(tf.slice(image, begin, extent), [None, None, 3])
+    image = tf.image.random_flip_left_right(tf.image.resize(image, [SIZE, SIZE]))
+
+    def jitter(pixels: tf.Tensor) -> tf.Tensor:
+        pixels = tf.image.random_saturation(tf.image.random_brightness(pixels, 32 / 255), 0.5, 1.5)
+        pixels = tf.image.random_contrast(tf.image.random_hue(pixels, 0.2), 0.5, 1.5)
+        return tf.clip_by_value(pixels, 0.0, 1.0)
+
+    def rotated() -> tf.Tensor:
+        angle, centre = tf.random.uniform([], -math.pi / 4, math.pi / 4), (SIZE - 1) / 2
+        cos, sin = tf.cos(angle), tf.sin(angle)
+        turn = [cos, -sin, centre * (1 - cos + sin), sin, cos, centre * (1 - sin - cos), 0, 0]
+        return tf.raw_ops.ImageProjectiveTransformV2(
+            images=image[None],
+            transforms=[turn],
+            output_shape=[SIZE, SIZE],
+            interpolation="NEAREST",
+        )[0]
+
+    third = tf.random.uniform([], 0, 3, tf.int32)
+    image = tf.switch_case(third, [lambda: jitter(rotated()), lambda: jitter(image), lambda: image])
+    return image * 2 - 1, tf.io.decode_raw(found["label"], tf.float32)
+
+
+def feed_plain(records: str, batch_size: int, steps: int) -> float:
+    """Decodes whole, converts to float, augments, shuffles decoded images; dense labels."""
+    payloads = tf.data.TFRecordDataset([str(path) for path in shard_files(Path(records))]).repeat()
+    examples = payloads.map(_plain_example, num_parallel_calls=tf.data.AUTOTUNE).shuffle(2048)
+    return rate(examples.batch(batch_size).prefetch(2), batch_size, 20, steps)
+
+
+def predict(listing: str, batch_size: int, steps: int) -> float:
+    """From image files to scores, as `polytag predict` does."""
+    network, random = Network("standard", 50, CLASSES), np.random.default_rng(0)
+    weights = {
+        name: np.array(
+            random.normal(0, np.prod(shape[:-1]) ** -0.5, shape)
+            if len(shape) > 1
+            else np.ones(shape),
+            np.float32,
+        )
+        for name, shape in network.shapes().items()
+    }
+    config = Config(
+        resize="center", visiable_gpu=(0,) * bool(tf.config.list_physical_devices("GPU"))
+    )
+    model = TrainedModel(network, config, Classes.unnamed(CLASSES), weights)
+    batches = Inference(model, set_up_devices(config), batch_size).run(find_pictures(listing)[0])
+    return rate(batches, batch_size, WARM_UP_STEPS, steps)
+
+
+def loss_milliseconds(classes: int, batch_size: int, summaries: bool) -> float:
+    """Per step: dense labels, counters, loss and gradient, and summaries every 100th step."""
+    job = Tagger(Network("standard", 50, classes), Config())
+    counters = [tf.Variable(tf.zeros([classes])) for _ in range(2)]
+    sparse = {
+        "ids": tf.random.uniform([batch_size, TAGS], 1, classes, tf.int64),
+        "values": tf.ones([batch_size, TAGS]),
+        "unlisted": tf.zeros([batch_size]),
+    }
+
+    @tf.function(autograph=False)
+    def step(logits: tf.Tensor, sparse: Any, number: tf.Tensor) -> Any:
+        labels, pooled = job.prepare(sparse, tf.ones([batch_size], tf.bool))
+        drawn = adaptive.draw_negatives(classes, 0.3, 0, number)
+        state = adaptive.adapt(counters[0], counters[1], pooled["present"] > 0, drawn)
+        counters[0].assign(state.pos_count)
+        counters[1].assign(state.neg_count)
+        with tf.GradientTape() as tape:
+            tape.watch(logits)
+            cells = bce(logits, labels, 12.0)
+            loss = tf.reduce_sum(cells * state.loss_coef) / batch_size
+        return loss, tape.gradient(loss, logits), state._asdict() | {"cell_loss": cells}
+
+    logits = tf.random.normal([batch_size, classes])
+    images = np.random.default_rng(0).integers(0, 256, (6, SIZE, SIZE, 3), np.uint8)
+
+    def steps() -> Any:
+        for number in range(110):
+            loss, _, shown = step(logits, sparse, tf.constant(number, tf.int64))
+            if summaries and number == 50:
+                summary_of(shown | {"images": images}).SerializeToString()
+            yield float(loss)
+
+    return 1000 / rate(steps(), 1, 10, 100)

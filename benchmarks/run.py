@@ -1,0 +1,186 @@
+"""`make bench`: polytag beside its peers, on an idle machine. A GPU is used if there is one."""
+
+import math
+import platform
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from absl import flags
+from PIL import Image
+
+from benchmarks.harness import ROOT, Contender, compare, run_once
+from benchmarks.workload import CLASSES, write_list
+from data_processing.conversion import Conversion, convert
+from data_processing.readers.mlimages_list import ListReader
+from support import cli
+from support.errors import UserError
+from support.files import existing_folder
+from support.runtime import cores
+
+SECTIONS = ("training", "input", "prediction", "metrics", "conversion", "startup")
+_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
+_PHOTOS = 4000
+
+
+@dataclass
+class Bench:
+    folder: Path
+    values: flags.FlagValues
+
+    def __post_init__(self) -> None:
+        self.listing, self.rounds = self.folder / "photos" / "list.txt", self.values.rounds
+        self.listing.parent.mkdir()
+        photos = sorted(existing_folder(self.values.photos, "--photos").glob("*.jp*g"))
+        if not photos:
+            raise UserError(f"{self.values.photos} holds no JPEG photos")
+        write_list(self.listing, photos, _PHOTOS)
+        for layout in ("polytag", "mlimages"):
+            output = self.folder / layout / "train"
+            convert(
+                Conversion(output, self.listing.parent, CLASSES, layout=layout),
+                ListReader(self.listing),
+            )
+        self.size = {"batch_size": self.values.batch_size, "steps": self.values.steps}
+
+    def _ours(self, function: str, layout: str = "polytag", **settings: object) -> Contender:
+        return Contender(
+            "ours", function, self.size | {"records": self.folder / layout / "train"} | settings
+        )
+
+    def _peer(self, function: str, **settings: object) -> Contender:
+        return Contender(
+            "peers", function, self.size | {"listing": self.listing} | settings, self.values.peers
+        )
+
+    def training(self) -> None:
+        tuned, estimator = (
+            self._peer("train"),
+            self._ours("train", architecture="standard", engine="estimator"),
+        )
+        tuned.environment, estimator.python = _KEEP_FREED_MEMORY, self.values.estimator
+        contenders = {
+            "timm": self._peer("train"),
+            "timm, allocator tuned": tuned,
+            "polytag": self._ours("train", architecture="standard"),
+            "polytag, ML-Images ResNet": self._ours("train"),
+            "polytag, bfloat16": self._ours("train", architecture="standard", precision="bfloat16"),
+            "Limit from the matrix-product rate": Contender("ours", "limit", {}),
+        }
+        if Path(estimator.python).exists():
+            contenders["polytag, estimator"] = estimator
+        step = (
+            self.values.batch_size
+            / compare("Training", "images/s", contenders, self.rounds)["polytag"].median
+        )
+        for classes, summaries in ((CLASSES, True), (100_000, False)):
+            settings = {
+                "classes": classes,
+                "batch_size": self.values.batch_size,
+                "summaries": summaries,
+            }
+            cost = run_once(Contender("ours", "loss_milliseconds", settings))[0]
+            print(
+                f"Adaptive loss, {settings}: {cost:.1f} ms, {cost / 1000 / step:.2%} of "
+                "polytag's step"
+            )
+
+    def input(self) -> None:
+        size = {"batch_size": 32, "steps": 100}
+        contenders = {
+            "Plain tf.data": self._ours("feed_plain", "mlimages", **size),
+            "torchvision DataLoader": self._peer("feed", **size),
+            "polytag": self._ours("feed", "polytag", **size),
+            "polytag, --augment=light": self._ours("feed", "polytag", augment="light", **size),
+        }
+        ours = compare("Input", "images/s", contenders, self.rounds)["polytag"].median
+        print(f"Cores for 10,000 images/s: {math.ceil(10_000 / ours * cores())}")
+
+    def prediction(self) -> None:
+        size = {"batch_size": 32, "steps": self.values.steps}
+        ours = Contender("ours", "predict", size | {"listing": self.listing})
+        compare(
+            "Prediction",
+            "images/s",
+            {"timm": self._peer("predict", **size), "polytag": ours},
+            self.rounds,
+        )
+
+    def metrics(self) -> None:
+        contenders = {"polytag": "metrics_seconds", "scikit-learn": "sklearn_seconds"}
+        compare(
+            "Metrics",
+            "s",
+            {k: Contender("plain", v, {}) for k, v in contenders.items()},
+            self.rounds,
+        )
+
+    def conversion(self) -> None:
+        stored = sum(path.stat().st_size for path in (self.folder / "polytag/train").iterdir())
+        own = sum(path.stat().st_size for path in self.listing.parent.glob("*/*"))
+        print(
+            "Bytes per image beyond its own, manifest and index included: "
+            f"{(stored - own) / _PHOTOS:.0f}"
+        )
+        contenders = {
+            "Only decoding": Contender("plain", "decode_rate", {"listing": self.listing}),
+            "polytag convert": Contender(
+                "plain", "convert_rate", {"listing": self.listing, "images": _PHOTOS}
+            ),
+        }
+        compare("Conversion of photos", "images/s", contenders, self.rounds)
+        small = self.folder / "small"
+        small.mkdir()
+        pictures = [small / f"{number}.jpg" for number in range(20_000)]
+        for number, path in enumerate(pictures):
+            Image.fromarray(
+                np.random.default_rng(number).integers(0, 256, (8, 8, 3), np.uint8)
+            ).save(path)
+        for count in (20_000, 200_000):
+            write_list(small / f"{count}.txt", pictures, count)
+        for fraction in (0, 0.1):
+            contenders = {
+                f"{n:,} images": Contender(
+                    "plain",
+                    "convert_rate",
+                    {"listing": small / f"{n}.txt", "images": n, "val_fraction": fraction},
+                )
+                for n in (20_000, 200_000)
+            }
+            few, many = compare(f"--val_fraction={fraction}", "images/s", contenders, 1).values()
+            print(f"Memory per further image: {(many.peak - few.peak) / 180_000:.0f} bytes")
+
+    def startup(self) -> None:
+        contenders = {
+            f: Contender("plain", "answer_seconds", {"flag": f}) for f in ("--help", "--lr=fast")
+        }
+        compare("train.py", "s", contenders, self.rounds)
+
+
+def main(argv: Sequence[str]) -> None:
+    values = flags.FlagValues()
+    add = cli.Definer(values)
+    add.text("photos", "A folder of JPEG photos.", "../shared/data/voc100/JPEGImages")
+    add.text("only", "The sections to run.", ",".join(SECTIONS))
+    add.integer("rounds", 3, "Runs of each contender.", low=1)
+    add.integer("batch_size", 16, "Images per training step.", low=1)
+    add.integer("steps", 5, "Timed steps per run; use about 100 on a GPU.", low=1)
+    add.text("peers", "The Python that has timm.", str(ROOT / ".venv-peers/bin/python"))
+    add.text(
+        "estimator", "The Python that has tf.estimator.", str(ROOT / ".venv-estimator/bin/python")
+    )
+    cli.parse(values, argv, __doc__)
+    if not set(sections := values.only.split(",")) <= set(SECTIONS):
+        raise cli.UsageError(f"--only takes any of {','.join(SECTIONS)}")
+    print(f"{cores()} cores, {platform.platform()}")
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), values)
+        for section in sections:
+            getattr(bench, section)()
+
+
+if __name__ == "__main__":
+    sys.exit(cli.run(main))

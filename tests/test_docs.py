@@ -1,0 +1,111 @@
+"""Runs the manual's examples. `python -m tests.test_docs` rewrites docs/flags.md."""
+
+import re
+import shlex
+
+import pytest
+from PIL import Image
+
+import flags
+from tests.helpers import ROOT, coloured_images, command, unavailable
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def flag_page():
+    lines = ["# Flags of `train.py`", "", "Every other command lists its own with `--help`."]
+    groups = {
+        title: {name: flags.describe(name) for name in group}
+        for title, group in flags.GROUPS.items()
+    }
+    kept = {
+        alias: f"The same as --{name}." for alias, name in flags.ALIASES.items()
+    } | flags.SWITCHES
+    groups["Kept for ML-Images' scripts"] = kept | dict.fromkeys(flags.NO_EFFECT, "No effect.")
+    for title, group in groups.items():
+        lines += ["", f"## {title}", "", "| Flag | Meaning |", "|---|---|"]
+        lines += [
+            f"| `--{name}` | {re.sub(r'(--[a-z_0-9=]+)', '`' + chr(92) + '1`', text)} |"
+            for name, text in group.items()
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def test_the_flag_page_is_current():
+    assert (ROOT / "docs/flags.md").read_text() == flag_page()
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([^)#:]+)#?([^):]*)\)", page.read_text()):
+            assert (page.parent / target).exists(), (page, target)
+            if anchor:
+                assert (
+                    f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
+                )
+
+
+def test_every_documented_training_command_parses():
+    found = [
+        m
+        for page in PAGES
+        for m in re.findall(r"polytag train (--[^\n'`]*)", page.read_text().replace("\\\n", " "))
+    ]
+    assert len(found) > 5
+    for arguments in found:
+        assert flags.parse(shlex.split(arguments)).given
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "photos").mkdir()
+    rows = ["image,tags"]
+    for number, (pixels, labels) in enumerate(zip(*coloured_images(50), strict=True)):
+        Image.fromarray(pixels).save(f"photos/{number}.jpg")
+        rows.append(
+            f"{number}.jpg," + " ".join(n for n, on in zip("rgb", labels, strict=False) if on)
+        )
+    (tmp_path / "tags.csv").write_text("\n".join(rows))
+    (tmp_path / "boxes.csv").write_text("name,x0,y0,x1,y1\n0.jpg,2,2,12,12\n")
+    return tmp_path
+
+
+def run_blocks(*pages, more=()):
+    for page in pages:
+        for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+            if line.startswith("polytag "):
+                words = shlex.split(line, comments=True)[1:]
+                assert command(*words, *(more if words[0] == "train" else ())) == 0, line
+        for code in blocks(page, "python"):
+            exec(code, {})
+
+
+def test_the_manual(workspace, tiny):
+    run_blocks(
+        "docs/data.md", "docs/training.md", "docs/using.md", "docs/distributed.md", "docs/api.md"
+    )
+    assert (workspace / "report.html").exists() and (
+        workspace / "two_outputs/history.json"
+    ).exists()
+
+
+def test_the_quick_start_and_fine_tuning(workspace):
+    from support.errors import UserError
+    from training.saved import load_pretrained
+
+    try:
+        load_pretrained("timm/resnet18.a1_in1k")
+    except UserError as error:
+        unavailable(str(error))
+    small = ["--pretrain_ckpt=timm/resnet18.a1_in1k", "--image_size=32", "--epochs=2"]
+    run_blocks("README.md", "docs/fine-tuning.md", more=small)
+    assert len((workspace / "tags.jsonl").read_text().splitlines()) == 50
+
+
+if __name__ == "__main__":
+    (ROOT / "docs/flags.md").write_text(flag_page())
