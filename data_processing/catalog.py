@@ -52,7 +52,7 @@ class Catalog:
     """SQLite keeps it under TMPDIR, and removes it however the process ends."""
 
     def __init__(self, root: Path, seed: int) -> None:
-        self.root, self.listed = root, 0
+        self.root, self.listed, self.missing = root, 0, 0
         self.tags: dict[Tag, str] = {}  # Each tag, and where it is first used.
         self._key, self._source = str(seed).encode(), hashlib.sha256()
         self._db = sqlite3.connect("")
@@ -85,6 +85,7 @@ class Catalog:
                 if len(tags) > MAX_CLASSES:
                     raise UserError(f"{entry.where}: above the limit of {MAX_CLASSES:,} classes")
                 self.listed += 1
+                self.missing += size < 0
                 self._source.update(
                     ascii((name, size, labels, entry.unlisted, entry.group)).encode()
                 )

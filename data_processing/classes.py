@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 
 from data_processing.limits import MAX_CLASSES
 from data_processing.records import UNKNOWN
-from data_processing.text import Row, TextFile, header_key, split_line, whole_number
+from data_processing.text import SEPARATORS, Row, TextFile, header_key, split_line, whole_number
 from support.console import log
 from support.errors import UserError
 
 _HEADERS = {"index", "id", "categoryindex", "classindex", "classid", "labelid", "labelname", "idx"}
+_ID_HEADERS = {"categoryid", "wordnetid", "wnid", "synset"}
 _NAME_HEADERS = {
     "name",
     "classname",
@@ -103,6 +104,27 @@ def _is_key(cell: str) -> bool:
     return whole_number(cell) is not None or cell.startswith(("/m/", "/g/"))
 
 
+def _headed_rows(file: TextFile) -> list[Row] | None:
+    """The rows of a table whose header names its columns, as (index, [id, parent,] name)."""
+    for separator in SEPARATORS:
+        for text in file.sample()[:5]:
+            keys = [header_key(cell) for cell in split_line(text, separator)]
+            index = [i for i, key in enumerate(keys) if key in _HEADERS]
+            name = [i for i, key in enumerate(keys) if key in _NAME_HEADERS]
+            parent = [i for i, key in enumerate(keys) if "parent" in key]
+            if not index or not (name or parent):
+                continue
+            if not name:
+                raise UserError(f"{file.path} has no column of class names")
+            ids = [i for i, key in enumerate(keys) if key in _ID_HEADERS] or index
+            columns = [index[0], *([ids[0], parent[0]] if parent else []), name[0]]
+            rows = list(file.rows(separator))
+            start = next((n for n, (_, r) in enumerate(rows) if keys[name[0]] in map(header_key, r)), 0)
+            padded = ((line, row + [""] * len(keys)) for line, row in rows[start + 1 :])
+            return [(line, [row[i] for i in columns if row[i]]) for line, row in padded]
+    return None
+
+
 def _keyed_rows(file: TextFile) -> list[Row] | None:
     """The rows of a list whose lines start with an index or an Open Images id; else None."""
     sample = file.sample()
@@ -126,10 +148,12 @@ def _keyed_rows(file: TextFile) -> list[Row] | None:
 
 
 def _indexed(file: TextFile, rows: list[Row]) -> ClassList:
+    if not rows:
+        return ClassList([])
     by_index: dict[int, Row] = {}
     for line, cells in rows:
-        index = whole_number(cells[0])
-        if index is None or len(cells) < 2:
+        index = whole_number(cells[0]) if len(cells) > 1 else None
+        if index is None:
             raise file.error(line, "expected a class index and a name")
         if by_index.setdefault(index, (line, cells))[1] != cells:
             raise file.error(line, f"index {index} is also on line {by_index[index][0]}")
@@ -155,7 +179,9 @@ def _indexed(file: TextFile, rows: list[Row]) -> ClassList:
 
 def _plain(file: TextFile) -> ClassList:
     names = []
-    for _, text in file.lines():
+    for line, text in file.lines():
+        if "\t" in text:
+            raise file.error(line, "expected a name alone, or a class index and a name")
         text = text.rstrip(",;").strip()  # A spreadsheet's empty columns.
         if len(text) > 1 and text[0] == text[-1] == '"':
             text = text[1:-1].replace('""', '"')
@@ -169,10 +195,12 @@ def _plain(file: TextFile) -> ClassList:
 
 
 def read_class_list(file: TextFile) -> ClassList:
-    rows = _keyed_rows(file)
+    rows = _headed_rows(file)
+    if rows is None:
+        rows = _keyed_rows(file)
     if rows is None:
         classes = _plain(file)
-    elif rows[0][1][0].startswith("/"):
+    elif rows and all(len(cells) > 1 and cells[0].startswith("/") for _, cells in rows):
         ids = [cells[0] for _, cells in rows]
         classes = ClassList(distinct([canonical(" ".join(c[1:])) for _, c in rows], ids), ids)
     else:

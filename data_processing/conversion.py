@@ -188,6 +188,12 @@ def _convert(settings: Conversion, reader: Reader, catalog: Catalog, origin: str
         held_out = choose_validation(items(False), len(classes.names), settings.val_fraction)
         masks = [~held_out, held_out]
     outputs = _outputs(settings, masks, (catalog.source_digest(), classes.names, classes.parents))
+    replaces = settings.overwrite and (settings.output / MANIFEST).exists()
+    if replaces and catalog.missing > settings.max_rejected * catalog.listed:
+        raise UserError(
+            f"{catalog.missing} of {catalog.listed} listed images are not in {settings.images}; "
+            f"{settings.output} was left as it is"
+        )
     for output in outputs:
         output.check(settings.overwrite)
     if not settings.overwrite and all(output.is_complete() for output in outputs):

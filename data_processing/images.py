@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import stat
 import warnings
 from pathlib import Path
@@ -16,6 +17,8 @@ ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".
 # A closed list: some of Pillow's other plug-ins start external programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 _ORIENTATION = 0x0112
+_JPEG_SEGMENT = re.compile(rb"\xff+([\xc0-\xcf\xda-\xdd\xe0-\xef\xfe])(..)", re.DOTALL)
+_JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -74,6 +77,22 @@ def _as_shown(picture: Image.Image) -> Image.Image:
     return picture.convert("L" if picture.mode in ("1", "L") else "RGB")
 
 
+def _is_closed(data: bytes, jpeg: bool) -> bool:
+    """Whether the file runs in good order to its end marker.
+
+    Pillow stops at the last pixel; TensorFlow reads on, and fails on what it finds there.
+    """
+    if not jpeg:
+        return data.endswith(b"\0\0\0\0IEND\xaeB`\x82")
+    position = 2
+    while segment := _JPEG_SEGMENT.match(data, position):
+        position = segment.end(1) + int.from_bytes(segment[2], "big")
+        if segment[1] == b"\xda":  # Compressed pixels follow, up to the next marker.
+            marker = _JPEG_MARKER.search(data, position)
+            position = marker.start() if marker else len(data)
+    return data.startswith(b"\xff\xd9", position)
+
+
 def _clean(data: bytes, max_side: int) -> CleanImage:
     picture: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
     width, height = picture.size
@@ -88,8 +107,7 @@ def _clean(data: bytes, max_side: int) -> CleanImage:
         and not picture.has_transparency_data
         and picture.getexif().get(_ORIENTATION, 1) not in range(2, 9)
     )
-    # Pillow forgives a PNG without its closing chunk; TensorFlow does not.
-    if ready and not too_large and (jpeg or data.endswith(b"IEND\xaeB`\x82")):
+    if ready and not too_large and _is_closed(data, jpeg):
         if not jpeg:
             Image.open(io.BytesIO(data)).verify()
         return CleanImage(data, height, width, picture.mode == "L")

@@ -33,8 +33,11 @@ def number(text: str) -> float | None:
 
 
 def whole_number(text: str) -> int | None:
-    """Also "3.0", which is what a data frame makes of 3."""
-    return int(match[1]) if (match := re.fullmatch(r"(-?[0-9]{1,18})(\.0+)?", text)) else None
+    """Also "3.0" and "3E+00", which is what data frames and spreadsheets make of 3."""
+    if re.fullmatch(r"-?[0-9]{1,18}", text):
+        return int(text)
+    value = None if "," in text else number(text)
+    return int(value) if value is not None and abs(value) < 1e15 and value.is_integer() else None
 
 
 def header_key(cell: str) -> str:

@@ -1,6 +1,7 @@
 """What every command shares: its own flags, `--help`, and errors without tracebacks."""
 
 import difflib
+import io
 import logging
 import math
 import os
@@ -95,6 +96,8 @@ def parse(
 def run(main: Callable[[Sequence[str]], int | None], argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
     show_messages(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Names may hold what the terminal cannot show.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return main(sys.argv[1:] if argv is None else argv) or 0
     except UserError as error:

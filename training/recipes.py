@@ -23,8 +23,8 @@ def apply_recipe(config: Config, data: Manifest) -> Config:
         lr_schedule="cosine",
         augment="light",
         loss=config.loss if config.single_label else "bce",
-        lr=1e-3 * math.sqrt(config.batch_size / 32),
+        lr=1.5e-3 * math.sqrt(config.batch_size / 32),
         # Small sets need more passes to get enough steps; large ones need fewer.
         epochs=float(min(30, max(4, round(10 * (4000 / data.images) ** 0.35)))),
     )
-    return config.with_defaults(head_lr=config.lr * 3)
+    return config.with_defaults(head_lr=config.lr * 7)

@@ -44,6 +44,7 @@ _PER_LAUNCH = (
     "visiable_gpu",
     "num_gpus",
     "cpu_devices",
+    "data_format",
     "num_preprocess_threads",
     "profile_steps",
     "ask_continue",

@@ -74,7 +74,8 @@ def starting_weights(model: TrainedModel, pretrained: TrainedModel | None) -> Ar
     head = {KERNEL: glorot_uniform(random, model.network.shapes()[KERNEL]), BIAS: bias}
     old_names = pretrained.classes.names
     if not (pretrained.classes.named and classes.named):
-        # Without names, only ML-Images' own class list can be taken to be the same one.
+        # Bare indices match only an equally long list of a polytag model; ML-Images too
+        # leaves a checkpoint's classifier behind.
         same_list = len(old_names) == len(classes.names) and not classes.named
         old_names = classes.names if same_list and pretrained.step >= 0 else []
     if (pretrained.network.head == "cosine") != (config.head == "cosine"):

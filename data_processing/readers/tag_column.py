@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterator
 
 from data_processing.classes import ClassList
+from data_processing.limits import MAX_CLASSES
 from data_processing.readers.base import Entry, Reader, Tag
 from data_processing.readers.headers import TAG_HEADERS, Table, cell_at, open_table
 from support.console import log
 from support.errors import UserError, quoted
 
 _TAG_SEPARATORS = ("|", ";", ",")
+_SINGULAR_HEADERS = ("label", "class", "category", "tag", "genre")
 _SEPARATOR_NAMES = {"space": " ", "tab": "\t", "none": "\0"}
 
 
@@ -44,30 +46,41 @@ def tag_column(table: Table) -> int | None:
 
 def _choose_separator(table: Table, column: int, classes: ClassList | None) -> str:
     """From the whole column, so that "polar bear" alone on a late row stays one tag."""
-    seen: dict[str, int] = {}
-    spaced = ""
+    marks: dict[str, int] = {}  # The line on which each is first seen.
+    marked, spaced, example = 0, 0, ""
+    single_words: set[str] = set()
+    spaced_words: set[str] = set()
     for line, cells in table.rows():
         cell = cell_at(cells, column)
         if cell.startswith("[") or (classes and classes.find(cell) is not None):
             continue
+        found = [mark for mark in _TAG_SEPARATORS if mark in cell]
         if not table.header and any(cells[column + 1 :]):
-            seen.setdefault(table.separator, line)
-        for mark in _TAG_SEPARATORS:
-            if mark in cell:
-                seen.setdefault(mark, line)
-        spaced = spaced or (cell if " " in cell else "")
-    if len(seen) > 1 and "," in seen:
-        del seen[","]  # Beside another separator, commas belong to the names.
-    if len(seen) > 1:
-        (first, _), (second, line) = sorted(seen.items(), key=lambda item: item[1])[:2]
+            found.append(table.separator)
+        for mark in found:
+            marks.setdefault(mark, line)
+        if found:
+            marked += 1
+        elif " " in cell:
+            spaced, example = spaced + 1, example or cell
+            spaced_words.update(cell.split())
+        elif len(single_words) < MAX_CLASSES:
+            single_words.add(cell)
+    if len(marks) > 1:
+        marks.pop(",", None)  # Beside another separator, commas belong to the names.
+    if marks and spaced > marked and spaced_words & single_words:
+        marks = {" ": 0} | marks
+    if len(marks) > 1:
+        (first, _), (second, line) = sorted(marks.items(), key=lambda item: item[1])[:2]
         raise table.file.error(
             line, f"tags are separated by {first!r} and by {second!r}; give --tag_separator"
         )
-    if seen:
-        return next(iter(seen))
-    if spaced:
-        log.info("splitting tags at spaces, as in %s; --tag_separator changes that", quoted(spaced))
-    return " " if spaced else "\0"
+    if marks or not spaced:
+        return next(iter(marks), "\0")
+    one_label = table.column(_SINGULAR_HEADERS) == column and not example[0].isdigit()
+    reading = "one tag" if one_label else "several tags"
+    log.info("taking %s as %s; --tag_separator changes that", quoted(example), reading)
+    return "\0" if one_label else " "
 
 
 class TagColumnReader(Reader):

@@ -145,6 +145,7 @@ def test_existing_output_and_the_second_splits_classes(photos, tmp_path, capsys)
         convert("d.jpg,cat", "train"),
         convert("d.jpg,eel", "val"),
     ) == (0, 1, 1)
+    assert convert("gone.jpg,cat", "train", overwrite=True) == 1
     assert (
         "line 2: class 'eel' is not among" in capsys.readouterr().err
         and contents(tmp_path / "data") == before

@@ -1,3 +1,4 @@
+import contextlib
 import io
 
 import numpy as np
@@ -146,3 +147,20 @@ def test_the_recipe_treats_a_third_of_images_each_way():
     untouched, even = (full == COLOUR).all((1, 2, 3)), (full == full[:, :1, :1]).all((1, 2, 3))
     assert (untouched.mean(), even.mean()) == pytest.approx((1 / 3, 2 / 3), abs=0.09)
     assert np.array_equal(full, views("mlimages")) and (views("light") == COLOUR).all()
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG"])
+def test_whatever_conversion_accepts_tensorflow_decodes(kind):
+    random = np.random.RandomState(0)
+    sound = encoded(Image.fromarray(random.randint(0, 256, (24, 24, 3), np.uint8)), kind)
+    damaged = [sound[:-cut] + tail for cut in range(1, 20) for tail in (b"", b"\0" * 40)]
+    for place in random.randint(2, len(sound), 300):
+        damaged.append(
+            sound[:place] + bytes([random.choice([0, 255, place % 256])]) + sound[place + 1 :]
+        )
+    accepted = 0
+    for data in damaged:
+        with contextlib.suppress(BadImage):
+            assert as_trained(data).shape[2] == 3
+            accepted += 1
+    assert 0 < accepted < len(damaged)

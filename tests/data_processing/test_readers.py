@@ -181,6 +181,7 @@ def test_json_xml_and_spaced_lists(encoding, photos, converted, tmp_path):
         ("image,tags\na.jpg,cat;dog\nd.jpg,cat|dog", "line 3: tags are separated by"),
         ("image,cat,dog\na.jpg,1,0\nd.jpg,1,7", "line 3: the label value '7' of 'dog'"),
         ("image,cat,dog\na.jpg,1,0\nd.jpg,1", "line 3: 2 cells"),
+        ("image,tags\na,cat dog\nb,cat eel\nc,cat\nd,x;y", "line 5: tags are separated by ' '"),
         ("a.jpg,1,0,0\nd.jpg,0,0,1", "no header"),
         ('{"file_name": "a.jpg", "labels": []}\n{"file_name": ', "line 2: not JSON"),
         ('{"file_name": "a.jpg", "labels": [0, 1, 1]}', "0/1 flags"),
@@ -282,6 +283,17 @@ def test_bad_class_lists(text, cause, tmp_path):
     (tmp_path / "classes.txt").write_text(text)
     with pytest.raises(UserError, match=cause):
         read_class_list(TextFile(tmp_path / "classes.txt"))
+
+
+def test_a_class_tables_header_names_its_columns(tmp_path):
+    (tmp_path / "c.csv").write_text("Name;Note;Parent;Index\nbear;x;1;0\nanimal, wild;;-1;1E+00")
+    classes = read_class_list(TextFile(tmp_path / "c.csv"))
+    assert (classes.names, classes.parents) == (["bear", "animal, wild"], [1, -1])
+
+
+def test_a_column_of_single_labels_keeps_its_spaces(photos, converted, tmp_path):
+    (tmp_path / "labels.csv").write_text("file,label\na.jpg,polar bear\nd.jpg,cat")
+    assert converted(images=photos, labels=tmp_path / "labels.csv")["a.jpg"] == {"polar bear": 1}
 
 
 def test_grey_arrays_are_lossless_and_train(tiny, tmp_path):
