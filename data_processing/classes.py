@@ -119,7 +119,9 @@ def _headed_rows(file: TextFile) -> list[Row] | None:
             ids = [i for i, key in enumerate(keys) if key in _ID_HEADERS] or index
             columns = [index[0], *([ids[0], parent[0]] if parent else []), name[0]]
             rows = list(file.rows(separator))
-            start = next((n for n, (_, r) in enumerate(rows) if keys[name[0]] in map(header_key, r)), 0)
+            start = next(
+                (n for n, (_, r) in enumerate(rows) if keys[name[0]] in map(header_key, r)), 0
+            )
             padded = ((line, row + [""] * len(keys)) for line, row in rows[start + 1 :])
             return [(line, [row[i] for i in columns if row[i]]) for line, row in padded]
     return None

@@ -1,7 +1,7 @@
 """Reads shards from end to end, to index them and to find damage."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,8 +30,10 @@ def describe_damage(path: Path, offset: int, cause: object) -> str:
     return f"{path}, byte offset {offset}: {cause}"
 
 
-def _scan_shard(path: Path, layout: str, class_num: int, decode_images: bool) -> _ShardScan:
-    found = _ShardScan()
+def sound_records(
+    path: Path, layout: str, class_num: int, decode_images: bool, problems: list[str]
+) -> Iterator[tuple[tfrecord.Frame, records.Record]]:
+    """Yields a shard's sound records, and adds a line to `problems` for each other one."""
     for frame in tfrecord.read_frames(path):
         try:
             if frame.damage:
@@ -40,10 +42,16 @@ def _scan_shard(path: Path, layout: str, class_num: int, decode_images: bool) ->
             if decode_images:
                 clean_image(record.image)
         except ValueError as error:
-            found.problems.append(describe_damage(path, frame.offset, error))
+            problems.append(describe_damage(path, frame.offset, error))
         else:
-            found.places.append((frame.offset, len(frame.payload)))
-            found.tally.add(record)
+            yield frame, record
+
+
+def _scan_shard(path: Path, layout: str, class_num: int, decode_images: bool) -> _ShardScan:
+    found = _ShardScan()
+    for frame, record in sound_records(path, layout, class_num, decode_images, found.problems):
+        found.places.append((frame.offset, len(frame.payload)))
+        found.tally.add(record)
     return found
 
 

@@ -8,9 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data_processing import records, tfrecord
-from data_processing.images import clean_image
-from data_processing.scan import describe_damage
+from data_processing.scan import sound_records
 from data_processing.split import Split
 from data_processing.tally import Tally
 from support.console import progress
@@ -39,16 +37,7 @@ class Survey:
 
 def _survey_shard(shard: tuple[Path, int], layout: str, class_num: int, decode: bool) -> Survey:
     (path, expected), found = shard, Survey()
-    for frame in tfrecord.read_frames(path):
-        try:
-            if frame.damage:
-                raise ValueError(frame.damage)
-            record = records.decode(frame.payload, layout, class_num)
-            if decode:
-                clean_image(record.image)
-        except ValueError as error:
-            found.problems.append(describe_damage(path, frame.offset, error))
-            continue
+    for _, record in sound_records(path, layout, class_num, decode, found.problems):
         found.tally.add(record)
         found.tags_per_image[len(record.positives())] += 1
         found.digests += hashlib.sha256(record.image).digest()[:8]

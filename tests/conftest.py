@@ -88,7 +88,6 @@ def _trained(tmp_path_factory, data, engine):
             engine=engine,
             epochs=12,
             augment="light",
-            lr=0.01,
             snapshot=30,
         )
     return folder

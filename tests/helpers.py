@@ -49,9 +49,10 @@ def shrink_network(patch):
 
 
 def coloured_images(count, seed=0):
-    """Noisy pictures that are bright in the channels of their first three tags."""
+    """Noisy pictures, bright in the channels of their first three tags. The last tag is random."""
     random = np.random.RandomState(seed)
     labels = np.float32(random.rand(count, len(CLASSES)) < 0.4)
+    labels[:, 3] = 1 - labels[:, 0]
     images = random.randint(0, 100, (count, 20, 24, 3)) + 150 * labels[:, None, None, :3]
     return images.astype(np.uint8), labels
 
