@@ -62,6 +62,8 @@ GROUPS = {
         "freeze_batch_norm": "Normalise with the moving statistics, and leave them as they are.",
         "head_lr": "The head's rate where the rest has --lr. Unset: --lr.",
         "ema_decay": "The model is a moving average of the weights with this decay; 0 is off.",
+        "exemplars": "After training, add a second opinion from each image's likeness to the "
+        "training images, unless it lowers validation mAP. For up to 16,000 images.",
     },
     "Loss and mining": {
         "loss": "Unset: adaptive, or softmax for records with one integer label.",

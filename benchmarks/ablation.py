@@ -63,8 +63,10 @@ VARIANTS: dict[str, dict[str, Any]] = {
 
 
 class HeadOnly(Tagger):
-    def backbone(self, images: tf.Tensor, training: bool, params: Params) -> tuple[tf.Tensor, Any]:
-        return images, {}
+    def backbone(
+        self, images: tf.Tensor, training: bool, params: Params
+    ) -> tuple[list[tf.Tensor], Any]:
+        return [images], {}
 
 
 class Maps(ArraySource):
@@ -80,7 +82,7 @@ class Study:
         model = load_pretrained(weights)
         params = Params(ConstantStore(0, model.weights))
         backbone = tf.function(
-            lambda images: model.job.backbone(images, False, params)[0], autograph=False
+            lambda images: model.job.backbone(images, False, params)[0][-1], autograph=False
         )
         self.parts = {}
         for name in ("train", "val"):

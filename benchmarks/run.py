@@ -1,5 +1,6 @@
 """`make bench`: polytag beside its peers, on an idle machine. A GPU is used if there is one."""
 
+import dataclasses
 import math
 import platform
 import sys
@@ -15,6 +16,7 @@ from PIL import Image
 from benchmarks.harness import ROOT, Contender, compare, run_once
 from benchmarks.workload import CLASSES, write_list
 from data_processing.conversion import Conversion, convert
+from data_processing.manifest import MANIFEST
 from data_processing.readers.mlimages_list import ListReader
 from support import cli
 from support.errors import UserError
@@ -23,6 +25,8 @@ from support.runtime import cores
 
 SECTIONS = ("training", "input", "prediction", "metrics", "conversion", "startup")
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
+# glibc's default; any MALLOC_ variable stops polytag from tuning the allocator.
+_STOCK_ALLOCATOR = {"MALLOC_PERTURB_": "0"}
 _PHOTOS = 4000
 
 
@@ -90,8 +94,10 @@ class Bench:
 
     def input(self) -> None:
         size = {"batch_size": 32, "steps": 100}
+        plain = self._ours("feed_plain", "mlimages", **size)
         contenders = {
-            "Plain tf.data": self._ours("feed_plain", "mlimages", **size),
+            "Plain tf.data": dataclasses.replace(plain, environment=_STOCK_ALLOCATOR),
+            "Plain tf.data, allocator tuned": plain,
             "torchvision DataLoader": self._peer("feed", **size),
             "polytag": self._ours("feed", "polytag", **size),
             "polytag, --augment=light": self._ours("feed", "polytag", augment="light", **size),
@@ -119,11 +125,12 @@ class Bench:
         )
 
     def conversion(self) -> None:
-        stored = sum(path.stat().st_size for path in (self.folder / "polytag/train").iterdir())
+        sizes = {p.name: p.stat().st_size for p in (self.folder / "polytag/train").iterdir()}
+        manifest = sizes.pop(MANIFEST)
         own = sum(path.stat().st_size for path in self.listing.parent.glob("*/*"))
         print(
-            "Bytes per image beyond its own, manifest and index included: "
-            f"{(stored - own) / _PHOTOS:.0f}"
+            f"Bytes per image beyond its own: {(sum(sizes.values()) - own) / _PHOTOS:.0f} in "
+            f"records and index, beside one manifest of {manifest:,} bytes"
         )
         contenders = {
             "Only decoding": Contender("plain", "decode_rate", {"listing": self.listing}),

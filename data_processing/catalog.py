@@ -57,7 +57,7 @@ class Catalog:
         self._key, self._source = str(seed).encode(), hashlib.sha256()
         self._db = sqlite3.connect("")
         self._db.executescript(
-            """PRAGMA journal_mode = OFF; PRAGMA cache_size = -8000;
+            """PRAGMA journal_mode = OFF; PRAGMA cache_size = -4000;
             CREATE TABLE entries (place BLOB, name BLOB, rest BLOB, digest BLOB, data BLOB);"""
         )
 

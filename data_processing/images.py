@@ -98,8 +98,9 @@ def _clean(data: bytes, max_side: int) -> CleanImage:
     width, height = picture.size
     if width * height > MAX_PIXELS:
         raise Image.DecompressionBombError
-    picture.load()
     jpeg = picture.format in ("JPEG", "MPO")
+    if not jpeg:
+        picture.load()  # A PNG's orientation may follow its pixels.
     too_large = 0 < max_side < max(width, height)
     ready = (
         (jpeg or picture.format == "PNG")
@@ -108,9 +109,13 @@ def _clean(data: bytes, max_side: int) -> CleanImage:
         and picture.getexif().get(_ORIENTATION, 1) not in range(2, 9)
     )
     if ready and not too_large and _is_closed(data, jpeg):
-        if not jpeg:
+        if jpeg:  # At an eighth of the size, every coefficient is still read and checked.
+            picture.draft(picture.mode, (1, 1))
+            picture.load()
+        else:
             Image.open(io.BytesIO(data)).verify()
         return CleanImage(data, height, width, picture.mode == "L")
+    picture.load()
     picture = _as_shown(picture)
     if too_large:
         picture.thumbnail((max_side, max_side), Image.Resampling.LANCZOS)
@@ -124,7 +129,7 @@ def _clean(data: bytes, max_side: int) -> CleanImage:
 
 
 def clean_image(data: bytes, max_side: int = 0) -> CleanImage:
-    """Decodes `data` fully. Bytes that need no change are kept. Raises BadImage."""
+    """Decodes `data` to its end. Bytes that need no change are kept. Raises BadImage."""
     if not data:
         raise BadImage("empty file")
     try:

@@ -55,8 +55,12 @@ def read_windows(split: Split, windows: Windows) -> tf.data.Dataset:
             read_run, _PARALLEL_READS, 2, num_parallel_calls=_PARALLEL_READS, deterministic=True
         )
         whole = runs_read.unbatch().batch(tf.reduce_sum(runs[:, 2]))
-        epochs = tf.fill(tf.shape(positions), epoch)
-        return whole.map(lambda payloads: (tf.gather(payloads, places), positions, valid, epochs))
+        return whole.map(lambda payloads: (payloads, places, positions, valid, epoch))
+
+    def deliver(payloads: Any, places: Any, positions: Any, valid: Any, epoch: Any) -> Any:
+        # One at a time, since reordering the whole window would hold a second copy of it.
+        rows = tf.data.Dataset.from_tensor_slices((places, positions, valid))
+        return rows.map(lambda place, *rest: (tf.gather(payloads, place), *rest, epoch))
 
     vector = tf.TensorSpec([None], tf.int64)
     signature = (
@@ -67,7 +71,7 @@ def read_windows(split: Split, windows: Windows) -> tf.data.Dataset:
         tf.TensorSpec([], tf.int64),
     )
     planned = tf.data.Dataset.from_generator(plans, output_signature=signature)
-    return planned.flat_map(read_window).prefetch(1).unbatch()
+    return planned.flat_map(read_window).prefetch(1).flat_map(deliver)
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ from support.files import PARTIAL, atomic_open, spreadsheet_text, write_json
 
 def default_shard_size(images: int) -> int:
     """Enough shards to occupy many cores. It must not depend on the machine."""
-    return min(2048, max(32, math.ceil(images / 64)))
+    return min(1024, max(32, math.ceil(images / 64)))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from models import exemplars
 from models.layers import BATCH_NORM_VARIABLES
 from models.network import BIAS, KERNEL, Network
 from models.resnet import FAMILIES
@@ -74,6 +75,30 @@ def _logits(network: Network, weights: Mapping[str, np.ndarray], maps: Any, pool
     return layers.Add()([logits, layers.Rescaling(network.csra_lambda * positions.shape[1])(mean)])
 
 
+def _blended(weights: Mapping[str, np.ndarray], maps: list[Any], logits: Any) -> Any:
+    """`exemplars.blend`."""
+    layers, log = keras.layers, keras.ops.log if hasattr(keras, "ops") else tf.math.log
+    scale, points = weights[exemplars.SCALE], weights[exemplars.POINTS]
+    x = layers.Concatenate()([layers.GlobalAveragePooling2D()(each) for each in maps])
+    x = layers.Rescaling(scale.tolist(), (-weights[exemplars.CENTRE] * scale).tolist())(x)
+    x = _with_weights(
+        layers.Dense(len(points), "exponential"),
+        layers.UnitNormalization()(x),
+        [exemplars.SHARPNESS * points.T, np.full(len(points), -exemplars.SHARPNESS)],
+    )
+    regression = [weights[exemplars.COEFFICIENTS], weights[exemplars.PRIOR]]
+    estimate, steep = (
+        _with_weights(layers.Dense(logits.shape[1]), x, regression),
+        exemplars.STEEPNESS,
+    )
+    parts = [layers.Rescaling(1 - exemplars.SHARE)(logits)]
+    for sign, offset in ((1, 0), (-1, steep)):
+        side = layers.Activation("softplus")(layers.Rescaling(sign * steep, offset)(estimate))
+        side = log(layers.Rescaling(1, exemplars.FLOOR)(side))
+        parts.append(layers.Rescaling(sign * exemplars.SHARE)(side))
+    return layers.Add()(parts)
+
+
 def keras_model(
     network: Network, weights: Mapping[str, np.ndarray], size: int, softmax: bool
 ) -> Any:
@@ -82,7 +107,8 @@ def keras_model(
     scale, offset = network.pixel_transform()
     x = keras.layers.Rescaling(scale.tolist(), offset.tolist())(pixels)
     maps = FAMILIES[network.architecture](_KerasLayers(weights, network.epsilon), x, network.depth)
-    pooled = keras.layers.GlobalAveragePooling2D(name="features")(maps)
+    pooled = keras.layers.GlobalAveragePooling2D(name="features")(maps[-1])
     activation = keras.layers.Activation("softmax" if softmax else "sigmoid", name="scores")
-    scores = activation(_logits(network, weights, maps, pooled))
+    logits = _logits(network, weights, maps[-1], pooled)
+    scores = activation(_blended(weights, maps, logits) if exemplars.count(weights) else logits)
     return keras.Model(pixels, {"scores": scores, "features": pooled}, name="polytag")

@@ -31,7 +31,7 @@ class Network:
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Every variable's name and shape."""
         layers = ShapeLayers()
-        width = FAMILIES[self.architecture](layers, self.channels, self.depth)
+        width = FAMILIES[self.architecture](layers, self.channels, self.depth)[-1]
         return layers.shapes | {KERNEL: (width, self.class_num), BIAS: (self.class_num,)}
 
     def pixel_transform(self) -> tuple[np.ndarray, np.ndarray]:
@@ -42,13 +42,17 @@ class Network:
         return 1 / (255 * std), -mean / std
 
 
-def feature_map(network: Network, layers: GraphLayers, images: tf.Tensor, dtype: str) -> tf.Tensor:
-    """NHWC images to a float32 NHWC map. uint8 pixels are normalised; floats already are."""
+def feature_maps(
+    network: Network, layers: GraphLayers, images: tf.Tensor, dtype: str
+) -> list[tf.Tensor]:
+    """NHWC images to float32 NHWC maps. uint8 pixels are normalised; floats already are."""
     if images.dtype == tf.uint8:
         scale, offset = network.pixel_transform()
         images = tf.cast(images, tf.float32) * scale + offset
     x = tf.cast(images, dtype)
     channels_first = layers.data_format == "NCHW"
     x = tf.transpose(x, [0, 3, 1, 2]) if channels_first else x
-    x = FAMILIES[network.architecture](layers, x, network.depth)
-    return tf.cast(tf.transpose(x, [0, 2, 3, 1]) if channels_first else x, tf.float32)
+    return [
+        tf.cast(tf.transpose(each, [0, 2, 3, 1]) if channels_first else each, tf.float32)
+        for each in FAMILIES[network.architecture](layers, x, network.depth)
+    ]

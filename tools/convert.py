@@ -53,7 +53,7 @@ def define_flags() -> flags.FlagValues:
     add.choice("layout", "polytag", ["polytag", "mlimages"], "The layout of the records.")
     add.integer("max_side", 0, "Shrink images to at most this many pixels a side; 0 keeps them.")
     add.fraction("max_rejected", 0.05, "Fail if more than this share of the images is unusable.")
-    add.integer("shard_size", 0, "Images per shard; 0 chooses from 32 to 2048.")
+    add.integer("shard_size", 0, "Images per shard; 0 chooses from 32 to 1024.")
     add.integer("workers", 0, "Processes; 0 uses every core.")
     add.integer("task_index", 0, "This machine's number in a job array, from 0.")
     add.integer("task_count", 1, "The number of machines in the job array.", low=1)

@@ -14,13 +14,17 @@ from data_processing import digits
 from support import cli
 from support.errors import UserError
 
-# Digits must not be mirrored, hence no augmentation.
+# Digits must not be mirrored, hence no augmentation. All ten are in every batch, where the
+# adaptive loss would fade them out.
 TRAINING_FLAGS = (
     "--architecture=standard",
     "--resnet_size=18",
     f"--image_size={digits.SIZE}",
     "--augment=none",
-    "--epochs=2",
+    "--loss=bce",
+    "--optimizer=adamw",
+    "--lr_schedule=cosine",
+    "--epochs=3",
 )
 
 

@@ -58,7 +58,9 @@ def main(argv: Sequence[str]) -> None:
     found = {part: Disagreements(part, thresholds, values.suspects) for part in splits}
 
     def searched(part: str) -> Iterator[dict[str, Any]]:
-        for batch in score_split(model, config, splits[part]):
+        # Exemplars would only repeat the training labels.
+        judge = model.without_exemplars() if part == "train" else model
+        for batch in score_split(judge, config, splits[part]):
             logits = None if model.config.softmax_scores else batch["predictions"]["logits"]
             found[part].add(batch["predictions"]["scores"], batch["labels"], logits)
             yield batch

@@ -38,7 +38,7 @@ _NOT_FOR_MODEL_FN = (
     *("mode", "recipe", "data_dir", "tfds", "eval_split", "class_num", "architecture", "resnet"),
     *("batch_norm", "sync_batch", "head", "csra", "cosine", "vpl", "pretrain", "freeze", "loss"),
     *("mask_thres", "neg_select", "pos_weight", "focal", "asl", "arcface", "ohem", "scores"),
-    *("prior_adjust", "data_format", "precision"),
+    *("prior_adjust", "data_format", "precision", "exemplars"),
 )
 
 

@@ -67,6 +67,7 @@ class Config:
     freeze_batch_norm: bool = False
     head_lr: float = _number(0.0, open=True, auto=True)
     ema_decay: float = _number(0.0, 0, 1)
+    exemplars: bool = False
 
     loss: Literal["adaptive", "bce", "focal", "asl", "softmax", "arcface"] = _auto("adaptive")
     mask_thres: float = _number(0.7, 0, 1, open=True)

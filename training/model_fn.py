@@ -14,9 +14,10 @@ from losses.asl import asl
 from losses.bce import bce
 from losses.focal import focal
 from losses.softmax import softmax
+from models import exemplars
 from models.heads import apply_head
 from models.layers import GraphLayers
-from models.network import Network, feature_map
+from models.network import Network, feature_maps
 from models.prototypes import PrototypeMemory
 from models.regions import pool_regions
 from training.config import Config
@@ -49,6 +50,7 @@ class Tagger(Job):
 
     network: Network
     config: Config
+    exemplar_count: int = 0
 
     @property
     def _memory(self) -> PrototypeMemory:
@@ -68,8 +70,10 @@ class Tagger(Job):
         present = tf.reduce_max(labels, 0) >= self.config.mask_thres
         return labels, {"present": tf.cast(present, tf.float32)}
 
-    def backbone(self, images: tf.Tensor, training: bool, params: Params) -> tuple[tf.Tensor, Any]:
-        """Returns the feature map and batch norm's new moving statistics."""
+    def backbone(
+        self, images: tf.Tensor, training: bool, params: Params
+    ) -> tuple[list[tf.Tensor], Any]:
+        """Returns each stage's feature map, and batch norm's new moving statistics."""
         config, replica = self.config, params.replica
         momentum = config.batch_norm_decay
         if training and "batch_norm_decay" not in config.given:
@@ -86,7 +90,7 @@ class Tagger(Job):
             replicas=replica.count,
         )
         precision = config.precision if training else "float32"
-        return feature_map(self.network, layers, images, precision), layers.statistics
+        return feature_maps(self.network, layers, images, precision), layers.statistics
 
     def drawn(self, params: Params) -> tf.Tensor:
         config = self.config
@@ -120,7 +124,8 @@ class Tagger(Job):
 
     def model_fn(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
         config, training = self.config, mode == TRAIN
-        maps, statistics = self.backbone(features["image"], training, params)
+        stages, statistics = self.backbone(features["image"], training, params)
+        maps, more = stages[-1], {}
         if "boxes" in features:
             maps = pool_regions(maps, features["boxes"], features["sizes"])
         vary = None
@@ -129,8 +134,14 @@ class Tagger(Job):
         logits, pooled = apply_head(
             self.network, params.variable, maps, vary, learn_bias=config.loss != "arcface"
         )
+        if config.exemplars and not training and "boxes" not in features:
+            more["descriptors"] = exemplars.describe(stages)
+            if self.exemplar_count:
+                logits = exemplars.blend(
+                    params.variable, self.exemplar_count, more["descriptors"], logits
+                )
         scores = tf.nn.softmax(logits) if config.softmax_scores else tf.sigmoid(logits)
-        spec = StepSpec({"logits": logits, "scores": scores, "features": pooled})
+        spec = StepSpec({"logits": logits, "scores": scores, "features": pooled} | more)
         if mode == EVAL:
             spec.loss = tf.reduce_sum(cell_losses(config, logits, labels)) / params.batch_size
         if mode in (EVAL, PREDICT):

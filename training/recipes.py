@@ -6,6 +6,12 @@ from data_processing.manifest import Manifest
 from training.config import Config
 
 FINETUNE_WEIGHTS = "timm/resnet50.a1_in1k"
+# Fitting takes memory for images squared, and the model for images times classes.
+MAX_EXEMPLARS, MAX_EXEMPLAR_CELLS = 16_000, 50_000_000
+
+
+def exemplars_fit(data: Manifest) -> bool:
+    return data.images <= MAX_EXEMPLARS and data.images * len(data.classes) <= MAX_EXEMPLAR_CELLS
 
 
 def starting_weights(config: Config) -> Config:
@@ -22,6 +28,7 @@ def apply_recipe(config: Config, data: Manifest) -> Config:
         optimizer="adamw",
         lr_schedule="cosine",
         augment="light",
+        exemplars=exemplars_fit(data),
         loss=config.loss if config.single_label else "bce",
         lr=1.5e-3 * math.sqrt(config.batch_size / 32),
         # Small sets need more passes to get enough steps; large ones need fewer.

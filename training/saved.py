@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from data_processing.preprocessing import Preprocessing
 from evaluation.ranking import prior_offsets
-from models import importing
+from models import exemplars, importing
 from models.network import Network
 from support.errors import UserError
 from support.files import existing_folder, read_versioned, write_json
@@ -54,7 +54,10 @@ class TrainedModel:
 
     @property
     def job(self) -> Tagger:
-        return Tagger(self.network, self.config)
+        return Tagger(self.network, self.config, exemplars.count(self.weights))
+
+    def without_exemplars(self) -> "TrainedModel":
+        return dataclasses.replace(self, weights=exemplars.without(self.weights))
 
     def ranking_offsets(self) -> np.ndarray | float:
         """Added to the logits when an image's classes are ranked."""
@@ -100,11 +103,14 @@ def _from_folder(folder: ModelFolder, which: str) -> TrainedModel:
     model = TrainedModel(
         network, config, classes, read_weights(path), description["engine"], weights_step(path)
     )
+    # Exemplars and thresholds of other weights would mislead.
+    if folder.exemplars.exists() and weights_step(folder.exemplars) == model.step:
+        model.weights |= read_weights(folder.exemplars)
     if folder.thresholds.exists():
         tuned = read_versioned(folder.thresholds, _THRESHOLDS_VERSION, ("step", "thresholds"))
         if len(tuned["thresholds"]) != network.class_num:
             raise UserError(f"{folder.thresholds} does not have {network.class_num} thresholds")
-        if tuned["step"] == model.step:  # Those of other weights would mislead.
+        if tuned["step"] == model.step:
             model.thresholds = np.asarray(tuned["thresholds"], np.float32)
             model.config = dataclasses.replace(config, prior_adjust=tuned.get("prior_adjust", 0.0))
     return model

@@ -7,8 +7,6 @@ import numpy as np
 
 from data_processing.manifest import Manifest
 from data_processing.pipeline import RecordSource
-from data_processing.split import Split
-from evaluation.thresholds import tune_thresholds
 from models.heads import prior_log_odds
 from models.importing import transfer
 from models.layers import glorot_uniform
@@ -19,13 +17,12 @@ from training import defaults, recipes
 from training.checks import check_watched_metric
 from training.config import Config
 from training.datasets import training_split, validation_splits
-from training.engines.base import Engine
-from training.evaluating import explained_failures, measure, shown, write_metrics
+from training.evaluating import explained_failures
 from training.launch import Launch
-from training.mining import EpochMiner, image_errors
-from training.predictor import Predictor
+from training.mining import EpochMiner
 from training.run import Run, Task
-from training.saved import Classes, TrainedModel, described_network, load_model, load_pretrained
+from training.saved import Classes, TrainedModel, described_network, load_pretrained
+from training.scoring import Scoring
 from training.store import Arrays
 
 
@@ -71,7 +68,9 @@ def starting_weights(model: TrainedModel, pretrained: TrainedModel | None) -> Ar
     if pretrained is None:
         return {BIAS: bias}
     random = np.random.default_rng(config.random_seed)
-    head = {KERNEL: glorot_uniform(random, model.network.shapes()[KERNEL]), BIAS: bias}
+    kernel = glorot_uniform(random, model.network.shapes()[KERNEL])
+    # A short run never unlearns the starting noise of a rare class. A cosine has no scale.
+    head = {KERNEL: kernel if config.head == "cosine" else kernel / 10, BIAS: bias}
     old_names = pretrained.classes.names
     if not (pretrained.classes.named and classes.named):
         # Bare indices match only an equally long list of a polytag model; ML-Images too
@@ -90,70 +89,27 @@ def starting_weights(model: TrainedModel, pretrained: TrainedModel | None) -> Ar
     return moved.weights
 
 
-def _check_labels(config: Config, data: Manifest) -> None:
+def _check_data(config: Config, data: Manifest) -> None:
     if config.single_label and data.most_tags > 1:
         raise UserError(
             f"--loss={config.loss} takes one label per image, but an image has {data.most_tags}"
         )
     if not any(data.positives):
         raise UserError("no training image has a positive label")
-
-
-class _Scoring:
-    """The forward passes beside training, which share one traced copy of the network."""
-
-    def __init__(self, model: TrainedModel, engine: Engine, splits: dict[str, Split]) -> None:
-        self._model, self._engine, self._splits = model, engine, splits
-        self._predictor = Predictor(model.job, engine.devices)
-        config = model.config
-        self._batch_size = max(1, config.batch_size // (engine.replicas * config.grad_accum_steps))
-        self._batches = functools.cache(lambda name: self._dataset(splits[name]))
-        self.latest: tuple[int, dict[str, dict[str, float]], np.ndarray] | None = None
-
-    def _dataset(self, split: Split, positions: np.ndarray | None = None) -> object:
-        model = self._model
-        source = RecordSource(
-            split, model.preprocessing, threads=model.config.num_preprocess_threads
+    if config.exemplars and not recipes.exemplars_fit(data):
+        raise UserError(
+            f"--exemplars takes at most {recipes.MAX_EXEMPLARS:,} images and "
+            f"{recipes.MAX_EXEMPLAR_CELLS:,} images x classes, not {data.images:,} x "
+            f"{len(data.classes):,}"
         )
-        return source.evaluation(self._batch_size, positions)
-
-    def results(self, weights: Arrays, step: int) -> dict[str, dict[str, float]]:
-        results, thresholds = {}, np.empty(0)
-        for name, split in self._splits.items():
-            outputs = shown(self._predictor.run(weights, self._batches(name)), len(split), name)
-            results[name], evaluator = measure(self._model, outputs)
-            if len(results) == 1:
-                thresholds = tune_thresholds(evaluator.table)[0]
-        self.latest = step, results, thresholds
-        return results
-
-    def validate(self, run: Run) -> dict[str, dict[str, float]]:
-        return self.results(run.weights(), run.step)
-
-    def errors(self, split: Split, weights: Arrays, positions: np.ndarray) -> np.ndarray:
-        """Each worker scores a share of the images."""
-        cluster, errors = self._engine.cluster, np.zeros(len(positions), np.float32)
-        own = np.array_split(np.arange(len(positions)), cluster.workers)[cluster.index]
-        outputs = self._predictor.run(weights, self._dataset(split, positions[own]))
-        found = [
-            image_errors(batch["predictions"]["scores"], batch["labels"]).numpy()
-            for batch in shown(outputs, len(own), "mining")
-        ]
-        errors[own] = np.concatenate([np.empty(0), *found])
-        return self._engine.sum_over_workers(errors)
-
-
-def _write_results(run: Run, scoring: _Scoring) -> None:
-    """Metrics and thresholds of the weights that the folder will be used with."""
-    model = load_model(run.folder.path)
-    if model.thresholds is not None and run.folder.metrics.exists():
-        return
-    if not scoring.latest or scoring.latest[0] != model.step:
-        scoring.results(model.weights, model.step)
-    assert scoring.latest
-    _, results, thresholds = scoring.latest
-    write_metrics(run.folder, results, model.step)
-    model.save_thresholds(run.folder, thresholds, split=next(iter(results)))
+    share = np.array([count for count in data.positives if count]) / data.images
+    # A class's coefficient reaches its floor after ten batches in a row with a positive.
+    faded = np.mean((1 - (1 - share) ** config.batch_size) ** 10)
+    if config.loss == "adaptive" and faded > 0.5:
+        log.warning(
+            "most classes are in nearly every batch, and the adaptive loss weighs such classes "
+            "by 0.01, so training will be slow. Use --loss=bce or --recipe=finetune"
+        )
 
 
 def train_tagger(config: Config, hooks: tuple = (), needs_native: str = "") -> Run:
@@ -171,7 +127,7 @@ def train_tagger(config: Config, hooks: tuple = (), needs_native: str = "") -> R
         most = max(other.class_num for other in (split, *held_out.values()))
         split = split.with_classes(Classes.unnamed(most).names, False, "the validation set")
     if config.pretrain_ckpt and not launch.previous:
-        pretrained = load_pretrained(config.pretrain_ckpt)
+        pretrained = load_pretrained(config.pretrain_ckpt).without_exemplars()
         config, earlier = _adopt(config, pretrained), pretrained.network
     data = split.manifest
     held_out = {
@@ -179,7 +135,7 @@ def train_tagger(config: Config, hooks: tuple = (), needs_native: str = "") -> R
         for name, other in held_out.items()
     }
     config = defaults.for_tagging(config, data, engine.replicas)
-    _check_labels(config, data)
+    _check_data(config, data)
     sizes = ", ".join(f"{name} {len(part)}" for name, part in ({"train": split} | held_out).items())
     log.info(
         "%s ResNet-%d, %d classes; images: %s",
@@ -191,7 +147,7 @@ def train_tagger(config: Config, hooks: tuple = (), needs_native: str = "") -> R
 
     classes = Classes(data.classes, data.named, data.parents, data.positives, data.known)
     model = TrainedModel(build_network(config, earlier), config, classes, {})
-    scoring = _Scoring(model, engine, held_out)
+    scoring = Scoring(model, engine, held_out)
     source = RecordSource(
         split,
         model.preprocessing,
@@ -209,6 +165,6 @@ def train_tagger(config: Config, hooks: tuple = (), needs_native: str = "") -> R
         )
     with explained_failures([split, *held_out.values()], engine.cluster.workers > 1):
         run = launch.run(task, config, split.digest(), model.description())
-        if held_out and run.is_chief and not run.interrupted:
-            _write_results(run, scoring)
+        if run.is_chief and not run.interrupted:
+            scoring.finish(run.folder, split)
     return run

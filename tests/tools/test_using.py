@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import subprocess
 import sys
 
@@ -53,9 +54,16 @@ def read_csv(path):
 
 
 @pytest.mark.engines
-def test_evaluation_prediction_and_export_agree(trained, photos, tmp_path, engine):
+@pytest.mark.parametrize("with_exemplars", [False, True])
+def test_evaluation_prediction_and_export_agree(
+    trained, data, photos, tmp_path, engine, with_exemplars
+):
     from data_processing.pipeline import RecordSource
 
+    if with_exemplars:
+        shutil.copytree(data / "train", tmp_path / "alone/train")
+        assert command("train", "--exemplars", data_dir=tmp_path / "alone", model_dir=trained) == 0
+    assert (trained / "exemplars.safetensors").exists() == with_exemplars
     files = sorted(photos.iterdir())
     (tmp_path / "list.txt").write_text("".join(f"{path.name}\t4\n" for path in files))
     assert (

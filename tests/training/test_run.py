@@ -344,3 +344,13 @@ def test_mlimages_pretraining_command(real_data, tmp_path, engine):
 def test_doctor(capsys):
     assert command("doctor") == 0
     assert "2 logical CPU devices" in (printed := capsys.readouterr().out) and "OK" in printed
+
+
+@pytest.mark.parametrize(
+    ("settings", "warned"), [({}, True), ({"batch_size": 2}, False), ({"loss": "bce"}, False)]
+)
+def test_the_adaptive_loss_warns_of_classes_in_every_batch(
+    data, tmp_path, capsys, settings, warned
+):
+    train(data_dir=data, model_dir=tmp_path, max_iter=1, **settings)
+    assert ("in nearly every batch" in capsys.readouterr().err) == warned

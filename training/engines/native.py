@@ -79,7 +79,8 @@ class NativeEngine(Engine):
         store, run_step = self._built
 
         def read(names: Iterable[str]) -> Arrays:
-            return {name: np.asarray(v.numpy()) for name, v in store.first_copies(names).items()}
+            # Views, not copies: TensorFlow never updates a buffer that is still referred to.
+            return {n: np.asarray(v.value()) for n, v in store.first_copies(names).items()}
 
         driver.started(store, read)
         more = True

@@ -1,0 +1,111 @@
+"""The forward passes beside training: validation, mining, and what a finished run leaves."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from data_processing.pipeline import RecordSource
+from data_processing.split import Split
+from evaluation.thresholds import tune_thresholds
+from models import exemplars
+from support.console import log
+from training.engines.base import Engine
+from training.evaluating import measure, shown, write_metrics
+from training.folder import ModelFolder, write_weights
+from training.mining import image_errors
+from training.predictor import Predictor
+from training.run import Run
+from training.saved import TrainedModel, load_model
+from training.store import Arrays
+
+
+class Scoring:
+    """All passes share one traced copy of the network."""
+
+    def __init__(self, model: TrainedModel, engine: Engine, splits: dict[str, Split]) -> None:
+        self._model, self._engine, self._splits = model, engine, splits
+        self._predictor = Predictor(model.job, engine.devices)
+        config = model.config
+        self._batch_size = max(1, config.batch_size // (engine.replicas * config.grad_accum_steps))
+        self._batches = functools.cache(lambda name: self._dataset(splits[name]))
+        self._latest: tuple[int, dict[str, dict[str, float]], np.ndarray] | None = None
+
+    def _dataset(self, split: Split, positions: np.ndarray | None = None) -> object:
+        model = self._model
+        source = RecordSource(
+            split, model.preprocessing, threads=model.config.num_preprocess_threads
+        )
+        return source.evaluation(self._batch_size, positions)
+
+    def results(self, weights: Arrays, step: int) -> dict[str, dict[str, float]]:
+        results, thresholds = {}, np.empty(0)
+        for name, split in self._splits.items():
+            outputs = shown(self._predictor.run(weights, self._batches(name)), len(split), name)
+            results[name], evaluator = measure(self._model, outputs)
+            if len(results) == 1:
+                thresholds = tune_thresholds(evaluator.table)[0]
+        self._latest = step, results, thresholds
+        return results
+
+    def validate(self, run: Run) -> dict[str, dict[str, float]]:
+        return self.results(run.weights(), run.step)
+
+    def errors(self, split: Split, weights: Arrays, positions: np.ndarray) -> np.ndarray:
+        """Each worker scores a share of the images."""
+        cluster, errors = self._engine.cluster, np.zeros(len(positions), np.float32)
+        own = np.array_split(np.arange(len(positions)), cluster.workers)[cluster.index]
+        outputs = self._predictor.run(weights, self._dataset(split, positions[own]))
+        found = [
+            image_errors(batch["predictions"]["scores"], batch["labels"]).numpy()
+            for batch in shown(outputs, len(own), "mining")
+        ]
+        errors[own] = np.concatenate([np.empty(0), *found])
+        return self._engine.sum_over_workers(errors)
+
+    def _fit_exemplars(self, model: TrainedModel, split: Split) -> Arrays:
+        descriptors, labels = [], []
+        outputs = self._predictor.run(model.weights, self._dataset(split))
+        for batch in shown(outputs, len(split), "exemplars"):
+            found = batch["predictions"]
+            descriptors.append(found["descriptors"])
+            labels.append(np.where(batch["labels"] >= 0, batch["labels"], found["scores"]))
+        return exemplars.fit(np.concatenate(descriptors), np.concatenate(labels))
+
+    def _gains_from(self, model: TrainedModel, fitted: Arrays) -> bool:
+        """Validates with the exemplars, and keeps those results if they are no worse."""
+        blended = dataclasses.replace(model, weights=model.weights | fitted)
+        other = Scoring(blended, self._engine, self._splits)
+        name = next(iter(self._splits))
+        assert self._latest
+        before = self._latest[1][name]["mAP"]
+        after = other.results(blended.weights, model.step)[name]["mAP"]
+        verdict = "kept" if after >= before else "left out"
+        log.info("%s: mAP %.4f without exemplars, %.4f with them: %s", name, before, after, verdict)
+        if after >= before:
+            self._latest = other._latest
+        return after >= before
+
+    def finish(self, folder: ModelFolder, training: Split) -> None:
+        """Writes exemplars, metrics and thresholds for the weights that will be used."""
+        if not (self._splits or self._model.config.exemplars or folder.exemplars.exists()):
+            return
+        model = load_model(folder.path)
+        measured = model.thresholds is not None and folder.metrics.exists()
+        as_wanted = bool(exemplars.count(model.weights)) == model.config.exemplars
+        if as_wanted and (measured or not self._splits):
+            return
+        model = model.without_exemplars()
+        if self._splits and (not self._latest or self._latest[0] != model.step):
+            self.results(model.weights, model.step)
+        fitted = self._fit_exemplars(model, training) if model.config.exemplars else {}
+        if fitted and (not self._splits or self._gains_from(model, fitted)):
+            folder.thresholds.unlink(missing_ok=True)  # They were tuned for other scores.
+            write_weights(folder.exemplars, fitted, model.step)
+        elif folder.exemplars.exists():
+            folder.thresholds.unlink(missing_ok=True)
+            folder.exemplars.unlink()
+        if self._latest:
+            _, results, thresholds = self._latest
+            write_metrics(folder, results, model.step)
+            model.save_thresholds(folder, thresholds, split=next(iter(results)))
