@@ -30,8 +30,8 @@ def apply_recipe(config: Config, data: Manifest) -> Config:
         augment="light",
         exemplars=exemplars_fit(data),
         loss=config.loss if config.single_label else "bce",
-        lr=1.5e-3 * math.sqrt(config.batch_size / 32),
+        lr=1.2e-3 * math.sqrt(config.batch_size / 32),
         # Small sets need more passes to get enough steps; large ones need fewer.
         epochs=float(min(30, max(4, round(10 * (4000 / data.images) ** 0.35)))),
     )
-    return config.with_defaults(head_lr=config.lr * 7)
+    return config.with_defaults(head_lr=config.lr * 5)
