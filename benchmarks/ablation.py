@@ -44,7 +44,7 @@ from training.tagging import build_network
 
 EPOCHS, BATCH = 5, 32
 BASE = {"loss": "bce", "head": "linear", "optimizer": "adamw", "lr_schedule": "cosine"}
-RATES = (3e-3, 1e-2, 3e-2)
+RATES = (1e-3, 3e-3, 1e-2, 3e-2, 1e-1, 3e-1)
 VARIANTS: dict[str, dict[str, Any]] = {
     "bce, linear head": {},
     "adaptive": {"loss": "adaptive"},
@@ -135,7 +135,7 @@ def main(argv: Sequence[str]) -> None:
     add.integer("image_size", 128, "The input's side.", low=32)
     add.integer("seeds", 3, "Runs per variant.", low=2)
     cli.parse(values, argv, __doc__, required=["data_dir"])
-    log.setLevel(logging.WARNING)
+    log.setLevel(logging.ERROR)
     study = Study(Path(values.data_dir), values.pretrain_ckpt, values.image_size)
     print("| Variant | Rate | Validation mAP | Standard deviation |\n|---|---|---|---|")
     for name, settings in VARIANTS.items():

@@ -88,6 +88,7 @@ def _trained(tmp_path_factory, data, engine):
             engine=engine,
             epochs=12,
             augment="light",
+            optimizer="adam",
             snapshot=30,
         )
     return folder

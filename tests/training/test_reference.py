@@ -21,7 +21,7 @@ class Unchanged(Tagger):
     """Takes its input as the feature map."""
 
     def backbone(self, images, training, params):
-        return images, {}
+        return [images], {}
 
 
 @pytest.mark.parametrize("devices", [1, 2])
