@@ -35,8 +35,9 @@ GROUPS = {
         "--augment=mlimages, else squash.",
         "min_crop_area": "The smallest training crop. Unset: 0.7, but 0.05 for single-label "
         "training under --augment=mlimages.",
-        "shuffle_buffer": "Encoded images mixed at a time. Unset: 2048, or 16 batches if more.",
-        "num_preprocess_threads": "Images decoded at a time. Unset: tuned while running.",
+        "shuffle_buffer": "Encoded images mixed at a time. Unset: 2048 or 16 batches, whichever is "
+        "more; for large images what fits 32 MB, but at least 8 batches.",
+        "num_preprocess_threads": "Images decoded at a time. Unset: one per core.",
         "max_bad_records": "Check every record first, and skip up to this many bad ones per split.",
     },
     "Network": {

@@ -13,7 +13,7 @@ from support.runtime import load_tensorflow
 load_tensorflow()
 import tensorflow as tf
 
-from benchmarks.workload import CLASSES, SIZE, TAGS, WARM_UP_STEPS, rate
+from benchmarks.workload import CLASSES, SIZE, TAGS, WARM_UP_STEPS, rate, read_list
 from data_processing.order import Order, Share
 from data_processing.pictures import find_pictures
 from data_processing.pipeline import RecordSource
@@ -23,6 +23,7 @@ from losses import adaptive
 from losses.bce import bce
 from models.network import Network
 from training.config import Config, make_config
+from training.defaults import for_tagging
 from training.devices import set_up_devices
 from training.hooks import Hook
 from training.inference import Inference
@@ -66,8 +67,19 @@ def limit() -> float:
 
 def feed(records: str, batch_size: int, steps: int, augment: str = "mlimages") -> float:
     source = RecordSource(open_split(records), Preprocessing(SIZE), augment)
-    share = Share(Order(len(source), batch_size, 0, 2048))
+    config = for_tagging(make_config({"batch_size": batch_size}), source.split.manifest, 1)
+    share = Share(Order(len(source), batch_size, 0, config.shuffle_buffer))
     return rate(source.training(share, batch_size), batch_size, 20, steps)
+
+
+def decode_only(listing: str, batch_size: int, steps: int) -> float:
+    """The ceiling of any pipeline that reads whole photos at full size."""
+    paths = tf.data.Dataset.from_tensor_slices([str(path) for path, _ in read_list(listing)])
+    corners = paths.repeat().map(
+        lambda path: tf.io.decode_jpeg(tf.io.read_file(path), 3)[0, 0],
+        num_parallel_calls=tf.data.AUTOTUNE,
+    )
+    return rate(corners.batch(batch_size).prefetch(2), batch_size, 20, steps)
 
 
 def _plain_example(payload: tf.Tensor) -> Any:

@@ -1,6 +1,5 @@
 """`make bench`: polytag beside its peers, on an idle machine. A GPU is used if there is one."""
 
-import dataclasses
 import math
 import platform
 import sys
@@ -25,8 +24,6 @@ from support.runtime import cores
 
 SECTIONS = ("training", "input", "prediction", "metrics", "conversion", "startup")
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
-# glibc's default; any MALLOC_ variable stops polytag from tuning the allocator.
-_STOCK_ALLOCATOR = {"MALLOC_PERTURB_": "0"}
 _PHOTOS = 4000
 
 
@@ -93,14 +90,13 @@ class Bench:
             )
 
     def input(self) -> None:
-        size = {"batch_size": 32, "steps": 100}
-        plain = self._ours("feed_plain", "mlimages", **size)
+        size = {"batch_size": 32, "steps": 200}
         contenders = {
-            "Plain tf.data": dataclasses.replace(plain, environment=_STOCK_ALLOCATOR),
-            "Plain tf.data, allocator tuned": plain,
+            "Plain tf.data": self._ours("feed_plain", "mlimages", **size),
             "torchvision DataLoader": self._peer("feed", **size),
             "polytag": self._ours("feed", "polytag", **size),
             "polytag, --augment=light": self._ours("feed", "polytag", augment="light", **size),
+            "Only decoding": Contender("ours", "decode_only", size | {"listing": self.listing}),
         }
         ours = compare("Input", "images/s", contenders, self.rounds)["polytag"].median
         print(f"Cores for 10,000 images/s: {math.ceil(10_000 / ours * cores())}")

@@ -13,6 +13,7 @@ from data_processing.parsing import parse
 from data_processing.preprocessing import Preprocessing, evaluation_view
 from data_processing.split import Split
 from data_processing.tfrecord import FRAME_BYTES
+from support.runtime import cores
 
 Windows = Callable[[], Iterator[Window]]
 _PARALLEL_READS = 8
@@ -102,7 +103,7 @@ class RecordSource:
         options.threading.max_intra_op_parallelism = 1
         return (
             read_windows(self.split, windows)
-            .map(example, num_parallel_calls=self.threads or tf.data.AUTOTUNE, deterministic=True)
+            .map(example, num_parallel_calls=self.threads or cores(), deterministic=True)
             .padded_batch(batch_size, drop_remainder=training)
             .prefetch(2)
             .with_options(options)

@@ -10,6 +10,7 @@ from training.recipes import apply_recipe
 
 IMAGES_PER_DEVICE = 32
 DEFAULT_EPOCHS = 30
+_WINDOW_BYTES = 32 << 20
 
 
 def for_tagging(config: Config, data: Manifest, replicas: int) -> Config:
@@ -31,7 +32,11 @@ def for_tagging(config: Config, data: Manifest, replicas: int) -> Config:
         resize="crop" if config.augment == "mlimages" else "squash",
         min_crop_area=single_label_area,
     )
-    return for_any_model(config, data.images, replicas)
+    config = for_any_model(config, data.images, replicas)
+    # Two windows of encoded images are in memory at a time, so large photos get smaller ones.
+    fitting = _WINDOW_BYTES * data.images // sum(shard["bytes"] for shard in data.shards)
+    window = min(config.shuffle_buffer, max(8 * config.batch_size, fitting))
+    return config.with_defaults(shuffle_buffer=window)
 
 
 def _batch_size(config: Config, images: int, replicas: int) -> int:

@@ -19,7 +19,9 @@ FORMAT_VERSION = 1
 def write_weights(path: Path, weights: dict[str, np.ndarray], step: int) -> None:
     metadata = {"format_version": str(FORMAT_VERSION), "step": str(step)}
     with atomic_open(path, "wb") as stream:
-        stream.write(safetensors.numpy.save(weights, metadata))
+        # safetensors reads an array's memory as it lies, whatever its strides.
+        packed = {name: np.asarray(value, order="C") for name, value in weights.items()}
+        stream.write(safetensors.numpy.save(packed, metadata))
 
 
 @contextlib.contextmanager
