@@ -87,10 +87,8 @@ def _blended(weights: Mapping[str, np.ndarray], maps: list[Any], logits: Any) ->
         [exemplars.SHARPNESS * points.T, np.full(len(points), -exemplars.SHARPNESS)],
     )
     regression = [weights[exemplars.COEFFICIENTS], weights[exemplars.PRIOR]]
-    estimate, steep = (
-        _with_weights(layers.Dense(logits.shape[1]), x, regression),
-        exemplars.STEEPNESS,
-    )
+    estimate = _with_weights(layers.Dense(logits.shape[1]), x, regression)
+    steep = exemplars.STEEPNESS
     parts = [layers.Rescaling(1 - exemplars.SHARE)(logits)]
     for sign, offset in ((1, 0), (-1, steep)):
         side = layers.Activation("softplus")(layers.Rescaling(sign * steep, offset)(estimate))

@@ -10,7 +10,7 @@ FINETUNE_WEIGHTS = "timm/resnet50.a1_in1k"
 MAX_EXEMPLARS, MAX_EXEMPLAR_CELLS = 16_000, 50_000_000
 
 
-def exemplars_fit(data: Manifest) -> bool:
+def allows_exemplars(data: Manifest) -> bool:
     return data.images <= MAX_EXEMPLARS and data.images * len(data.classes) <= MAX_EXEMPLAR_CELLS
 
 
@@ -28,7 +28,7 @@ def apply_recipe(config: Config, data: Manifest) -> Config:
         optimizer="adamw",
         lr_schedule="cosine",
         augment="light",
-        exemplars=exemplars_fit(data),
+        exemplars=allows_exemplars(data),
         loss=config.loss if config.single_label else "bce",
         lr=1.2e-3 * math.sqrt(config.batch_size / 32),
         # Small sets need more passes to get enough steps; large ones need fewer.

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,22 @@ from training.saved import TrainedModel, load_model
 from training.store import Arrays
 
 
+class _Validation(NamedTuple):
+    step: int
+    results: dict[str, dict[str, float]]
+    thresholds: np.ndarray  # Tuned on the first split.
+
+
+def _no_worse(alone: _Validation, blended: _Validation) -> bool:
+    """Compares the first split's mAP without and with exemplars, and logs the verdict."""
+    name = next(iter(alone.results))
+    before, after = alone.results[name]["mAP"], blended.results[name]["mAP"]
+    kept = after >= before
+    verdict = "kept" if kept else "left out"
+    log.info("%s: mAP %.4f without exemplars, %.4f with them: %s", name, before, after, verdict)
+    return kept
+
+
 class Scoring:
     """All passes share one traced copy of the network."""
 
@@ -29,7 +46,7 @@ class Scoring:
         config = model.config
         self._batch_size = max(1, config.batch_size // (engine.replicas * config.grad_accum_steps))
         self._batches = functools.cache(lambda name: self._dataset(splits[name]))
-        self._latest: tuple[int, dict[str, dict[str, float]], np.ndarray] | None = None
+        self._latest: _Validation | None = None
 
     def _dataset(self, split: Split, positions: np.ndarray | None = None) -> object:
         model = self._model
@@ -38,18 +55,24 @@ class Scoring:
         )
         return source.evaluation(self._batch_size, positions)
 
-    def results(self, weights: Arrays, step: int) -> dict[str, dict[str, float]]:
+    def _measure(self, weights: Arrays, step: int) -> _Validation:
         results, thresholds = {}, np.empty(0)
         for name, split in self._splits.items():
             outputs = shown(self._predictor.run(weights, self._batches(name)), len(split), name)
             results[name], evaluator = measure(self._model, outputs)
             if len(results) == 1:
                 thresholds = tune_thresholds(evaluator.table)[0]
-        self._latest = step, results, thresholds
-        return results
+        return _Validation(step, results, thresholds)
 
     def validate(self, run: Run) -> dict[str, dict[str, float]]:
-        return self.results(run.weights(), run.step)
+        self._latest = self._measure(run.weights(), run.step)
+        return self._latest.results
+
+    def _validated(self, model: TrainedModel) -> _Validation:
+        """Reuses the run's last validation if it was of these weights."""
+        if self._latest and self._latest.step == model.step:
+            return self._latest
+        return self._measure(model.weights, model.step)
 
     def errors(self, split: Split, weights: Arrays, positions: np.ndarray) -> np.ndarray:
         """Each worker scores a share of the images."""
@@ -72,20 +95,6 @@ class Scoring:
             labels.append(np.where(batch["labels"] >= 0, batch["labels"], found["scores"]))
         return exemplars.fit(np.concatenate(descriptors), np.concatenate(labels))
 
-    def _gains_from(self, model: TrainedModel, fitted: Arrays) -> bool:
-        """Validates with the exemplars, and keeps those results if they are no worse."""
-        blended = dataclasses.replace(model, weights=model.weights | fitted)
-        other = Scoring(blended, self._engine, self._splits)
-        name = next(iter(self._splits))
-        assert self._latest
-        before = self._latest[1][name]["mAP"]
-        after = other.results(blended.weights, model.step)[name]["mAP"]
-        verdict = "kept" if after >= before else "left out"
-        log.info("%s: mAP %.4f without exemplars, %.4f with them: %s", name, before, after, verdict)
-        if after >= before:
-            self._latest = other._latest
-        return after >= before
-
     def finish(self, folder: ModelFolder, training: Split) -> None:
         """Writes exemplars, metrics and thresholds for the weights that will be used."""
         if not (self._splits or self._model.config.exemplars or folder.exemplars.exists()):
@@ -96,16 +105,23 @@ class Scoring:
         if as_wanted and (measured or not self._splits):
             return
         model = model.without_exemplars()
-        if self._splits and (not self._latest or self._latest[0] != model.step):
-            self.results(model.weights, model.step)
         fitted = self._fit_exemplars(model, training) if model.config.exemplars else {}
-        if fitted and (not self._splits or self._gains_from(model, fitted)):
+        found = self._validated(model) if self._splits else None
+        if fitted and found:
+            blended = dataclasses.replace(model, weights=model.weights | fitted)
+            trial = Scoring(blended, self._engine, self._splits)._measure(
+                blended.weights, model.step
+            )
+            if _no_worse(found, trial):
+                found = trial
+            else:
+                fitted = {}
+        if fitted or folder.exemplars.exists():
             folder.thresholds.unlink(missing_ok=True)  # They were tuned for other scores.
+        if fitted:
             write_weights(folder.exemplars, fitted, model.step)
-        elif folder.exemplars.exists():
-            folder.thresholds.unlink(missing_ok=True)
-            folder.exemplars.unlink()
-        if self._latest:
-            _, results, thresholds = self._latest
-            write_metrics(folder, results, model.step)
-            model.save_thresholds(folder, thresholds, split=next(iter(results)))
+        else:
+            folder.exemplars.unlink(missing_ok=True)
+        if found:
+            write_metrics(folder, found.results, model.step)
+            model.save_thresholds(folder, found.thresholds, split=next(iter(found.results)))

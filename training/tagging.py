@@ -89,6 +89,13 @@ def starting_weights(model: TrainedModel, pretrained: TrainedModel | None) -> Ar
     return moved.weights
 
 
+def _faded_share(data: Manifest, batch_size: int) -> float:
+    """Of the classes, those whose adaptive coefficient is at its floor in a typical step."""
+    share = np.array([count for count in data.positives if count]) / data.images
+    # The floor is reached after ten batches in a row with a positive.
+    return float(np.mean((1 - (1 - share) ** batch_size) ** 10))
+
+
 def _check_data(config: Config, data: Manifest) -> None:
     if config.single_label and data.most_tags > 1:
         raise UserError(
@@ -96,16 +103,13 @@ def _check_data(config: Config, data: Manifest) -> None:
         )
     if not any(data.positives):
         raise UserError("no training image has a positive label")
-    if config.exemplars and not recipes.exemplars_fit(data):
+    if config.exemplars and not recipes.allows_exemplars(data):
         raise UserError(
             f"--exemplars takes at most {recipes.MAX_EXEMPLARS:,} images and "
             f"{recipes.MAX_EXEMPLAR_CELLS:,} images x classes, not {data.images:,} x "
             f"{len(data.classes):,}"
         )
-    share = np.array([count for count in data.positives if count]) / data.images
-    # A class's coefficient reaches its floor after ten batches in a row with a positive.
-    faded = np.mean((1 - (1 - share) ** config.batch_size) ** 10)
-    if config.loss == "adaptive" and faded > 0.5:
+    if config.loss == "adaptive" and _faded_share(data, config.batch_size) > 0.5:
         log.warning(
             "most classes are in nearly every batch, and the adaptive loss weighs such classes "
             "by 0.01, so training will be slow. Use --loss=bce or --recipe=finetune"
