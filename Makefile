@@ -21,7 +21,7 @@ define install
 	touch $(2)/installed
 endef
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint types bench
 demo: $(VENV_$(ENGINE))/installed
 	$(if $(VENV_$(ENGINE)),,$(error ENGINE must be native or estimator))
 	$(VENV_$(ENGINE))/bin/python -m tools.demo --engine=$(ENGINE)
@@ -39,10 +39,15 @@ COMMA := ,
 	.venv-peers/bin/pip install --quiet -r $<
 	touch $@
 
-lint: .venv/installed
+lint: .venv/installed types
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
-	.venv/bin/mypy
+
+# mypy names a package after its folder, so it sees the checkout through a link named polytag.
+types: .venv/installed
+	root=$$PWD && view=$$(mktemp -d) && trap 'rm "$$view/polytag" && rmdir "$$view"' EXIT && \
+	ln -s "$$root" "$$view/polytag" && cd "$$view" && "$$root/.venv/bin/python" -m mypy \
+		--config-file polytag/pyproject.toml --cache-dir polytag/.mypy_cache polytag
 
 test: lint $(if $(OLD_PYTHON),.venv-estimator/installed)
 	.venv/bin/python -m pytest -q -n 2

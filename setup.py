@@ -1,8 +1,23 @@
+import shutil
 from pathlib import Path
 
 from setuptools import find_packages, setup
+from setuptools.command.build_py import build_py
 
-PACKAGES = ["data_processing", "evaluation", "losses", "models", "support", "tools", "training"]
+
+class BuildPackage(build_py):
+    """The repository's root is the package, but two of its files belong only to a checkout."""
+
+    def find_package_modules(self, package: str, package_dir: str) -> list[tuple[str, str, str]]:
+        found = super().find_package_modules(package, package_dir)
+        return [module for module in found if module[1] not in ("setup", "polytag")]
+
+    def run(self) -> None:
+        shutil.rmtree("build/lib", ignore_errors=True)  # An earlier build's files would ship too.
+        super().run()
+
+
+FOLDERS = find_packages(exclude=["benchmarks*", "tests*"])
 
 setup(
     name="polytag",
@@ -11,9 +26,10 @@ setup(
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",
     python_requires=">=3.10",
-    py_modules=["flags", "polytag", "train"],
-    packages=find_packages(include=[*PACKAGES, *(f"{name}.*" for name in PACKAGES)]),
-    package_data={"evaluation": ["*.html", "*.css", "*.js"]},
+    package_dir={"polytag": "."},
+    packages=["polytag", *(f"polytag.{name}" for name in FOLDERS)],
+    package_data={"polytag.evaluation": ["*.html", "*.css", "*.js"]},
+    cmdclass={"build_py": BuildPackage},
     install_requires=[
         "absl-py>=1.4",
         "defusedxml>=0.7",

@@ -16,31 +16,31 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from support import cli
-from support.console import log
-from support.runtime import load_tensorflow
+from polytag.support import cli
+from polytag.support.console import log
+from polytag.support.runtime import load_tensorflow
 
 load_tensorflow()
 import tensorflow as tf
 
-from data_processing.parsing import dense_labels
-from data_processing.pipeline import RecordSource
-from data_processing.preprocessing import Preprocessing
-from data_processing.sources import ArraySource
-from data_processing.split import open_split
-from evaluation.metrics import Evaluator
-from models.heads import prior_log_odds
-from models.network import BIAS
-from training import defaults
-from training.config import make_config
-from training.launch import Launch
-from training.mining import EpochMiner, image_errors
-from training.model_fn import Tagger
-from training.run import Task
-from training.saved import load_pretrained
-from training.spec import Params
-from training.store import Arrays, ConstantStore
-from training.tagging import build_network
+from polytag.data_processing.parsing import dense_labels
+from polytag.data_processing.pipeline import RecordSource
+from polytag.data_processing.preprocessing import Preprocessing
+from polytag.data_processing.sources import ArraySource
+from polytag.data_processing.split import open_split
+from polytag.evaluation.metrics import Evaluator
+from polytag.models.heads import prior_log_odds
+from polytag.models.network import BIAS
+from polytag.training import defaults
+from polytag.training.config import make_config
+from polytag.training.launch import Launch
+from polytag.training.mining import EpochMiner, image_errors
+from polytag.training.model_fn import Tagger
+from polytag.training.run import Task
+from polytag.training.saved import load_pretrained
+from polytag.training.spec import Params
+from polytag.training.store import Arrays, ConstantStore
+from polytag.training.tagging import build_network
 
 EPOCHS, BATCH = 5, 32
 BASE = {"loss": "bce", "head": "linear", "optimizer": "adamw", "lr_schedule": "cosine"}

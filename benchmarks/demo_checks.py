@@ -13,11 +13,11 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
-import train
-from data_processing.digits import NAMES
-from support import cli
-from tools import convert, predict, report
-from tools.demo import TRAINING_FLAGS
+from polytag.data_processing.digits import NAMES
+from polytag.support import cli
+from polytag.tools import convert, predict, report
+from polytag.tools.demo import TRAINING_FLAGS
+from polytag.train import main as train
 
 _FLIPPED, _TOP = 0.05, 50
 
@@ -49,7 +49,7 @@ def wrong_labels(demo: Path, scratch: Path) -> None:
         source = [f"--images={demo / 'images'}", f"--classes={demo / 'classes.txt'}"]
         convert.main([*source, f"--labels={scratch / split}.txt", f"--output={scratch / split}"])
     places = [f"--data_dir={scratch}", f"--model_dir={scratch / 'model'}"]
-    train.main([*places, *TRAINING_FLAGS])
+    train([*places, *TRAINING_FLAGS])
     report.main([*places, f"--output={scratch / 'report.html'}"])
     suspects = _rows(scratch / "report.suspects.csv")[:_TOP]
     found = sum((row["name"], row["tag"]) in flipped for row in suspects)

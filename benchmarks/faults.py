@@ -18,10 +18,10 @@ import psutil
 from absl import flags
 from safetensors.numpy import load_file
 
-from benchmarks.harness import ROOT
-from data_processing.api import convert_arrays
-from support import cli
-from support.errors import UserError
+from polytag.benchmarks.harness import ROOT
+from polytag.data_processing.api import convert_arrays
+from polytag.support import cli
+from polytag.support.errors import UserError
 
 
 def _start(folder: Path, name: str, *more: str) -> psutil.Popen:

@@ -8,29 +8,29 @@ from typing import Any
 
 import numpy as np
 
-from support.runtime import load_tensorflow
+from polytag.support.runtime import load_tensorflow
 
 load_tensorflow()
 import tensorflow as tf
 
-from benchmarks.workload import CLASSES, SIZE, TAGS, WARM_UP_STEPS, rate, read_list
-from data_processing.order import Order, Share
-from data_processing.pictures import find_pictures
-from data_processing.pipeline import RecordSource
-from data_processing.preprocessing import Preprocessing
-from data_processing.split import open_split, shard_files
-from losses import adaptive
-from losses.bce import bce
-from models.network import Network
-from training.config import Config, make_config
-from training.defaults import for_tagging
-from training.devices import set_up_devices
-from training.hooks import Hook
-from training.inference import Inference
-from training.model_fn import Tagger
-from training.saved import Classes, TrainedModel
-from training.summaries import summary_of
-from training.tagging import train_tagger
+from polytag.benchmarks.workload import CLASSES, SIZE, TAGS, WARM_UP_STEPS, rate, read_list
+from polytag.data_processing.order import Order, Share
+from polytag.data_processing.pictures import find_pictures
+from polytag.data_processing.pipeline import RecordSource
+from polytag.data_processing.preprocessing import Preprocessing
+from polytag.data_processing.split import open_split, shard_files
+from polytag.losses import adaptive
+from polytag.losses.bce import bce
+from polytag.models.network import Network
+from polytag.training.config import Config, make_config
+from polytag.training.defaults import for_tagging
+from polytag.training.devices import set_up_devices
+from polytag.training.hooks import Hook
+from polytag.training.inference import Inference
+from polytag.training.model_fn import Tagger
+from polytag.training.saved import Classes, TrainedModel
+from polytag.training.summaries import summary_of
+from polytag.training.tagging import train_tagger
 
 # ResNet-50 at 224 px takes 4.09 G multiply-adds, and its backward pass twice that.
 _FLOPS_PER_IMAGE = 6 * (4.09e9 + 2048 * CLASSES)

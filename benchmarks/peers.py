@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
-from benchmarks.workload import CLASSES, SIZE, WARM_UP_STEPS, rate, read_list
+from polytag.benchmarks.workload import CLASSES, SIZE, WARM_UP_STEPS, rate, read_list
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.workload import CLASSES, TAGS, read_list
-from evaluation.metrics import Evaluator
-from support.runtime import cores
-from tools import convert
+from polytag.benchmarks.workload import CLASSES, TAGS, read_list
+from polytag.evaluation.metrics import Evaluator
+from polytag.support.runtime import cores
+from polytag.tools import convert
 
 VALIDATION_IMAGES, _SLICE = 88_739, 200
 

@@ -12,15 +12,15 @@ import numpy as np
 from absl import flags
 from PIL import Image
 
-from benchmarks.harness import ROOT, Contender, compare, run_once
-from benchmarks.workload import CLASSES, write_list
-from data_processing.conversion import Conversion, convert
-from data_processing.manifest import MANIFEST
-from data_processing.readers.mlimages_list import ListReader
-from support import cli
-from support.errors import UserError
-from support.files import existing_folder
-from support.runtime import cores
+from polytag.benchmarks.harness import ROOT, Contender, compare, run_once
+from polytag.benchmarks.workload import CLASSES, write_list
+from polytag.data_processing.conversion import Conversion, convert
+from polytag.data_processing.manifest import MANIFEST
+from polytag.data_processing.readers.mlimages_list import ListReader
+from polytag.support import cli
+from polytag.support.errors import UserError
+from polytag.support.files import existing_folder
+from polytag.support.runtime import cores
 
 SECTIONS = ("training", "input", "prediction", "metrics", "conversion", "startup")
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from data_processing.classes import ClassList, distinct
-from data_processing.conversion import Conversion, convert
-from data_processing.readers.arrays import ArrayReader
-from support.console import show_messages
+from polytag.data_processing.classes import ClassList, distinct
+from polytag.data_processing.conversion import Conversion, convert
+from polytag.data_processing.readers.arrays import ArrayReader
+from polytag.support.console import show_messages
 
 
 def convert_arrays(

@@ -9,15 +9,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from data_processing.classes import ClassList, canonical
-from data_processing.images import BadImage, read_file
-from data_processing.limits import MAX_CLASSES
-from data_processing.locating import Locator
-from data_processing.readers.base import Entry, Tag
-from data_processing.records import UNKNOWN
-from support.console import log, progress
-from support.errors import UserError, quoted
-from support.parallel import parallel_map
+from polytag.data_processing.classes import ClassList, canonical
+from polytag.data_processing.images import BadImage, read_file
+from polytag.data_processing.limits import MAX_CLASSES
+from polytag.data_processing.locating import Locator
+from polytag.data_processing.readers.base import Entry, Tag
+from polytag.data_processing.records import UNKNOWN
+from polytag.support.console import log, progress
+from polytag.support.errors import UserError, quoted
+from polytag.support.parallel import parallel_map
 
 Labels = dict[int, float]
 

@@ -6,11 +6,18 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from data_processing.limits import MAX_CLASSES
-from data_processing.records import UNKNOWN
-from data_processing.text import SEPARATORS, Row, TextFile, header_key, split_line, whole_number
-from support.console import log
-from support.errors import UserError
+from polytag.data_processing.limits import MAX_CLASSES
+from polytag.data_processing.records import UNKNOWN
+from polytag.data_processing.text import (
+    SEPARATORS,
+    Row,
+    TextFile,
+    header_key,
+    split_line,
+    whole_number,
+)
+from polytag.support.console import log
+from polytag.support.errors import UserError
 
 _HEADERS = {"index", "id", "categoryindex", "classindex", "classid", "labelid", "labelname", "idx"}
 _ID_HEADERS = {"categoryid", "wordnetid", "wnid", "synset"}

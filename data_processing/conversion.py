@@ -9,17 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
-from data_processing import records
-from data_processing.catalog import Catalog, Item
-from data_processing.classes import ClassList
-from data_processing.holdout import choose_validation
-from data_processing.manifest import MANIFEST, REJECTED, Manifest, read_manifest
-from data_processing.readers.base import Reader
-from data_processing.shards import Output, ShardJob, default_shard_size, write_shard
-from support.console import log, progress
-from support.errors import UserError
-from support.parallel import parallel_map
-from support.runtime import cores
+from polytag.data_processing import records
+from polytag.data_processing.catalog import Catalog, Item
+from polytag.data_processing.classes import ClassList
+from polytag.data_processing.holdout import choose_validation
+from polytag.data_processing.manifest import MANIFEST, REJECTED, Manifest, read_manifest
+from polytag.data_processing.readers.base import Reader
+from polytag.data_processing.shards import Output, ShardJob, default_shard_size, write_shard
+from polytag.support.console import log, progress
+from polytag.support.errors import UserError
+from polytag.support.parallel import parallel_map
+from polytag.support.runtime import cores
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from support.errors import UserError
-from support.files import atomic_open
+from polytag.support.errors import UserError
+from polytag.support.files import atomic_open
 
 NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 SIZE, _CELL, _VALIDATION_SHARE = 96, 48, 0.2

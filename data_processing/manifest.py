@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from support.errors import UserError
-from support.files import atomic_open, read_versioned, write_json
+from polytag.support.errors import UserError
+from polytag.support.files import atomic_open, read_versioned, write_json
 
 FORMAT_VERSION = 1
 MANIFEST, INDEX, REJECTED = "manifest.json", "index.npy", "rejected.tsv"

@@ -5,14 +5,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from data_processing.images import ENDINGS, BadImage, CleanImage, clean_image, read_file
-from data_processing.locating import Locator
-from data_processing.readers.base import ReadOptions, walk_files
-from data_processing.readers.headers import NAME_HEADERS, cell_at, looks_like_image, open_table
-from data_processing.readers.mlimages_list import split_entry
-from data_processing.split import holds_records, index_files, is_shard, open_split
-from data_processing.text import TextFile, header_key, number
-from support.errors import UserError, quoted
+from polytag.data_processing.images import ENDINGS, BadImage, CleanImage, clean_image, read_file
+from polytag.data_processing.locating import Locator
+from polytag.data_processing.readers.base import ReadOptions, walk_files
+from polytag.data_processing.readers.headers import (
+    NAME_HEADERS,
+    cell_at,
+    looks_like_image,
+    open_table,
+)
+from polytag.data_processing.readers.mlimages_list import split_entry
+from polytag.data_processing.split import holds_records, index_files, is_shard, open_split
+from polytag.data_processing.text import TextFile, header_key, number
+from polytag.support.errors import UserError, quoted
 
 Box = tuple[float, float, float, float]
 _CORNERS = (

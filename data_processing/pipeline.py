@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from data_processing.augmentation import training_view
-from data_processing.order import Share, Window, in_sequence
-from data_processing.parsing import parse
-from data_processing.preprocessing import Preprocessing, evaluation_view
-from data_processing.split import Split
-from data_processing.tfrecord import FRAME_BYTES
-from support.runtime import cores
+from polytag.data_processing.augmentation import training_view
+from polytag.data_processing.order import Share, Window, in_sequence
+from polytag.data_processing.parsing import parse
+from polytag.data_processing.preprocessing import Preprocessing, evaluation_view
+from polytag.data_processing.split import Split
+from polytag.data_processing.tfrecord import FRAME_BYTES
+from polytag.support.runtime import cores
 
 Windows = Callable[[], Iterator[Window]]
 _PARALLEL_READS = 8

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from data_processing import records, tfrecord
-from data_processing.images import clean_image
-from data_processing.manifest import INDEX_TYPE, Manifest
-from data_processing.tally import Tally
-from support.console import progress
-from support.errors import UserError
-from support.parallel import parallel_map
-from support.runtime import cores
+from polytag.data_processing import records, tfrecord
+from polytag.data_processing.images import clean_image
+from polytag.data_processing.manifest import INDEX_TYPE, Manifest
+from polytag.data_processing.tally import Tally
+from polytag.support.console import progress
+from polytag.support.errors import UserError
+from polytag.support.parallel import parallel_map
+from polytag.support.runtime import cores
 
 SKIP_HINT = "convert again, or let training skip bad records with --max_bad_records"
 

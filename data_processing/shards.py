@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
-from data_processing import records, tfrecord
-from data_processing.catalog import Item
-from data_processing.classes import ClassList
-from data_processing.images import BadImage, clean_image, read_file
-from data_processing.manifest import (
+from polytag.data_processing import records, tfrecord
+from polytag.data_processing.catalog import Item
+from polytag.data_processing.classes import ClassList
+from polytag.data_processing.images import BadImage, clean_image, read_file
+from polytag.data_processing.manifest import (
     INDEX,
     INDEX_TYPE,
     MANIFEST,
@@ -29,10 +29,10 @@ from data_processing.manifest import (
     read_manifest,
     write_manifest,
 )
-from data_processing.split import shard_files
-from data_processing.tally import Tally
-from support.errors import UserError
-from support.files import PARTIAL, atomic_open, spreadsheet_text, write_json
+from polytag.data_processing.split import shard_files
+from polytag.data_processing.tally import Tally
+from polytag.support.errors import UserError
+from polytag.support.files import PARTIAL, atomic_open, spreadsheet_text, write_json
 
 
 def default_shard_size(images: int) -> int:

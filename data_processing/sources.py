@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from data_processing.order import Share
-from support.console import progress
-from support.errors import UserError
+from polytag.data_processing.order import Share
+from polytag.support.console import progress
+from polytag.support.errors import UserError
 
 
 def as_tuples(nest: Any) -> Any:

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from data_processing import manifest as manifests
-from data_processing import records, tfrecord
-from data_processing.manifest import Manifest
-from data_processing.scan import SKIP_HINT, describe_damage, scan
-from support.console import log
-from support.errors import UserError
-from support.files import existing_folder
+from polytag.data_processing import manifest as manifests
+from polytag.data_processing import records, tfrecord
+from polytag.data_processing.manifest import Manifest
+from polytag.data_processing.scan import SKIP_HINT, describe_damage, scan
+from polytag.support.console import log
+from polytag.support.errors import UserError
+from polytag.support.files import existing_folder
 
 _SHARD_NAME = re.compile(r"^[^.].*(\.tfrecords?($|-)|\.tfrec$|-\d+-of-\d+$)", re.IGNORECASE)
 

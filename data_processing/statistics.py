@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from data_processing.scan import sound_records
-from data_processing.split import Split
-from data_processing.tally import Tally
-from support.console import progress
-from support.parallel import parallel_map
-from support.runtime import cores
+from polytag.data_processing.scan import sound_records
+from polytag.data_processing.split import Split
+from polytag.data_processing.tally import Tally
+from polytag.support.console import progress
+from polytag.support.parallel import parallel_map
+from polytag.support.runtime import cores
 
 
 @dataclass

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from data_processing.limits import MAX_LINE_CHARACTERS
-from support.console import log
-from support.errors import UserError
+from polytag.data_processing.limits import MAX_LINE_CHARACTERS
+from polytag.support.console import log
+from polytag.support.errors import UserError
 
 Row = tuple[int, list[str]]  # A line number and the line's cells.
 SEPARATORS = ("\t", ",", ";", "|")

@@ -4,10 +4,10 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from data_processing import records
-from data_processing.split import Split, index_files
-from support.errors import UserError
-from support.runtime import load_tensorflow
+from polytag.data_processing import records
+from polytag.data_processing.split import Split, index_files
+from polytag.support.errors import UserError
+from polytag.support.runtime import load_tensorflow
 
 _LABEL_KEYS = ("labels", "label", "objects/label")
 

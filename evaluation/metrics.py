@@ -10,10 +10,10 @@
 
 import numpy as np
 
-from data_processing.records import POSITIVE_FROM
-from evaluation.names import TOP_K
-from evaluation.ranking import top_k
-from evaluation.table import ScoreTable
+from polytag.data_processing.records import POSITIVE_FROM
+from polytag.evaluation.names import TOP_K
+from polytag.evaluation.ranking import top_k
+from polytag.evaluation.table import ScoreTable
 
 
 def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from evaluation.metrics import Evaluator
-from evaluation.names import METRIC_NAMES
-from support.errors import UserError
+from polytag.evaluation.metrics import Evaluator
+from polytag.evaluation.names import METRIC_NAMES
+from polytag.support.errors import UserError
 
 _TAG_METRICS = [name for name in METRIC_NAMES if name != "loss"]
 

@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from data_processing.split import Split
-from evaluation.errors import Disagreement, Disagreements
-from evaluation.table import ClassScores, ScoreTable
-from support.files import atomic_open, spreadsheet_text
+from polytag.data_processing.split import Split
+from polytag.evaluation.errors import Disagreement, Disagreements
+from polytag.evaluation.table import ClassScores, ScoreTable
+from polytag.support.files import atomic_open, spreadsheet_text
 
 _RECALLS = np.linspace(0, 1, 21)
 _THUMBNAIL, _GALLERY, _SUSPECTS_SHOWN = 144, 24, 50

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from evaluation.metrics import pooled_metrics, ratio
-from evaluation.table import ScoreTable
+from polytag.evaluation.metrics import pooled_metrics, ratio
+from polytag.evaluation.table import ScoreTable
 
 _LOGITS = np.linspace(-8, 8, 129)
 # A class with this many positives lands half-way between its own threshold and the global one.

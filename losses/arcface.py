@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from losses.softmax import softmax
+from polytag.losses.softmax import softmax
 
 
 def arcface(

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from losses.bce import known_only
+from polytag.losses.bce import known_only
 
 
 def asl(

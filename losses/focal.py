@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from losses.bce import bce
+from polytag.losses.bce import bce
 
 
 def focal(

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from models.layers import Variables
+from polytag.models.layers import Variables
 
 PREFIX = "exemplars/"
 CENTRE, SCALE, POINTS, COEFFICIENTS, PRIOR = (

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from models.layers import Variables, glorot_uniform
-from models.network import BIAS, KERNEL, Network
+from polytag.models.layers import Variables, glorot_uniform
+from polytag.models.network import BIAS, KERNEL, Network
 
 
 def prior_log_odds(positives: list[int], known: list[int]) -> np.ndarray:

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from models.network import BIAS, KERNEL, Network
-from models.resnet import BLOCKS, FAMILIES
-from support.errors import UserError
+from polytag.models.network import BIAS, KERNEL, Network
+from polytag.models.resnet import BLOCKS, FAMILIES
+from polytag.support.errors import UserError
 
 Arrays = dict[str, np.ndarray]
 Value = TypeVar("Value")

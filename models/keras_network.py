@@ -7,10 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from models import exemplars
-from models.layers import BATCH_NORM_VARIABLES
-from models.network import BIAS, KERNEL, Network
-from models.resnet import FAMILIES
+from polytag.models import exemplars
+from polytag.models.layers import BATCH_NORM_VARIABLES
+from polytag.models.network import BIAS, KERNEL, Network
+from polytag.models.resnet import FAMILIES
 
 
 def _with_weights(layer: Any, x: Any, weights: list[np.ndarray]) -> Any:

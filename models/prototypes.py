@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from models.layers import Variables
+from polytag.models.layers import Variables
 
 MEMORY, WRITTEN = "vpl/memory", "vpl/written_at"
 

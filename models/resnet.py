@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from models.layers import Layers
+from polytag.models.layers import Layers
 
 FIRST_WIDTH = 64
 BLOCKS = {

@@ -12,8 +12,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from absl import flags
 
-from support.console import log, show_messages
-from support.errors import UserError
+from polytag.support.console import log, show_messages
+from polytag.support.errors import UserError
 
 
 class UsageError(UserError):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from support.errors import UserError
+from polytag.support.errors import UserError
 
 PARTIAL = ".partial"
 

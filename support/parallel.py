@@ -11,7 +11,7 @@ from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPool
 from concurrent.futures.process import BrokenProcessPool
 from typing import TypeVar
 
-from support.errors import UserError
+from polytag.support.errors import UserError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

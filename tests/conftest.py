@@ -6,7 +6,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from support.runtime import load_tensorflow
+from polytag.support.runtime import load_tensorflow
 from tests import helpers
 
 load_tensorflow()
@@ -39,7 +39,7 @@ def _own_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _messages():
-    from support.console import show_messages
+    from polytag.support.console import show_messages
 
     show_messages(logging.INFO)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import cli
+from polytag.support import cli
 
 ROOT = Path(__file__).resolve().parent.parent
 TINY = {"resnet_size": 18, "image_size": 16, "batch_size": 8}
@@ -41,7 +41,7 @@ def ruled_weights(shapes):
 
 
 def shrink_network(patch):
-    from models import resnet
+    from polytag.models import resnet
 
     # No narrower: oneDNN corrupts memory on some convolutions with fewer than 16 channels.
     patch.setattr(resnet, "FIRST_WIDTH", 16)
@@ -63,27 +63,27 @@ def as_flags(**values):
 
 def command(name, *arguments, **values):
     """Runs a polytag command in this process and returns its exit status."""
-    from tools.commands import dispatch
+    from polytag.tools.commands import dispatch
 
     return dispatch([name, *map(str, arguments), *as_flags(**values)], "")
 
 
 def train(hooks=(), **settings):
-    from training.config import make_config
-    from training.tagging import train_tagger
+    from polytag.training.config import make_config
+    from polytag.training.tagging import train_tagger
 
     return train_tagger(make_config(TINY | settings), hooks)
 
 
 def trial(engine, batches, devices=1, values=None, watch=(), job=None, **settings):
-    from training import defaults
-    from training.cluster import Cluster
-    from training.config import make_config
-    from training.devices import Devices
-    from training.engines import make_engine
-    from training.model_fn import Tagger
-    from training.tagging import build_network
-    from training.trial import Trial
+    from polytag.training import defaults
+    from polytag.training.cluster import Cluster
+    from polytag.training.config import make_config
+    from polytag.training.devices import Devices
+    from polytag.training.engines import make_engine
+    from polytag.training.model_fn import Tagger
+    from polytag.training.tagging import build_network
+    from polytag.training.trial import Trial
 
     size, classes = batches[0][1].shape
     fixed = {"resnet_size": 18, "batch_size": size, "class_num": classes, "max_iter": len(batches)}
@@ -101,7 +101,7 @@ def small_batches(steps=3, size=8):
 
 
 def checkpoint(model_dir):
-    from training.checkpoints import Checkpoints
+    from polytag.training.checkpoints import Checkpoints
 
     return Checkpoints(model_dir).latest()
 
@@ -138,9 +138,9 @@ def wait_for(condition, *processes, seconds=180):
 
 
 if __name__ == "__main__":
-    import train as entry
-    from support.runtime import load_tensorflow
+    from polytag.support.runtime import load_tensorflow
+    from polytag.train import main
 
     load_tensorflow()
     shrink_network(pytest.MonkeyPatch())
-    sys.exit(cli.run(entry.main))
+    sys.exit(cli.run(main))

@@ -6,7 +6,7 @@ import shlex
 import pytest
 from PIL import Image
 
-import flags
+from polytag import flags
 from tests.helpers import ROOT, coloured_images, command, unavailable
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -95,8 +95,8 @@ def test_the_manual(workspace, tiny):
 
 
 def test_the_quick_start_and_fine_tuning(workspace):
-    from support.errors import UserError
-    from training.saved import load_pretrained
+    from polytag.support.errors import UserError
+    from polytag.training.saved import load_pretrained
 
     try:
         load_pretrained("timm/resnet18.a1_in1k")

@@ -3,11 +3,11 @@ import sys
 
 import pytest
 
-import flags
-from support.errors import UserError
+from polytag import flags
+from polytag.support.errors import UserError
+from polytag.tools.commands import COMMANDS
+from polytag.training.config import FIELDS
 from tests.helpers import ROOT, command
-from tools.commands import COMMANDS
-from training.config import FIELDS
 
 
 def test_every_setting_is_a_documented_flag():
@@ -56,7 +56,7 @@ def test_bad_flags_are_named(arguments, cause):
 def test_help_and_flag_errors_never_import_tensorflow():
     script = """
 import sys
-from tools.commands import COMMANDS, dispatch
+from polytag.tools.commands import COMMANDS, dispatch
 for name in COMMANDS:
     assert dispatch([name, "--no_such_flag"], "") == 2
     try:
@@ -73,12 +73,3 @@ assert "tensorflow" not in sys.modules
 
 def test_unknown_command():
     assert command("fly") == 2
-
-
-def test_a_users_file_that_hides_a_package_is_named(tmp_path):
-    (tmp_path / "models.py").touch()
-    script = f"import sys; sys.path.append({str(ROOT)!r}); import polytag"
-    done = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert f"{tmp_path.resolve() / 'models.py'} hides" in done.stderr

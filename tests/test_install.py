@@ -1,35 +1,76 @@
+import os
 import shutil
 import subprocess
 import sys
 import zipfile
 
-from data_processing import digits
+import pytest
+
+import polytag
+from polytag.data_processing import digits
 from tests.helpers import ROOT
 
 
-def test_the_wheel_holds_the_product_and_runs_outside_the_checkout(tmp_path, data):
-    source = shutil.copytree(
-        ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "out", "build")
+def python(*arguments, cwd, path=""):
+    environment = os.environ | {"PYTHONPATH": str(path)}
+    done = subprocess.run(
+        [sys.executable, *arguments], cwd=cwd, env=environment, capture_output=True, text=True
     )
-    subprocess.run(
-        [sys.executable, "-m", "build", "--wheel", "-o", tmp_path, source],
-        check=True,
-        capture_output=True,
-    )
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        names = set(wheel.namelist())
-        wheel.extractall(tmp_path / "site")
-    assert {"evaluation/report.html", "evaluation/report.js", "training/engines/native.py"} <= names
-    assert not any(name.startswith(("tests", "benchmarks", "docs")) for name in names)
-    arguments = [
-        sys.executable,
-        tmp_path / "site/polytag.py",
-        "convert",
-        f"--images={data / 'val.npz'}",
-        "--output=out/train",
-    ]
-    subprocess.run(arguments, cwd=tmp_path, check=True)
-    assert (tmp_path / "out/train/manifest.json").exists()
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    skipped = shutil.ignore_patterns(".*", "out", "build", "*.egg-info")
+    return shutil.copytree(ROOT, tmp_path / "any name-0.1", ignore=skipped)
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A user's folder, whose files have the names of polytag's folders."""
+    (tmp_path / "project").mkdir()
+    for name in ("models", "tools", "flags", "train", "settings"):
+        (tmp_path / f"project/{name}.py").write_text("raise SystemExit('the user was imported')")
+    return tmp_path / "project"
+
+
+def test_the_wheel_holds_only_polytag_and_works_beside_a_users_files(checkout, project, data):
+    (checkout / "build/lib").mkdir(parents=True)
+    (checkout / "build/lib/flags.py").touch()
+    python("-m", "build", "--wheel", cwd=checkout)
+    with zipfile.ZipFile(next(checkout.glob("dist/*.whl"))) as wheel:
+        names = {name for name in wheel.namelist() if ".dist-info/" not in name}
+        wheel.extractall(site := project.with_name("site"))
+    assert {name.split("/")[0] for name in names} == {"polytag"}
+    assert "polytag/evaluation/report.html" in names
+    inside = {name.split("/")[1] for name in names}
+    assert not inside & {"tests", "benchmarks", "docs", "setup.py", "polytag.py"}
+    for line in (
+        f"convert --images={data / 'val.npz'} --output=data/train",
+        "train --data_dir=data --model_dir=model --resnet_size=18 --image_size=16 --max_iter=1",
+        "predict --model_dir=model --images=data/train --result=tags.jsonl",
+    ):
+        python("-m", "polytag", *line.split(), cwd=project, path=site)
+    assert len((project / "tags.jsonl").read_text().splitlines()) == 21
+
+
+def test_an_editable_install_finds_the_checkout(checkout, project):
+    site = project.with_name("site")
+    python("-m", "pip", "install", "--no-deps", "--target", site, "-e", ".", cwd=checkout)
+    script = f"import site; site.addsitedir({str(site)!r}); import polytag.tools.convert as c"
+    found = python("-c", f"{script}; print(c.__file__)", cwd=project)
+    assert found.strip() == str(checkout / "tools/convert.py")
+
+
+@pytest.mark.parametrize("entry", ["train.py", "-m tools.convert", "-m polytag", "polytag.py"])
+def test_a_checkout_of_any_name_runs_its_commands(checkout, entry):
+    assert "polytag" in python(*entry.split(), "--help", cwd=checkout)
+
+
+def test_importing_train_py_leaves_the_function_in_its_place():
+    __import__("polytag.train")
+    assert callable(polytag.train)
 
 
 def test_demo_splits_share_no_digit_and_list_what_they_show(tmp_path):

@@ -4,7 +4,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from support import cli
+from polytag.support import cli
 
 COMMANDS = {
     "convert": "Images and annotations to sharded TFRecords",
@@ -25,7 +25,7 @@ COMMANDS = {
 def dispatch(argv: Sequence[str], version: str) -> int:
     name = argv[0].replace("-", "_") if argv else ""
     if name in COMMANDS:
-        module = importlib.import_module(name if name == "train" else f"tools.{name}")
+        module = importlib.import_module(f"polytag.{'' if name == 'train' else 'tools.'}{name}")
         return cli.run(module.main, argv[1:])
     if name == "__version":
         print(f"polytag {version}")

@@ -13,18 +13,18 @@ from typing import Any
 
 from absl import flags
 
-from data_processing.classes import read_class_list
-from data_processing.conversion import Conversion, convert
-from data_processing.limits import MAX_CLASSES
-from data_processing.manifest import REJECTED
-from data_processing.readers import READERS, detect_format
-from data_processing.readers.arrays import ArrayReader
-from data_processing.readers.base import Reader, ReadOptions
-from data_processing.readers.tfds import TfdsReader
-from data_processing.text import TextFile
-from support import cli
-from support.console import log
-from support.files import existing_folder
+from polytag.data_processing.classes import read_class_list
+from polytag.data_processing.conversion import Conversion, convert
+from polytag.data_processing.limits import MAX_CLASSES
+from polytag.data_processing.manifest import REJECTED
+from polytag.data_processing.readers import READERS, detect_format
+from polytag.data_processing.readers.arrays import ArrayReader
+from polytag.data_processing.readers.base import Reader, ReadOptions
+from polytag.data_processing.readers.tfds import TfdsReader
+from polytag.data_processing.text import TextFile
+from polytag.support import cli
+from polytag.support.console import log
+from polytag.support.files import existing_folder
 
 
 def define_flags() -> flags.FlagValues:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from absl import flags
 
-from data_processing import digits
-from support import cli
-from support.errors import UserError
+from polytag.data_processing import digits
+from polytag.support import cli
+from polytag.support.errors import UserError
 
 # Digits must not be mirrored, hence no augmentation. All ten are in every batch, where the
 # adaptive loss would fade them out.

@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
-from data_processing.records import UNKNOWN
-from data_processing.split import Split, holds_records, open_split
-from data_processing.statistics import Survey, survey
-from support import cli
-from support.errors import UserError
-from support.files import atomic_open
+from polytag.data_processing.records import UNKNOWN
+from polytag.data_processing.split import Split, holds_records, open_split
+from polytag.data_processing.statistics import Survey, survey
+from polytag.support import cli
+from polytag.support.errors import UserError
+from polytag.support.files import atomic_open
 
 _SHOWN, _BAR_WIDTH = 10, 40
 _USUAL_SPLITS = ("train", "val", "validation", "test")

@@ -13,15 +13,15 @@ from pathlib import Path
 
 from absl import flags
 
-from data_processing.fetching import Fetcher, FetchError, file_name
-from data_processing.readers.base import Entry
-from data_processing.readers.mlimages_list import read_list
-from data_processing.text import TextFile
-from support import cli
-from support.console import progress
-from support.errors import UserError
-from support.files import atomic_open, spreadsheet_text
-from support.parallel import parallel_map
+from polytag.data_processing.fetching import Fetcher, FetchError, file_name
+from polytag.data_processing.readers.base import Entry
+from polytag.data_processing.readers.mlimages_list import read_list
+from polytag.data_processing.text import TextFile
+from polytag.support import cli
+from polytag.support.console import progress
+from polytag.support.errors import UserError
+from polytag.support.files import atomic_open, spreadsheet_text
+from polytag.support.parallel import parallel_map
 
 
 def main(argv: Sequence[str]) -> None:

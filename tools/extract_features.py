@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from support import cli
-from support.files import atomic_open
-from tools.using import DEVICE_FLAGS, Command
+from polytag.support import cli
+from polytag.support.files import atomic_open
+from polytag.tools.using import DEVICE_FLAGS, Command
 
 
 def _one_line(name: str) -> str:

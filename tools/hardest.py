@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 from absl import flags as absl_flags
 
-import flags
-from support import cli
-from support.console import progress
-from support.errors import UserError
-from support.files import atomic_open, existing_folder, spreadsheet_text
-from support.runtime import load_tensorflow
+from polytag import flags
+from polytag.support import cli
+from polytag.support.console import progress
+from polytag.support.errors import UserError
+from polytag.support.files import atomic_open, existing_folder, spreadsheet_text
+from polytag.support.runtime import load_tensorflow
 
 _BORROWED = ("model_dir", "data_dir", "tfds_name", "tfds_data_dir", "max_bad_records")
 
@@ -28,10 +28,10 @@ def main(argv: Sequence[str]) -> None:
     cli.parse(values, argv, __doc__, required=["model_dir", "result"])
     config = flags.config_from(values, _BORROWED)
     load_tensorflow()
-    from training import mining
-    from training.checkpoints import Checkpoints
-    from training.datasets import training_split
-    from training.folder import ModelFolder
+    from polytag.training import mining
+    from polytag.training.checkpoints import Checkpoints
+    from polytag.training.datasets import training_split
+    from polytag.training.folder import ModelFolder
 
     folder = ModelFolder(existing_folder(config.model_dir, "--model_dir"))
     checkpoint = Checkpoints(folder.path).latest()

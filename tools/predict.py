@@ -16,14 +16,14 @@ from typing import Any
 
 import numpy as np
 
-from data_processing.classes import ClassList, read_class_list
-from data_processing.text import TextFile
-from evaluation.ranking import Hierarchy, top_k
-from support import cli
-from support.console import log
-from support.errors import UserError
-from support.files import atomic_open, spreadsheet_text
-from tools.using import DEVICE_FLAGS, Command
+from polytag.data_processing.classes import ClassList, read_class_list
+from polytag.data_processing.text import TextFile
+from polytag.evaluation.ranking import Hierarchy, top_k
+from polytag.support import cli
+from polytag.support.console import log
+from polytag.support.errors import UserError
+from polytag.support.files import atomic_open, spreadsheet_text
+from polytag.tools.using import DEVICE_FLAGS, Command
 
 
 @dataclass

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from data_processing.split import Split, holds_records, open_split
-from evaluation.errors import Disagreements
-from support import cli
-from support.console import log
-from support.errors import UserError
-from support.files import read_versioned
-from tools.using import DATA_FLAGS, DEVICE_FLAGS, Command
+from polytag.data_processing.split import Split, holds_records, open_split
+from polytag.evaluation.errors import Disagreements
+from polytag.support import cli
+from polytag.support.console import log
+from polytag.support.errors import UserError
+from polytag.support.files import read_versioned
+from polytag.tools.using import DATA_FLAGS, DEVICE_FLAGS, Command
 
 
 def _training_sample(model: Any, data_dir: str, most: int) -> dict[str, Split]:
@@ -43,10 +43,10 @@ def main(argv: Sequence[str]) -> None:
     command.add.integer("suspects", 500, "Labels to list per split and kind of error.", low=1)
     config, values = command.parse(argv, __doc__, "output"), command.values
     model = command.load()
-    from evaluation.report import Report
-    from training import history
-    from training.evaluating import measure, score_split, splits_for
-    from training.folder import ModelFolder
+    from polytag.evaluation.report import Report
+    from polytag.training import history
+    from polytag.training.evaluating import measure, score_split, splits_for
+    from polytag.training.folder import ModelFolder
 
     name, split = next(iter(splits_for(model, config).items()))
     splits = {name: split}

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 
 from absl import flags as absl_flags
 
-import flags
-from data_processing.pictures import Picture, find_pictures, with_boxes
-from support import cli
-from support.console import log, progress
-from support.errors import UserError
-from support.files import atomic_open, spreadsheet_text
-from support.runtime import load_tensorflow
-from training.config import Config
+from polytag import flags
+from polytag.data_processing.pictures import Picture, find_pictures, with_boxes
+from polytag.support import cli
+from polytag.support.console import log, progress
+from polytag.support.errors import UserError
+from polytag.support.files import atomic_open, spreadsheet_text
+from polytag.support.runtime import load_tensorflow
+from polytag.training.config import Config
 
 if TYPE_CHECKING:
-    from training.inference import Rows
-    from training.saved import TrainedModel
+    from polytag.training.inference import Rows
+    from polytag.training.saved import TrainedModel
 
 MODEL_FLAGS = ("model_dir", "weights", "scores", "image_size", "resize")
 DEVICE_FLAGS = ("batch_size", "visiable_gpu", "num_gpus")
@@ -57,8 +57,8 @@ class Command:
 
     def load(self) -> "TrainedModel":
         load_tensorflow()
-        from training.devices import set_up_devices
-        from training.evaluating import model_for_use
+        from polytag.training.devices import set_up_devices
+        from polytag.training.evaluating import model_for_use
 
         self.devices = set_up_devices(self.config)
         return model_for_use(self.config)
@@ -67,8 +67,8 @@ class Command:
         self, model: "TrainedModel", ten_crop: bool = False, boxes: str = ""
     ) -> Iterator[tuple[list[Picture], "Rows"]]:
         """Runs the model over `--images`; unreadable ones are listed beside `--result`."""
-        from training.evaluating import BATCH_SIZE, explained_failures
-        from training.inference import Inference
+        from polytag.training.evaluating import BATCH_SIZE, explained_failures
+        from polytag.training.inference import Inference
 
         result = Path(self.values.result)
         if result.resolve() in [Path(p).resolve() for p in (self.values.images, boxes) if p]:

@@ -10,28 +10,28 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from data_processing.pipeline import RecordSource
-from data_processing.preprocessing import Preprocessing
-from data_processing.sources import ArraySource, DatasetSource
-from data_processing.split import open_split
-from evaluation.named import compute_metrics
-from support.console import show_messages
-from support.errors import UserError
-from support.files import existing_folder
-from training import defaults
-from training.callbacks import KerasCallbacks
-from training.cluster import Cluster
-from training.config import Config, make_config, stored_config
-from training.devices import set_up_devices
-from training.engines import choose_engine, make_engine
-from training.evaluating import BATCH_SIZE, explained_failures, shown
-from training.folder import ModelFolder, read_weights
-from training.hooks import Hook, StepResult
-from training.launch import Launch
-from training.outputs import ModelFn, UserJob, labels_of, metrics_by_output, named_outputs
-from training.predictor import Predictor
-from training.run import Run, Task
-from training.spec import EVAL
+from polytag.data_processing.pipeline import RecordSource
+from polytag.data_processing.preprocessing import Preprocessing
+from polytag.data_processing.sources import ArraySource, DatasetSource
+from polytag.data_processing.split import open_split
+from polytag.evaluation.named import compute_metrics
+from polytag.support.console import show_messages
+from polytag.support.errors import UserError
+from polytag.support.files import existing_folder
+from polytag.training import defaults
+from polytag.training.callbacks import KerasCallbacks
+from polytag.training.cluster import Cluster
+from polytag.training.config import Config, make_config, stored_config
+from polytag.training.devices import set_up_devices
+from polytag.training.engines import choose_engine, make_engine
+from polytag.training.evaluating import BATCH_SIZE, explained_failures, shown
+from polytag.training.folder import ModelFolder, read_weights
+from polytag.training.hooks import Hook, StepResult
+from polytag.training.launch import Launch
+from polytag.training.outputs import ModelFn, UserJob, labels_of, metrics_by_output, named_outputs
+from polytag.training.predictor import Predictor
+from polytag.training.run import Run, Task
+from polytag.training.spec import EVAL
 
 # Beginnings of the flags that describe polytag's own network, or that arguments replace.
 _NOT_FOR_MODEL_FN = (

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from training.hooks import Hook, StepResult
-from training.names import RATE_SCALE, model_weights
-from training.schedules import learning_rate
+from polytag.training.hooks import Hook, StepResult
+from polytag.training.names import RATE_SCALE, model_weights
+from polytag.training.schedules import learning_rate
 
 
 class _Optimizer:

@@ -1,8 +1,8 @@
 """Settings that cannot work together, refused before any work starts."""
 
-from evaluation.names import METRIC_NAMES
-from support.errors import UserError
-from training.config import Config
+from polytag.evaluation.names import METRIC_NAMES
+from polytag.support.errors import UserError
+from polytag.training.config import Config
 
 
 def native_only(config: Config, workers: int) -> list[str]:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from training.config import Config
+from polytag.training.config import Config
 
 
 def kept_count(count: int, ratio: float) -> int:

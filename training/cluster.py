@@ -9,8 +9,8 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from support.console import log
-from support.errors import UserError
+from polytag.support.console import log
+from polytag.support.errors import UserError
 
 _PROBE_SECONDS, _GIVE_UP_SECONDS = 3, 30
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from data_processing.limits import MAX_CLASSES
-from support.errors import UserError
+from polytag.data_processing.limits import MAX_CLASSES
+from polytag.support.errors import UserError
 
 
 def _number(default: Any, low: float = 0, high: float = math.inf, **marks: bool) -> Any:

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from data_processing.split import Split, holds_records, open_split
-from data_processing.tfds_source import PreparedDataset
-from support.errors import UserError
-from support.files import existing_folder
-from training.config import Config
+from polytag.data_processing.split import Split, holds_records, open_split
+from polytag.data_processing.tfds_source import PreparedDataset
+from polytag.support.errors import UserError
+from polytag.support.files import existing_folder
+from polytag.training.config import Config
 
 
 def training_split(config: Config) -> Split:

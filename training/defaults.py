@@ -3,10 +3,10 @@
 import dataclasses
 import math
 
-from data_processing.manifest import Manifest
-from training.clock import Clock
-from training.config import Config
-from training.recipes import apply_recipe
+from polytag.data_processing.manifest import Manifest
+from polytag.training.clock import Clock
+from polytag.training.config import Config
+from polytag.training.recipes import apply_recipe
 
 IMAGES_PER_DEVICE = 32
 DEFAULT_EPOCHS = 30

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from support.console import log
-from support.errors import UserError
-from training.config import Config
+from polytag.support.console import log
+from polytag.support.errors import UserError
+from polytag.training.config import Config
 
 
 @dataclass(frozen=True)

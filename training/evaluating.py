@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from data_processing.pipeline import RecordSource
-from data_processing.split import Split
-from evaluation.metrics import Evaluator
-from support.console import log, progress
-from support.errors import DivergedError, UserError
-from support.files import write_json
-from training.cluster import Cluster
-from training.config import Config
-from training.datasets import validation_splits
-from training.devices import set_up_devices
-from training.engines import choose_engine, make_engine
-from training.folder import ModelFolder
-from training.monitors import headline
-from training.saved import TrainedModel, load_model
+from polytag.data_processing.pipeline import RecordSource
+from polytag.data_processing.split import Split
+from polytag.evaluation.metrics import Evaluator
+from polytag.support.console import log, progress
+from polytag.support.errors import DivergedError, UserError
+from polytag.support.files import write_json
+from polytag.training.cluster import Cluster
+from polytag.training.config import Config
+from polytag.training.datasets import validation_splits
+from polytag.training.devices import set_up_devices
+from polytag.training.engines import choose_engine, make_engine
+from polytag.training.folder import ModelFolder
+from polytag.training.monitors import headline
+from polytag.training.saved import TrainedModel, load_model
 
 BATCH_SIZE = 32
 # Flags that may differ from the model's when it is only being used.

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from data_processing.preprocessing import evaluation_view
-from models.keras_network import keras_model
-from support.files import write_json
-from training.saved import TrainedModel
-from training.store import Store
+from polytag.data_processing.preprocessing import evaluation_view
+from polytag.models.keras_network import keras_model
+from polytag.support.files import write_json
+from polytag.training.saved import TrainedModel
+from polytag.training.store import Store
 
 KERAS_FILE, DESCRIPTION = "model.keras", "polytag.json"
 

@@ -10,8 +10,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from support.errors import UserError
-from support.files import PARTIAL, atomic_open, read_versioned, write_json
+from polytag.support.errors import UserError
+from polytag.support.files import PARTIAL, atomic_open, read_versioned, write_json
 
 FORMAT_VERSION = 1
 

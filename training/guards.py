@@ -9,9 +9,9 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from support.console import log
-from support.errors import UserError
-from training.hooks import Hook, StepResult
+from polytag.support.console import log
+from polytag.support.errors import UserError
+from polytag.training.hooks import Hook, StepResult
 
 
 @contextlib.contextmanager

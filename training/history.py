@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from support.files import write_json
-from training.hooks import Hook, StepResult
+from polytag.support.files import write_json
+from polytag.training.hooks import Hook, StepResult
 
 FORMAT_VERSION = 1
 _RENAMED = {"cross_entropy": "data_loss", "regularization": "regularization_loss"}

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from data_processing.images import BadImage, CleanImage
-from data_processing.pictures import Picture
-from data_processing.preprocessing import evaluation_view, ten_views
-from support.parallel import parallel_map
-from support.runtime import cores
-from training.devices import Devices
-from training.predictor import Predictor
-from training.saved import TrainedModel
+from polytag.data_processing.images import BadImage, CleanImage
+from polytag.data_processing.pictures import Picture
+from polytag.data_processing.preprocessing import evaluation_view, ten_views
+from polytag.support.parallel import parallel_map
+from polytag.support.runtime import cores
+from polytag.training.devices import Devices
+from polytag.training.predictor import Predictor
+from polytag.training.saved import TrainedModel
 
 Rows = dict[str, np.ndarray]  # "logits", "scores" and "features", a row per view or box.
 

@@ -7,17 +7,17 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from support.console import log
-from support.errors import UserError
-from training.checks import check_resolved
-from training.cluster import Cluster
-from training.config import FIELDS, Config
-from training.devices import set_up_devices
-from training.engines import choose_engine, make_engine
-from training.engines.base import Engine
-from training.folder import ModelFolder
-from training.resume import inherit, previous_run
-from training.run import Run, Task
+from polytag.support.console import log
+from polytag.support.errors import UserError
+from polytag.training.checks import check_resolved
+from polytag.training.cluster import Cluster
+from polytag.training.config import FIELDS, Config
+from polytag.training.devices import set_up_devices
+from polytag.training.engines import choose_engine, make_engine
+from polytag.training.engines.base import Engine
+from polytag.training.folder import ModelFolder
+from polytag.training.resume import inherit, previous_run
+from polytag.training.run import Run, Task
 
 _ALWAYS_SHOWN = ("batch_size", "max_iter", "lr", "warmup", "weight_decay")
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from training.clock import kept_count
-from training.hooks import Hook, StepResult
-from training.names import MINING
-from training.replica import Replica
-from training.store import Arrays
+from polytag.training.clock import kept_count
+from polytag.training.hooks import Hook, StepResult
+from polytag.training.names import MINING
+from polytag.training.replica import Replica
+from polytag.training.store import Arrays
 
 SCORES, SEEN, EPOCH = MINING + "scores", MINING + "seen", MINING + "epoch"
 

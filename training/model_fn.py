@@ -6,25 +6,25 @@ from typing import Any
 
 import tensorflow as tf
 
-from data_processing.parsing import dense_labels
-from data_processing.records import POSITIVE_FROM, UNKNOWN
-from losses import adaptive
-from losses.arcface import arcface
-from losses.asl import asl
-from losses.bce import bce
-from losses.focal import focal
-from losses.softmax import softmax
-from models import exemplars
-from models.heads import apply_head
-from models.layers import GraphLayers
-from models.network import Network, feature_maps
-from models.prototypes import PrototypeMemory
-from models.regions import pool_regions
-from training.config import Config
-from training.mining import hardest_in_batch, image_errors
-from training.names import NEG_COUNT, POS_COUNT
-from training.optimizers import ramped_decay
-from training.spec import EVAL, PREDICT, TRAIN, Job, Params, StepSpec
+from polytag.data_processing.parsing import dense_labels
+from polytag.data_processing.records import POSITIVE_FROM, UNKNOWN
+from polytag.losses import adaptive
+from polytag.losses.arcface import arcface
+from polytag.losses.asl import asl
+from polytag.losses.bce import bce
+from polytag.losses.focal import focal
+from polytag.losses.softmax import softmax
+from polytag.models import exemplars
+from polytag.models.heads import apply_head
+from polytag.models.layers import GraphLayers
+from polytag.models.network import Network, feature_maps
+from polytag.models.prototypes import PrototypeMemory
+from polytag.models.regions import pool_regions
+from polytag.training.config import Config
+from polytag.training.mining import hardest_in_batch, image_errors
+from polytag.training.names import NEG_COUNT, POS_COUNT
+from polytag.training.optimizers import ramped_decay
+from polytag.training.spec import EVAL, PREDICT, TRAIN, Job, Params, StepSpec
 
 _SHOWN_IMAGES = 6
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from support.console import log, progress
-from training.hooks import Hook, StepResult
+from polytag.support.console import log, progress
+from polytag.training.hooks import Hook, StepResult
 
 _HEADLINES = ("loss", "mAP", "CF1@5", "top1", "top5", "accuracy")
 _SLOW_INPUT_SHARE, _SLOW_INPUT_STEPS, _WARM_UP_STEPS = 0.2, 20, 5

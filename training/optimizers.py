@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from training.config import Config
-from training.names import AVERAGE, HEAD, OPTIMIZER
-from training.spec import Params
+from polytag.training.config import Config
+from polytag.training.names import AVERAGE, HEAD, OPTIMIZER
+from polytag.training.spec import Params
 
 _SLOTS = {
     "sgd": (),

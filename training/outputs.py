@@ -7,14 +7,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from data_processing.parsing import dense_labels
-from evaluation.named import check_metric
-from losses.asl import asl
-from losses.bce import bce
-from losses.focal import focal
-from losses.softmax import softmax
-from support.errors import UserError
-from training.spec import PREDICT, Job, Params, Spec, StepSpec
+from polytag.data_processing.parsing import dense_labels
+from polytag.evaluation.named import check_metric
+from polytag.losses.asl import asl
+from polytag.losses.bce import bce
+from polytag.losses.focal import focal
+from polytag.losses.softmax import softmax
+from polytag.support.errors import UserError
+from polytag.training.spec import PREDICT, Job, Params, Spec, StepSpec
 
 ModelFn = Callable[[Any, Any, str, Params], Spec]
 _TAG_LOSSES: dict[str, Any] = {"bce": bce, "focal": focal, "asl": asl, "softmax": softmax}

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from training.devices import Devices
-from training.spec import Job
-from training.store import Arrays, ConstantStore, Store
+from polytag.training.devices import Devices
+from polytag.training.spec import Job
+from polytag.training.store import Arrays, ConstantStore, Store
 
 
 def to_numpy(values: Any) -> Any:

@@ -2,8 +2,8 @@
 
 import math
 
-from data_processing.manifest import Manifest
-from training.config import Config
+from polytag.data_processing.manifest import Manifest
+from polytag.training.config import Config
 
 FINETUNE_WEIGHTS = "timm/resnet50.a1_in1k"
 # Fitting takes memory for images squared, and the model for images times classes.

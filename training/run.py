@@ -7,24 +7,24 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from data_processing.order import Order, Share
-from support.console import log
-from support.errors import DivergedError, UserError
-from training.checkpoints import Checkpoint, Checkpoints, check_finite
-from training.clock import Clock
-from training.config import Config
-from training.engines.base import Engine, Reader
-from training.folder import ModelFolder, write_weights
-from training.guards import BestModel, ContinuePrompt, StopFile, stop_on_signals
-from training.history import History
-from training.hooks import Hook, StepResult
-from training.mining import EpochMiner
-from training.monitors import Profiler, Progress
-from training.names import model_weights
-from training.spec import TRAIN, Job
-from training.step import STEP_MODULUS, TrainStep
-from training.store import Arrays, Store
-from training.summaries import Summaries
+from polytag.data_processing.order import Order, Share
+from polytag.support.console import log
+from polytag.support.errors import DivergedError, UserError
+from polytag.training.checkpoints import Checkpoint, Checkpoints, check_finite
+from polytag.training.clock import Clock
+from polytag.training.config import Config
+from polytag.training.engines.base import Engine, Reader
+from polytag.training.folder import ModelFolder, write_weights
+from polytag.training.guards import BestModel, ContinuePrompt, StopFile, stop_on_signals
+from polytag.training.history import History
+from polytag.training.hooks import Hook, StepResult
+from polytag.training.mining import EpochMiner
+from polytag.training.monitors import Profiler, Progress
+from polytag.training.names import model_weights
+from polytag.training.spec import TRAIN, Job
+from polytag.training.step import STEP_MODULUS, TrainStep
+from polytag.training.store import Arrays, Store
+from polytag.training.summaries import Summaries
 
 Metrics = dict[str, float]
 

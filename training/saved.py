@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from data_processing.preprocessing import Preprocessing
-from evaluation.ranking import prior_offsets
-from models import exemplars, importing
-from models.network import Network
-from support.errors import UserError
-from support.files import existing_folder, read_versioned, write_json
-from training.config import Config, stored_config
-from training.folder import ModelFolder, read_weights, weights_step
-from training.model_fn import Tagger
-from training.store import Arrays
+from polytag.data_processing.preprocessing import Preprocessing
+from polytag.evaluation.ranking import prior_offsets
+from polytag.models import exemplars, importing
+from polytag.models.network import Network
+from polytag.support.errors import UserError
+from polytag.support.files import existing_folder, read_versioned, write_json
+from polytag.training.config import Config, stored_config
+from polytag.training.folder import ModelFolder, read_weights, weights_step
+from polytag.training.model_fn import Tagger
+from polytag.training.store import Arrays
 
 _THRESHOLDS_VERSION = 1
 

@@ -4,8 +4,8 @@ import math
 
 import tensorflow as tf
 
-from training.clock import Clock
-from training.config import Config
+from polytag.training.clock import Clock
+from polytag.training.config import Config
 
 _MAX_DECAYS = 4
 

@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data_processing.pipeline import RecordSource
-from data_processing.split import Split
-from evaluation.thresholds import tune_thresholds
-from models import exemplars
-from support.console import log
-from training.engines.base import Engine
-from training.evaluating import measure, shown, write_metrics
-from training.folder import ModelFolder, write_weights
-from training.mining import image_errors
-from training.predictor import Predictor
-from training.run import Run
-from training.saved import TrainedModel, load_model
-from training.store import Arrays
+from polytag.data_processing.pipeline import RecordSource
+from polytag.data_processing.split import Split
+from polytag.evaluation.thresholds import tune_thresholds
+from polytag.models import exemplars
+from polytag.support.console import log
+from polytag.training.engines.base import Engine
+from polytag.training.evaluating import measure, shown, write_metrics
+from polytag.training.folder import ModelFolder, write_weights
+from polytag.training.mining import image_errors
+from polytag.training.predictor import Predictor
+from polytag.training.run import Run
+from polytag.training.saved import TrainedModel, load_model
+from polytag.training.store import Arrays
 
 
 class _Validation(NamedTuple):

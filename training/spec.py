@@ -7,11 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from models.layers import Initializer
-from support.errors import UserError
-from training.hooks import Hook
-from training.replica import Replica
-from training.store import Store
+from polytag.models.layers import Initializer
+from polytag.support.errors import UserError
+from polytag.training.hooks import Hook
+from polytag.training.replica import Replica
+from polytag.training.store import Store
 
 # The values of tf.estimator.ModeKeys.
 TRAIN, EVAL, PREDICT = "train", "eval", "infer"

@@ -7,15 +7,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from support.errors import UserError
-from training.clock import Clock
-from training.config import Config
-from training.names import OPTIMIZER, RATE_SCALE, STEP
-from training.optimizers import Optimizer, averages, update_averages
-from training.replica import Replica
-from training.schedules import learning_rate
-from training.spec import TRAIN, Job, Params, StepSpec
-from training.store import Store, tensorflow_variable
+from polytag.support.errors import UserError
+from polytag.training.clock import Clock
+from polytag.training.config import Config
+from polytag.training.names import OPTIMIZER, RATE_SCALE, STEP
+from polytag.training.optimizers import Optimizer, averages, update_averages
+from polytag.training.replica import Replica
+from polytag.training.schedules import learning_rate
+from polytag.training.spec import TRAIN, Job, Params, StepSpec
+from polytag.training.store import Store, tensorflow_variable
 
 _FIRST_LOSS_SCALE, _STEPS_TO_DOUBLE = 2.0**10, 1000
 # Workers compare their steps modulo this, which float32 can sum exactly.

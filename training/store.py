@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from models.layers import Initializer
-from support.errors import UserError
-from training.replica import copies_of
+from polytag.models.layers import Initializer
+from polytag.support.errors import UserError
+from polytag.training.replica import copies_of
 
 Arrays = dict[str, np.ndarray]
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from data_processing.records import png_bytes
-from data_processing.tfrecord import write_frame
-from training.history import Averages
-from training.hooks import Hook, StepResult
-from training.monitors import log_folder
+from polytag.data_processing.records import png_bytes
+from polytag.data_processing.tfrecord import write_frame
+from polytag.training.history import Averages
+from polytag.training.hooks import Hook, StepResult
+from polytag.training.monitors import log_folder
 
 _Summary, _Event = tf.compat.v1.Summary, tf.compat.v1.Event
 _BINS, _MOST_BINNED = 30, 1 << 18

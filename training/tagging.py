@@ -5,25 +5,25 @@ import functools
 
 import numpy as np
 
-from data_processing.manifest import Manifest
-from data_processing.pipeline import RecordSource
-from models.heads import prior_log_odds
-from models.importing import transfer
-from models.layers import glorot_uniform
-from models.network import BIAS, KERNEL, Network
-from support.console import log
-from support.errors import UserError
-from training import defaults, recipes
-from training.checks import check_watched_metric
-from training.config import Config
-from training.datasets import training_split, validation_splits
-from training.evaluating import explained_failures
-from training.launch import Launch
-from training.mining import EpochMiner
-from training.run import Run, Task
-from training.saved import Classes, TrainedModel, described_network, load_pretrained
-from training.scoring import Scoring
-from training.store import Arrays
+from polytag.data_processing.manifest import Manifest
+from polytag.data_processing.pipeline import RecordSource
+from polytag.models.heads import prior_log_odds
+from polytag.models.importing import transfer
+from polytag.models.layers import glorot_uniform
+from polytag.models.network import BIAS, KERNEL, Network
+from polytag.support.console import log
+from polytag.support.errors import UserError
+from polytag.training import defaults, recipes
+from polytag.training.checks import check_watched_metric
+from polytag.training.config import Config
+from polytag.training.datasets import training_split, validation_splits
+from polytag.training.evaluating import explained_failures
+from polytag.training.launch import Launch
+from polytag.training.mining import EpochMiner
+from polytag.training.run import Run, Task
+from polytag.training.saved import Classes, TrainedModel, described_network, load_pretrained
+from polytag.training.scoring import Scoring
+from polytag.training.store import Arrays
 
 
 def _adopt(config: Config, pretrained: TrainedModel) -> Config:

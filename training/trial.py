@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from training.clock import Clock
-from training.config import Config
-from training.engines.base import Engine, Reader
-from training.spec import Job
-from training.step import TrainStep
-from training.store import Arrays, Store
+from polytag.training.clock import Clock
+from polytag.training.config import Config
+from polytag.training.engines.base import Engine, Reader
+from polytag.training.spec import Job
+from polytag.training.step import TrainStep
+from polytag.training.store import Arrays, Store
 
 
 class Trial:

@@ -3,25 +3,29 @@
 import re
 from pathlib import Path
 
-from data_processing.readers.arrays import ArrayReader
-from data_processing.readers.base import Reader, ReadOptions, walk_files
-from data_processing.readers.class_columns import ClassColumnsReader, cell_value, class_columns
-from data_processing.readers.coco import CocoReader
-from data_processing.readers.folders import FolderReader
-from data_processing.readers.headers import TAG_HEADERS, Table, cell_at, open_table
-from data_processing.readers.json_lines import JsonLinesReader
-from data_processing.readers.mlimages_list import (
+from polytag.data_processing.readers.arrays import ArrayReader
+from polytag.data_processing.readers.base import Reader, ReadOptions, walk_files
+from polytag.data_processing.readers.class_columns import (
+    ClassColumnsReader,
+    cell_value,
+    class_columns,
+)
+from polytag.data_processing.readers.coco import CocoReader
+from polytag.data_processing.readers.folders import FolderReader
+from polytag.data_processing.readers.headers import TAG_HEADERS, Table, cell_at, open_table
+from polytag.data_processing.readers.json_lines import JsonLinesReader
+from polytag.data_processing.readers.mlimages_list import (
     ListReader,
     has_pairs,
     looks_like_list,
     split_entry,
 )
-from data_processing.readers.open_images import OpenImagesReader, label_columns
-from data_processing.readers.tag_column import TagColumnReader, tag_column
-from data_processing.readers.tfds import TfdsReader
-from data_processing.readers.voc import VocReader
-from data_processing.text import TextFile
-from support.errors import UserError
+from polytag.data_processing.readers.open_images import OpenImagesReader, label_columns
+from polytag.data_processing.readers.tag_column import TagColumnReader, tag_column
+from polytag.data_processing.readers.tfds import TfdsReader
+from polytag.data_processing.readers.voc import VocReader
+from polytag.data_processing.text import TextFile
+from polytag.support.errors import UserError
 
 READERS: dict[str, type[Reader]] = {
     "list": ListReader,

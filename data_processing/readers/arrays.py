@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from data_processing.classes import ClassList
-from data_processing.limits import MAX_CLASSES
-from data_processing.readers.base import Entry, Reader, Tag
-from data_processing.records import UNKNOWN, png_bytes
-from support.errors import UserError
+from polytag.data_processing.classes import ClassList
+from polytag.data_processing.limits import MAX_CLASSES
+from polytag.data_processing.readers.base import Entry, Reader, Tag
+from polytag.data_processing.records import UNKNOWN, png_bytes
+from polytag.support.errors import UserError
 
 _KEYS = (("images", "labels"), ("image", "label"), ("x", "y"), ("X", "y"), ("arr_0", "arr_1"))
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from data_processing.classes import ClassList
-from data_processing.records import UNKNOWN
-from data_processing.text import TextFile
-from support.errors import UserError
+from polytag.data_processing.classes import ClassList
+from polytag.data_processing.records import UNKNOWN
+from polytag.data_processing.text import TextFile
+from polytag.support.errors import UserError
 
 Tag = str | int  # A class by name or by index.
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")

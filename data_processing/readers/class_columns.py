@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from data_processing.classes import ClassList, canonical
-from data_processing.readers.base import Entry, Reader, Tag, checked_value
-from data_processing.readers.headers import NAME_HEADERS, Table, open_table
-from data_processing.records import UNKNOWN
-from data_processing.text import header_key, number
-from support.console import log
-from support.errors import UserError, quoted
+from polytag.data_processing.classes import ClassList, canonical
+from polytag.data_processing.readers.base import Entry, Reader, Tag, checked_value
+from polytag.data_processing.readers.headers import NAME_HEADERS, Table, open_table
+from polytag.data_processing.records import UNKNOWN
+from polytag.data_processing.text import header_key, number
+from polytag.support.console import log
+from polytag.support.errors import UserError, quoted
 
 _WORDS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _WORDS |= dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "null", "?"), UNKNOWN)

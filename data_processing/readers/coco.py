@@ -6,11 +6,11 @@ from typing import IO, Any
 
 import ijson
 
-from data_processing.classes import ClassList, canonical, distinct
-from data_processing.limits import MAX_NESTING
-from data_processing.readers.base import Entry, Reader
-from data_processing.text import TextFile
-from support.errors import UserError, quoted
+from polytag.data_processing.classes import ClassList, canonical, distinct
+from polytag.data_processing.limits import MAX_NESTING
+from polytag.data_processing.readers.base import Entry, Reader
+from polytag.data_processing.text import TextFile
+from polytag.support.errors import UserError, quoted
 
 
 class _AsUtf8:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from data_processing.readers.base import Entry, Reader, is_clutter, walk_files
-from support.console import log
-from support.errors import UserError
+from polytag.data_processing.readers.base import Entry, Reader, is_clutter, walk_files
+from polytag.support.console import log
+from polytag.support.errors import UserError
 
 
 class FolderReader(Reader):

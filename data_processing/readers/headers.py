@@ -5,11 +5,18 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from data_processing.images import ENDINGS
-from data_processing.readers.base import ReadOptions
-from data_processing.text import SEPARATORS, Row, TextFile, header_key, likely_separator, split_line
-from support.console import log
-from support.errors import UserError
+from polytag.data_processing.images import ENDINGS
+from polytag.data_processing.readers.base import ReadOptions
+from polytag.data_processing.text import (
+    SEPARATORS,
+    Row,
+    TextFile,
+    header_key,
+    likely_separator,
+    split_line,
+)
+from polytag.support.console import log
+from polytag.support.errors import UserError
 
 # In order of preference.
 NAME_HEADERS = (

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from data_processing.limits import MAX_NESTING
-from data_processing.readers.base import Entry, Reader, Tag, checked_value
-from data_processing.readers.headers import NAME_HEADERS, TAG_HEADERS
-from data_processing.records import UNKNOWN
-from data_processing.text import header_key
-from support.errors import UserError, quoted
+from polytag.data_processing.limits import MAX_NESTING
+from polytag.data_processing.readers.base import Entry, Reader, Tag, checked_value
+from polytag.data_processing.readers.headers import NAME_HEADERS, TAG_HEADERS
+from polytag.data_processing.records import UNKNOWN
+from polytag.data_processing.text import header_key
+from polytag.support.errors import UserError, quoted
 
 
 def _too_deep(text: str) -> bool:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from data_processing.limits import MAX_CLASSES
-from data_processing.readers.base import Entry, Reader, Tag, checked_value, walk_files
-from data_processing.readers.headers import NAME_HEADERS, looks_like_image
-from data_processing.text import TextFile, header_key, number, split_line, whole_number
-from support.console import log
-from support.errors import UserError, quoted
+from polytag.data_processing.limits import MAX_CLASSES
+from polytag.data_processing.readers.base import Entry, Reader, Tag, checked_value, walk_files
+from polytag.data_processing.readers.headers import NAME_HEADERS, looks_like_image
+from polytag.data_processing.text import TextFile, header_key, number, split_line, whole_number
+from polytag.support.console import log
+from polytag.support.errors import UserError, quoted
 
 _LABEL = re.compile(r"-?\d+(:\S*)?", re.ASCII)
 _PAIR = re.compile(r"[\s,;|\"]\d+:[-+.\d]", re.ASCII)

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from data_processing.readers.base import Entry, Reader, checked_value
-from data_processing.readers.headers import Table, cell_at, open_table
-from data_processing.records import UNKNOWN
-from data_processing.text import number
-from support.errors import UserError, quoted
+from polytag.data_processing.readers.base import Entry, Reader, checked_value
+from polytag.data_processing.readers.headers import Table, cell_at, open_table
+from polytag.data_processing.records import UNKNOWN
+from polytag.data_processing.text import number
+from polytag.support.errors import UserError, quoted
 
 _SOURCES = re.compile(r"(crowdsource-)?verification|machine|human|xclick|activemil|freeform", re.I)
 

@@ -4,12 +4,12 @@ import ast
 import re
 from collections.abc import Iterator
 
-from data_processing.classes import ClassList
-from data_processing.limits import MAX_CLASSES
-from data_processing.readers.base import Entry, Reader, Tag
-from data_processing.readers.headers import TAG_HEADERS, Table, cell_at, open_table
-from support.console import log
-from support.errors import UserError, quoted
+from polytag.data_processing.classes import ClassList
+from polytag.data_processing.limits import MAX_CLASSES
+from polytag.data_processing.readers.base import Entry, Reader, Tag
+from polytag.data_processing.readers.headers import TAG_HEADERS, Table, cell_at, open_table
+from polytag.support.console import log
+from polytag.support.errors import UserError, quoted
 
 _TAG_SEPARATORS = ("|", ";", ",")
 _SINGULAR_HEADERS = ("label", "class", "category", "tag", "genre")

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from data_processing.catalog import Item
-from data_processing.holdout import choose_validation
-from data_processing.manifest import read_manifest
-from data_processing.split import open_split
-from support.errors import UserError
+from polytag.data_processing.catalog import Item
+from polytag.data_processing.holdout import choose_validation
+from polytag.data_processing.manifest import read_manifest
+from polytag.data_processing.split import open_split
+from polytag.support.errors import UserError
 from tests.helpers import ROOT, as_flags, command, contents, wait_for
 
 

@@ -6,9 +6,14 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from data_processing import augmentation, images
-from data_processing.images import BadImage, clean_image
-from data_processing.preprocessing import Preprocessing, decode_box, evaluation_view, ten_views
+from polytag.data_processing import augmentation, images
+from polytag.data_processing.images import BadImage, clean_image
+from polytag.data_processing.preprocessing import (
+    Preprocessing,
+    decode_box,
+    evaluation_view,
+    ten_views,
+)
 
 COLOUR = (200, 100, 40)
 

@@ -8,14 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from data_processing import records, tfrecord
-from data_processing.manifest import INDEX_TYPE
-from data_processing.order import Order, Share
-from data_processing.parsing import dense_labels, parse
-from data_processing.pipeline import RecordSource, plan_reads
-from data_processing.preprocessing import Preprocessing
-from data_processing.split import open_split
-from support.errors import UserError
+from polytag.data_processing import records, tfrecord
+from polytag.data_processing.manifest import INDEX_TYPE
+from polytag.data_processing.order import Order, Share
+from polytag.data_processing.parsing import dense_labels, parse
+from polytag.data_processing.pipeline import RecordSource, plan_reads
+from polytag.data_processing.preprocessing import Preprocessing
+from polytag.data_processing.split import open_split
+from polytag.support.errors import UserError
 from tests.helpers import command, train
 
 LABELS = st.dictionaries(st.integers(0, 11), st.sampled_from([-1.0, 0.0, 0.25, 1.0]))

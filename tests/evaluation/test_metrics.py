@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as oracle
 
-from evaluation import table
-from evaluation.metrics import Evaluator
-from evaluation.ranking import Hierarchy, top_k
-from evaluation.thresholds import tune_thresholds
+from polytag.evaluation import table
+from polytag.evaluation.metrics import Evaluator
+from polytag.evaluation.ranking import Hierarchy, top_k
+from polytag.evaluation.thresholds import tune_thresholds
 
 
 def harmonic(a, b):

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from losses.arcface import arcface
-from losses.asl import asl
-from losses.bce import bce
-from losses.focal import focal
-from losses.softmax import softmax
+from polytag.losses.arcface import arcface
+from polytag.losses.asl import asl
+from polytag.losses.bce import bce
+from polytag.losses.focal import focal
+from polytag.losses.softmax import softmax
 
 RANDOM = np.random.RandomState(0)
 LOGITS = RANDOM.randn(6, 7) * 3

@@ -6,12 +6,17 @@ import safetensors.numpy
 import tensorflow as tf
 from PIL import Image
 
-from models.heads import csra, linear
-from models.importing import recognise
-from models.keras_network import keras_model
-from models.network import BIAS, KERNEL, Network
-from models.regions import pool_regions
-from support.errors import UserError
+from polytag.models.heads import csra, linear
+from polytag.models.importing import recognise
+from polytag.models.keras_network import keras_model
+from polytag.models.network import BIAS, KERNEL, Network
+from polytag.models.regions import pool_regions
+from polytag.support.errors import UserError
+from polytag.training.config import Config
+from polytag.training.folder import read_weights
+from polytag.training.model_fn import Tagger
+from polytag.training.saved import load_pretrained
+from polytag.training.store import ConstantStore
 from tests.helpers import (
     CLASSES,
     checkpoint,
@@ -22,11 +27,6 @@ from tests.helpers import (
     train,
     unavailable,
 )
-from training.config import Config
-from training.folder import read_weights
-from training.model_fn import Tagger
-from training.saved import load_pretrained
-from training.store import ConstantStore
 
 RANDOM = np.random.RandomState(0)
 

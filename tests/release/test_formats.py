@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import polytag
-from data_processing.split import open_split
-from models import resnet
+from polytag.data_processing.split import open_split
+from polytag.models import resnet
 from tests.helpers import ROOT, command, contents, history
 
 pytestmark = pytest.mark.engines

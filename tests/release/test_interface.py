@@ -5,14 +5,14 @@ import json
 
 import pytest
 
-import flags
 import polytag
-from support import cli
+from polytag import flags
+from polytag.support import cli
+from polytag.training.api import _config
+from polytag.training.config import make_config
+from polytag.training.folder import ModelFolder
+from polytag.training.resume import inherit
 from tests.helpers import ROOT, command
-from training.api import _config
-from training.config import make_config
-from training.folder import ModelFolder
-from training.resume import inherit
 
 COMMAND_FLAGS, OPTIONS = (
     json.loads((ROOT / f"tests/release/version_1/{name}.json").read_text())

@@ -11,19 +11,19 @@ import pytest
 from PIL import Image
 from selenium.webdriver.common.by import By
 
-from data_processing.split import open_split
-from evaluation.errors import Disagreements
-from evaluation.metrics import Evaluator
-from evaluation.report import Report
+from polytag.data_processing.split import open_split
+from polytag.evaluation.errors import Disagreements
+from polytag.evaluation.metrics import Evaluator
+from polytag.evaluation.report import Report
+from polytag.training.config import make_config
+from polytag.training.evaluating import score_split
+from polytag.training.saved import load_model
 from tests.helpers import CLASSES, coloured_images, command, free_ports, wait_for
-from training.config import make_config
-from training.evaluating import score_split
-from training.saved import load_model
 
 WITHOUT_POLYTAG = """
 import importlib.util, json, sys
 import keras, numpy as np, tensorflow as tf
-assert importlib.util.find_spec("training") is None
+assert importlib.util.find_spec("polytag") is None
 found = tf.saved_model.load(sys.argv[1]).signatures["serving_default"](
     image_bytes=tf.constant([open(path, "rb").read() for path in sys.argv[2:]]))
 pixels = np.load("pixels.npy")
@@ -58,7 +58,7 @@ def read_csv(path):
 def test_evaluation_prediction_and_export_agree(
     trained, data, photos, tmp_path, engine, with_exemplars
 ):
-    from data_processing.pipeline import RecordSource
+    from polytag.data_processing.pipeline import RecordSource
 
     if with_exemplars:
         shutil.copytree(data / "train", tmp_path / "alone/train")

@@ -2,9 +2,9 @@ import dataclasses
 
 import pytest
 
-from data_processing.split import open_split
-from training import defaults, recipes
-from training.config import make_config
+from polytag.data_processing.split import open_split
+from polytag.training import defaults, recipes
+from polytag.training.config import make_config
 
 
 def sized(data, images, image_bytes=1000):

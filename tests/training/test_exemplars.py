@@ -6,11 +6,11 @@ import pytest
 import tensorflow as tf
 from sklearn.kernel_ridge import KernelRidge
 
-from models import exemplars
-from support.errors import UserError
+from polytag.models import exemplars
+from polytag.support.errors import UserError
+from polytag.training import recipes
+from polytag.training.saved import load_model
 from tests.helpers import command, train
-from training import recipes
-from training.saved import load_model
 
 pytestmark = pytest.mark.usefixtures("tiny")
 

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from models.network import BIAS, KERNEL, Network
+from polytag.models.network import BIAS, KERNEL, Network
+from polytag.training.cluster import Cluster
+from polytag.training.devices import Devices
+from polytag.training.engines import make_engine
+from polytag.training.model_fn import Tagger
+from polytag.training.names import NEG_COUNT, POS_COUNT
+from polytag.training.saved import load_model
 from tests.helpers import reference, ruled, ruled_weights, trial
-from training.cluster import Cluster
-from training.devices import Devices
-from training.engines import make_engine
-from training.model_fn import Tagger
-from training.names import NEG_COUNT, POS_COUNT
-from training.saved import load_model
 
 pytestmark = pytest.mark.engines
 IMAGES = ruled("images", (4, 96, 96, 3)).astype(np.float32)

@@ -10,8 +10,13 @@ import pytest
 import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from data_processing.split import open_split
-from support.errors import DivergedError, UserError
+from polytag.data_processing.split import open_split
+from polytag.support.errors import DivergedError, UserError
+from polytag.training import mining
+from polytag.training.config import make_config
+from polytag.training.devices import choose_gpus
+from polytag.training.folder import ModelFolder, read_weights
+from polytag.training.hooks import Hook
 from tests.helpers import (
     ROOT,
     checkpoint,
@@ -22,11 +27,6 @@ from tests.helpers import (
     train,
     wait_for,
 )
-from training import mining
-from training.config import make_config
-from training.devices import choose_gpus
-from training.folder import ModelFolder, read_weights
-from training.hooks import Hook
 
 pytestmark = pytest.mark.usefixtures("tiny")
 

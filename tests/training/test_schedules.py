@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from polytag.training import defaults
+from polytag.training.clock import Clock
+from polytag.training.config import make_config
+from polytag.training.schedules import learning_rate
 from tests.helpers import reference
-from training import defaults
-from training.clock import Clock
-from training.config import make_config
-from training.schedules import learning_rate
 
 pytestmark = pytest.mark.engines
 CASES = reference("learning_rate")

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from models.network import BIAS, KERNEL
-from models.prototypes import MEMORY, WRITTEN
+from polytag.models.network import BIAS, KERNEL
+from polytag.models.prototypes import MEMORY, WRITTEN
+from polytag.training.names import NEG_COUNT, POS_COUNT, model_weights
 from tests.helpers import small_batches, trial
 from tests.training.test_reference import Unchanged
-from training.names import NEG_COUNT, POS_COUNT, model_weights
 
 pytestmark = pytest.mark.usefixtures("tiny")
 

@@ -6,10 +6,10 @@ import signal
 import numpy as np
 import pytest
 
-from support.errors import UserError
+from polytag.support.errors import UserError
+from polytag.training.cluster import Cluster
+from polytag.training.names import NEG_COUNT, POS_COUNT
 from tests.helpers import checkpoint, free_ports, history, start_training, train, wait_for
-from training.cluster import Cluster
-from training.names import NEG_COUNT, POS_COUNT
 
 pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("tiny")]
 

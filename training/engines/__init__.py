@@ -2,14 +2,14 @@
 
 import tensorflow as tf
 
-from support.errors import UserError
-from training.checks import native_only
-from training.cluster import Cluster
-from training.config import Config
-from training.devices import Devices
-from training.engines.base import Engine
-from training.engines.estimator import EstimatorEngine
-from training.engines.native import NativeEngine
+from polytag.support.errors import UserError
+from polytag.training.checks import native_only
+from polytag.training.cluster import Cluster
+from polytag.training.config import Config
+from polytag.training.devices import Devices
+from polytag.training.engines.base import Engine
+from polytag.training.engines.estimator import EstimatorEngine
+from polytag.training.engines.native import NativeEngine
 
 
 def has_estimator() -> bool:

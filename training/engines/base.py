@@ -6,11 +6,11 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from training.cluster import Cluster
-from training.devices import Devices
-from training.spec import Job
-from training.step import TrainStep
-from training.store import Arrays, Store
+from polytag.training.cluster import Cluster
+from polytag.training.devices import Devices
+from polytag.training.spec import Job
+from polytag.training.step import TrainStep
+from polytag.training.store import Arrays, Store
 
 # Takes a tf.distribute.InputContext; gives this worker's batches, one per local device per step.
 InputFn = Callable[[Any], tf.data.Dataset]

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from support.errors import UserError
-from training.engines.base import Driver, Engine, InputFn
-from training.names import STEP
-from training.replica import Replica
-from training.spec import Job
-from training.step import TrainStep
-from training.store import Arrays, Store
+from polytag.support.errors import UserError
+from polytag.training.engines.base import Driver, Engine, InputFn
+from polytag.training.names import STEP
+from polytag.training.replica import Replica
+from polytag.training.spec import Job
+from polytag.training.step import TrainStep
+from polytag.training.store import Arrays, Store
 
 # The Estimator's distribution code triggers this notice itself.
 warnings.filterwarnings("ignore", "To make it possible to preserve tf.data options")

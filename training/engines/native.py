@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from training.cluster import Cluster
-from training.devices import Devices
-from training.engines.base import Driver, Engine, InputFn
-from training.predictor import Predictor, to_numpy
-from training.replica import Replica
-from training.spec import Job
-from training.step import TrainStep
-from training.store import Arrays, Store
+from polytag.training.cluster import Cluster
+from polytag.training.devices import Devices
+from polytag.training.engines.base import Driver, Engine, InputFn
+from polytag.training.predictor import Predictor, to_numpy
+from polytag.training.replica import Replica
+from polytag.training.spec import Job
+from polytag.training.step import TrainStep
+from polytag.training.store import Arrays, Store
 
 _VARIABLE_ARGUMENTS = inspect.signature(tf.Variable.__init__).parameters
 

@@ -1,0 +1,50 @@
+"""polytag's public Python API (docs/api.md) and the `polytag` command.
+
+The repository's root is the package. Names are imported on first use, so that the command starts
+without TensorFlow.
+"""
+
+import importlib
+import sys
+from types import ModuleType
+from typing import Any
+
+__version__ = "0.1.0"
+
+_PUBLIC = {
+    "train": "training.api",
+    "evaluate": "training.api",
+    "predict": "training.api",
+    "Spec": "training.spec",
+    "Params": "training.spec",
+    "TRAIN": "training.spec",
+    "EVAL": "training.spec",
+    "PREDICT": "training.spec",
+    "Hook": "training.hooks",
+    "convert_arrays": "data_processing.api",
+    "UserError": "support.errors",
+}
+__all__ = [*_PUBLIC, "main"]
+
+
+class _Package(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Importing train.py must not put that module in the place of the function `train`."""
+        if not (name in _PUBLIC and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'polytag' has no attribute {name!r}")
+    if _PUBLIC[name].startswith("training."):
+        importlib.import_module("polytag.support.runtime").load_tensorflow()
+    return getattr(importlib.import_module(f"polytag.{_PUBLIC[name]}"), name)
+
+
+def main() -> int:
+    """`polytag COMMAND [flags]`."""
+    return importlib.import_module("polytag.tools.commands").dispatch(sys.argv[1:], __version__)

@@ -1,0 +1,7 @@
+"""`python -m polytag`."""
+
+import sys
+
+from polytag import main
+
+sys.exit(main())
