@@ -21,7 +21,7 @@ _PUBLIC = {
     "EVAL": "training.spec",
     "PREDICT": "training.spec",
     "Hook": "training.hooks",
-    "convert_arrays": "data_processing.api",
+    "convert_arrays": "api.conversion",
     "UserError": "support.errors",
 }
 __all__ = [*_PUBLIC, "main"]

@@ -23,11 +23,11 @@ from polytag.support.runtime import load_tensorflow
 load_tensorflow()
 import tensorflow as tf
 
-from polytag.data_processing.parsing import dense_labels
-from polytag.data_processing.pipeline import RecordSource
-from polytag.data_processing.preprocessing import Preprocessing
-from polytag.data_processing.sources import ArraySource
-from polytag.data_processing.split import open_split
+from polytag.data_processing.pipeline.input_fn import RecordSource
+from polytag.data_processing.pipeline.parsing import dense_labels
+from polytag.data_processing.pipeline.preprocessing import Preprocessing
+from polytag.data_processing.pipeline.user_data import ArraySource
+from polytag.data_processing.records.split import open_split
 from polytag.evaluation.metrics import Evaluator
 from polytag.models.heads import prior_log_odds
 from polytag.models.network import BIAS

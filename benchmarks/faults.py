@@ -18,8 +18,8 @@ import psutil
 from absl import flags
 from safetensors.numpy import load_file
 
+from polytag.api.conversion import convert_arrays
 from polytag.benchmarks.harness import ROOT
-from polytag.data_processing.api import convert_arrays
 from polytag.support import cli
 from polytag.support.errors import UserError
 

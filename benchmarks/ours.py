@@ -14,11 +14,11 @@ load_tensorflow()
 import tensorflow as tf
 
 from polytag.benchmarks.workload import CLASSES, SIZE, TAGS, WARM_UP_STEPS, rate, read_list
-from polytag.data_processing.order import Order, Share
-from polytag.data_processing.pictures import find_pictures
-from polytag.data_processing.pipeline import RecordSource
-from polytag.data_processing.preprocessing import Preprocessing
-from polytag.data_processing.split import open_split, shard_files
+from polytag.data_processing.pipeline.input_fn import RecordSource
+from polytag.data_processing.pipeline.order import Order, Share
+from polytag.data_processing.pipeline.preprocessing import Preprocessing
+from polytag.data_processing.prediction_inputs import find_pictures
+from polytag.data_processing.records.split import open_split, shard_files
 from polytag.losses import adaptive
 from polytag.losses.bce import bce
 from polytag.models.network import Network

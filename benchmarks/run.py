@@ -14,9 +14,9 @@ from PIL import Image
 
 from polytag.benchmarks.harness import ROOT, Contender, compare, run_once
 from polytag.benchmarks.workload import CLASSES, write_list
-from polytag.data_processing.conversion import Conversion, convert
-from polytag.data_processing.manifest import MANIFEST
+from polytag.data_processing.conversion.converter import Conversion, convert
 from polytag.data_processing.readers.mlimages_list import ListReader
+from polytag.data_processing.records.manifest import MANIFEST
 from polytag.support import cli
 from polytag.support.errors import UserError
 from polytag.support.files import existing_folder

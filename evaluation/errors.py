@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polytag.data_processing.records import POSITIVE_FROM
+from polytag.data_processing.records.examples import POSITIVE_FROM
 
 
 class Disagreement(NamedTuple):

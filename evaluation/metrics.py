@@ -10,7 +10,7 @@
 
 import numpy as np
 
-from polytag.data_processing.records import POSITIVE_FROM
+from polytag.data_processing.records.examples import POSITIVE_FROM
 from polytag.evaluation.names import TOP_K
 from polytag.evaluation.ranking import top_k
 from polytag.evaluation.table import ScoreTable

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
-from polytag.data_processing.split import Split
+from polytag.data_processing.records.split import Split
 from polytag.evaluation.errors import Disagreement, Disagreements
 from polytag.evaluation.table import ClassScores, ScoreTable
 from polytag.support.files import atomic_open, spreadsheet_text

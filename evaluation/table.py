@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polytag.data_processing.records import POSITIVE_FROM
+from polytag.data_processing.records.examples import POSITIVE_FROM
 
 _CHUNK_CELLS, _SLAB_CELLS, _IN_MEMORY_BYTES = 1 << 24, 1 << 25, 1 << 27
 

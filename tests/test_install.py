@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 import polytag
-from polytag.data_processing import digits
+from polytag.data_processing import demo_digits as digits
 from tests.helpers import ROOT
 
 

@@ -13,15 +13,15 @@ from typing import Any
 
 from absl import flags
 
-from polytag.data_processing.classes import read_class_list
-from polytag.data_processing.conversion import Conversion, convert
+from polytag.data_processing.conversion.converter import Conversion, convert
 from polytag.data_processing.limits import MAX_CLASSES
-from polytag.data_processing.manifest import REJECTED
 from polytag.data_processing.readers import READERS, detect_format
 from polytag.data_processing.readers.arrays import ArrayReader
 from polytag.data_processing.readers.base import Reader, ReadOptions
+from polytag.data_processing.readers.class_lists import read_class_list
+from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.readers.tfds import TfdsReader
-from polytag.data_processing.text import TextFile
+from polytag.data_processing.records.manifest import REJECTED
 from polytag.support import cli
 from polytag.support.console import log
 from polytag.support.files import existing_folder

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
-from polytag.data_processing.records import UNKNOWN
-from polytag.data_processing.split import Split, holds_records, open_split
-from polytag.data_processing.statistics import Survey, survey
+from polytag.data_processing.records.examples import UNKNOWN
+from polytag.data_processing.records.split import Split, holds_records, open_split
+from polytag.data_processing.records.statistics import Survey, survey
 from polytag.support import cli
 from polytag.support.errors import UserError
 from polytag.support.files import atomic_open

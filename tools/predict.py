@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from polytag.data_processing.classes import ClassList, read_class_list
-from polytag.data_processing.text import TextFile
+from polytag.data_processing.readers.class_lists import ClassList, read_class_list
+from polytag.data_processing.readers.text import TextFile
 from polytag.evaluation.ranking import Hierarchy, top_k
 from polytag.support import cli
 from polytag.support.console import log

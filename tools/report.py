@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from polytag.data_processing.split import Split, holds_records, open_split
+from polytag.data_processing.records.split import Split, holds_records, open_split
 from polytag.evaluation.errors import Disagreements
 from polytag.support import cli
 from polytag.support.console import log

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from absl import flags as absl_flags
 
 from polytag import flags
-from polytag.data_processing.pictures import Picture, find_pictures, with_boxes
+from polytag.data_processing.prediction_inputs import Picture, find_pictures, with_boxes
 from polytag.support import cli
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError

@@ -10,10 +10,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.pipeline import RecordSource
-from polytag.data_processing.preprocessing import Preprocessing
-from polytag.data_processing.sources import ArraySource, DatasetSource
-from polytag.data_processing.split import open_split
+from polytag.data_processing.pipeline.input_fn import RecordSource
+from polytag.data_processing.pipeline.preprocessing import Preprocessing
+from polytag.data_processing.pipeline.user_data import ArraySource, DatasetSource
+from polytag.data_processing.records.split import open_split
 from polytag.evaluation.named import compute_metrics
 from polytag.support.console import show_messages
 from polytag.support.errors import UserError

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from polytag.data_processing.split import Split, holds_records, open_split
-from polytag.data_processing.tfds_source import PreparedDataset
+from polytag.data_processing.records.split import Split, holds_records, open_split
+from polytag.data_processing.records.tfds import PreparedDataset
 from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
 from polytag.training.config import Config

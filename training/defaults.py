@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from polytag.data_processing.manifest import Manifest
+from polytag.data_processing.records.manifest import Manifest
 from polytag.training.clock import Clock
 from polytag.training.config import Config
 from polytag.training.recipes import apply_recipe

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.pipeline import RecordSource
-from polytag.data_processing.split import Split
+from polytag.data_processing.pipeline.input_fn import RecordSource
+from polytag.data_processing.records.split import Split
 from polytag.evaluation.metrics import Evaluator
 from polytag.support.console import log, progress
 from polytag.support.errors import DivergedError, UserError

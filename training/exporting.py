@@ -4,7 +4,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from polytag.data_processing.preprocessing import evaluation_view
+from polytag.data_processing.pipeline.preprocessing import evaluation_view
 from polytag.models.keras_network import keras_model
 from polytag.support.files import write_json
 from polytag.training.saved import TrainedModel

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.images import BadImage, CleanImage
-from polytag.data_processing.pictures import Picture
-from polytag.data_processing.preprocessing import evaluation_view, ten_views
+from polytag.data_processing.image_files import BadImage, CleanImage
+from polytag.data_processing.pipeline.preprocessing import evaluation_view, ten_views
+from polytag.data_processing.prediction_inputs import Picture
 from polytag.support.parallel import parallel_map
 from polytag.support.runtime import cores
 from polytag.training.devices import Devices

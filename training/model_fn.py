@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from polytag.data_processing.parsing import dense_labels
-from polytag.data_processing.records import POSITIVE_FROM, UNKNOWN
+from polytag.data_processing.pipeline.parsing import dense_labels
+from polytag.data_processing.records.examples import POSITIVE_FROM, UNKNOWN
 from polytag.losses import adaptive
 from polytag.losses.arcface import arcface
 from polytag.losses.asl import asl

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from polytag.data_processing.parsing import dense_labels
+from polytag.data_processing.pipeline.parsing import dense_labels
 from polytag.evaluation.named import check_metric
 from polytag.losses.asl import asl
 from polytag.losses.bce import bce

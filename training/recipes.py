@@ -2,7 +2,7 @@
 
 import math
 
-from polytag.data_processing.manifest import Manifest
+from polytag.data_processing.records.manifest import Manifest
 from polytag.training.config import Config
 
 FINETUNE_WEIGHTS = "timm/resnet50.a1_in1k"

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.order import Order, Share
+from polytag.data_processing.pipeline.order import Order, Share
 from polytag.support.console import log
 from polytag.support.errors import DivergedError, UserError
 from polytag.training.checkpoints import Checkpoint, Checkpoints, check_finite

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.preprocessing import Preprocessing
+from polytag.data_processing.pipeline.preprocessing import Preprocessing
 from polytag.evaluation.ranking import prior_offsets
 from polytag.models import exemplars, importing
 from polytag.models.network import Network

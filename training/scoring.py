@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polytag.data_processing.pipeline import RecordSource
-from polytag.data_processing.split import Split
+from polytag.data_processing.pipeline.input_fn import RecordSource
+from polytag.data_processing.records.split import Split
 from polytag.evaluation.thresholds import tune_thresholds
 from polytag.models import exemplars
 from polytag.support.console import log

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.records import png_bytes
-from polytag.data_processing.tfrecord import write_frame
+from polytag.data_processing.records.examples import png_bytes
+from polytag.data_processing.records.tfrecord import write_frame
 from polytag.training.history import Averages
 from polytag.training.hooks import Hook, StepResult
 from polytag.training.monitors import log_folder

@@ -5,8 +5,8 @@ import functools
 
 import numpy as np
 
-from polytag.data_processing.manifest import Manifest
-from polytag.data_processing.pipeline import RecordSource
+from polytag.data_processing.pipeline.input_fn import RecordSource
+from polytag.data_processing.records.manifest import Manifest
 from polytag.models.heads import prior_log_odds
 from polytag.models.importing import transfer
 from polytag.models.layers import glorot_uniform

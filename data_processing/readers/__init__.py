@@ -22,9 +22,9 @@ from polytag.data_processing.readers.mlimages_list import (
 )
 from polytag.data_processing.readers.open_images import OpenImagesReader, label_columns
 from polytag.data_processing.readers.tag_column import TagColumnReader, tag_column
+from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.readers.tfds import TfdsReader
 from polytag.data_processing.readers.voc import VocReader
-from polytag.data_processing.text import TextFile
 from polytag.support.errors import UserError
 
 READERS: dict[str, type[Reader]] = {

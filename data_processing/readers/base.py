@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from polytag.data_processing.classes import ClassList
-from polytag.data_processing.records import UNKNOWN
-from polytag.data_processing.text import TextFile
+from polytag.data_processing.readers.class_lists import ClassList
+from polytag.data_processing.readers.text import TextFile
+from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.errors import UserError
 
 Tag = str | int  # A class by name or by index.

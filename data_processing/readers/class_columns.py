@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from polytag.data_processing.classes import ClassList, canonical
 from polytag.data_processing.readers.base import Entry, Reader, Tag, checked_value
+from polytag.data_processing.readers.class_lists import ClassList, canonical
 from polytag.data_processing.readers.headers import NAME_HEADERS, Table, open_table
-from polytag.data_processing.records import UNKNOWN
-from polytag.data_processing.text import header_key, number
+from polytag.data_processing.readers.text import header_key, number
+from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.console import log
 from polytag.support.errors import UserError, quoted
 

@@ -6,10 +6,10 @@ from typing import IO, Any
 
 import ijson
 
-from polytag.data_processing.classes import ClassList, canonical, distinct
 from polytag.data_processing.limits import MAX_NESTING
 from polytag.data_processing.readers.base import Entry, Reader
-from polytag.data_processing.text import TextFile
+from polytag.data_processing.readers.class_lists import ClassList, canonical, distinct
+from polytag.data_processing.readers.text import TextFile
 from polytag.support.errors import UserError, quoted
 
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from polytag.data_processing.images import ENDINGS
+from polytag.data_processing.image_files import ENDINGS
 from polytag.data_processing.readers.base import ReadOptions
-from polytag.data_processing.text import (
+from polytag.data_processing.readers.text import (
     SEPARATORS,
     Row,
     TextFile,

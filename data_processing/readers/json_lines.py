@@ -8,8 +8,8 @@ from typing import Any
 from polytag.data_processing.limits import MAX_NESTING
 from polytag.data_processing.readers.base import Entry, Reader, Tag, checked_value
 from polytag.data_processing.readers.headers import NAME_HEADERS, TAG_HEADERS
-from polytag.data_processing.records import UNKNOWN
-from polytag.data_processing.text import header_key
+from polytag.data_processing.readers.text import header_key
+from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.errors import UserError, quoted
 
 

@@ -7,7 +7,13 @@ from pathlib import Path
 from polytag.data_processing.limits import MAX_CLASSES
 from polytag.data_processing.readers.base import Entry, Reader, Tag, checked_value, walk_files
 from polytag.data_processing.readers.headers import NAME_HEADERS, looks_like_image
-from polytag.data_processing.text import TextFile, header_key, number, split_line, whole_number
+from polytag.data_processing.readers.text import (
+    TextFile,
+    header_key,
+    number,
+    split_line,
+    whole_number,
+)
 from polytag.support.console import log
 from polytag.support.errors import UserError, quoted
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from polytag.data_processing.readers.base import Entry, Reader, checked_value
 from polytag.data_processing.readers.headers import Table, cell_at, open_table
-from polytag.data_processing.records import UNKNOWN
-from polytag.data_processing.text import number
+from polytag.data_processing.readers.text import number
+from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.errors import UserError, quoted
 
 _SOURCES = re.compile(r"(crowdsource-)?verification|machine|human|xclick|activemil|freeform", re.I)

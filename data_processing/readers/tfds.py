@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from polytag.data_processing.classes import ClassList, distinct
 from polytag.data_processing.readers.base import Entry, Reader
-from polytag.data_processing.tfds_source import PreparedDataset
+from polytag.data_processing.readers.class_lists import ClassList, distinct
+from polytag.data_processing.records.tfds import PreparedDataset
 
 
 @dataclass

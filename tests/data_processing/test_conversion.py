@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from polytag.data_processing.catalog import Item
-from polytag.data_processing.holdout import choose_validation
-from polytag.data_processing.manifest import read_manifest
-from polytag.data_processing.split import open_split
+from polytag.data_processing.conversion.catalog import Item
+from polytag.data_processing.conversion.validation_split import choose_validation
+from polytag.data_processing.records.manifest import read_manifest
+from polytag.data_processing.records.split import open_split
 from polytag.support.errors import UserError
 from tests.helpers import ROOT, as_flags, command, contents, wait_for
 

@@ -6,9 +6,10 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from polytag.data_processing import augmentation, images
-from polytag.data_processing.images import BadImage, clean_image
-from polytag.data_processing.preprocessing import (
+from polytag.data_processing import image_files as images
+from polytag.data_processing.image_files import BadImage, clean_image
+from polytag.data_processing.pipeline import augmentation
+from polytag.data_processing.pipeline.preprocessing import (
     Preprocessing,
     decode_box,
     evaluation_view,

@@ -11,14 +11,14 @@ from PIL import Image
 
 import polytag
 from polytag.data_processing import limits
-from polytag.data_processing.classes import read_class_list
-from polytag.data_processing.manifest import read_manifest
 from polytag.data_processing.readers import READERS, detect_format
 from polytag.data_processing.readers.base import ReadOptions
+from polytag.data_processing.readers.class_lists import read_class_list
 from polytag.data_processing.readers.mlimages_list import split_entry
 from polytag.data_processing.readers.tag_column import split_tags
-from polytag.data_processing.split import open_split
-from polytag.data_processing.text import TextFile, number
+from polytag.data_processing.readers.text import TextFile, number
+from polytag.data_processing.records.manifest import read_manifest
+from polytag.data_processing.records.split import open_split
 from polytag.support.errors import UserError
 from tests.helpers import command, history, train
 

@@ -8,13 +8,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from polytag.data_processing import records, tfrecord
-from polytag.data_processing.manifest import INDEX_TYPE
-from polytag.data_processing.order import Order, Share
-from polytag.data_processing.parsing import dense_labels, parse
-from polytag.data_processing.pipeline import RecordSource, plan_reads
-from polytag.data_processing.preprocessing import Preprocessing
-from polytag.data_processing.split import open_split
+from polytag.data_processing.pipeline.input_fn import RecordSource, plan_reads
+from polytag.data_processing.pipeline.order import Order, Share
+from polytag.data_processing.pipeline.parsing import dense_labels, parse
+from polytag.data_processing.pipeline.preprocessing import Preprocessing
+from polytag.data_processing.records import examples as records
+from polytag.data_processing.records import tfrecord
+from polytag.data_processing.records.manifest import INDEX_TYPE
+from polytag.data_processing.records.split import open_split
 from polytag.support.errors import UserError
 from tests.helpers import command, train
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import polytag
-from polytag.data_processing.split import open_split
+from polytag.data_processing.records.split import open_split
 from polytag.models import resnet
 from tests.helpers import ROOT, command, contents, history
 

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polytag.data_processing.fetching import file_name
-from polytag.data_processing.records import png_bytes
-from polytag.data_processing.split import open_split
+from polytag.data_processing.downloading import file_name
+from polytag.data_processing.records.examples import png_bytes
+from polytag.data_processing.records.split import open_split
 from tests.helpers import command
 
 

@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from selenium.webdriver.common.by import By
 
-from polytag.data_processing.split import open_split
+from polytag.data_processing.records.split import open_split
 from polytag.evaluation.errors import Disagreements
 from polytag.evaluation.metrics import Evaluator
 from polytag.evaluation.report import Report
@@ -58,7 +58,7 @@ def read_csv(path):
 def test_evaluation_prediction_and_export_agree(
     trained, data, photos, tmp_path, engine, with_exemplars
 ):
-    from polytag.data_processing.pipeline import RecordSource
+    from polytag.data_processing.pipeline.input_fn import RecordSource
 
     if with_exemplars:
         shutil.copytree(data / "train", tmp_path / "alone/train")

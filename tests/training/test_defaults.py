@@ -2,7 +2,7 @@ import dataclasses
 
 import pytest
 
-from polytag.data_processing.split import open_split
+from polytag.data_processing.records.split import open_split
 from polytag.training import defaults, recipes
 from polytag.training.config import make_config
 

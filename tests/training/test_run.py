@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from polytag.data_processing.split import open_split
+from polytag.data_processing.records.split import open_split
 from polytag.support.errors import DivergedError, UserError
 from polytag.training import mining
 from polytag.training.config import make_config

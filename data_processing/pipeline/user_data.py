@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.order import Share
+from polytag.data_processing.pipeline.order import Share
 from polytag.support.console import progress
 from polytag.support.errors import UserError
 

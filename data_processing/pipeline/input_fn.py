@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.augmentation import training_view
-from polytag.data_processing.order import Share, Window, in_sequence
-from polytag.data_processing.parsing import parse
-from polytag.data_processing.preprocessing import Preprocessing, evaluation_view
-from polytag.data_processing.split import Split
-from polytag.data_processing.tfrecord import FRAME_BYTES
+from polytag.data_processing.pipeline.augmentation import training_view
+from polytag.data_processing.pipeline.order import Share, Window, in_sequence
+from polytag.data_processing.pipeline.parsing import parse
+from polytag.data_processing.pipeline.preprocessing import Preprocessing, evaluation_view
+from polytag.data_processing.records.split import Split
+from polytag.data_processing.records.tfrecord import FRAME_BYTES
 from polytag.support.runtime import cores
 
 Windows = Callable[[], Iterator[Window]]

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from polytag.data_processing.limits import MAX_CLASSES
-from polytag.data_processing.records import UNKNOWN
-from polytag.data_processing.text import (
+from polytag.data_processing.readers.text import (
     SEPARATORS,
     Row,
     TextFile,
@@ -16,6 +15,7 @@ from polytag.data_processing.text import (
     split_line,
     whole_number,
 )
+from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.console import log
 from polytag.support.errors import UserError
 

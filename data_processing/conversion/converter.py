@@ -9,13 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
-from polytag.data_processing import records
-from polytag.data_processing.catalog import Catalog, Item
-from polytag.data_processing.classes import ClassList
-from polytag.data_processing.holdout import choose_validation
-from polytag.data_processing.manifest import MANIFEST, REJECTED, Manifest, read_manifest
+from polytag.data_processing.conversion.catalog import Catalog, Item
+from polytag.data_processing.conversion.shard_writer import (
+    Output,
+    ShardJob,
+    default_shard_size,
+    write_shard,
+)
+from polytag.data_processing.conversion.validation_split import choose_validation
 from polytag.data_processing.readers.base import Reader
-from polytag.data_processing.shards import Output, ShardJob, default_shard_size, write_shard
+from polytag.data_processing.readers.class_lists import ClassList
+from polytag.data_processing.records import examples as records
+from polytag.data_processing.records.manifest import MANIFEST, REJECTED, Manifest, read_manifest
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError
 from polytag.support.parallel import parallel_map

@@ -5,8 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from polytag.data_processing.images import ENDINGS, BadImage, CleanImage, clean_image, read_file
-from polytag.data_processing.locating import Locator
+from polytag.data_processing.image_files import (
+    ENDINGS,
+    BadImage,
+    CleanImage,
+    clean_image,
+    read_file,
+)
 from polytag.data_processing.readers.base import ReadOptions, walk_files
 from polytag.data_processing.readers.headers import (
     NAME_HEADERS,
@@ -14,9 +19,10 @@ from polytag.data_processing.readers.headers import (
     looks_like_image,
     open_table,
 )
+from polytag.data_processing.readers.locator import Locator
 from polytag.data_processing.readers.mlimages_list import split_entry
-from polytag.data_processing.split import holds_records, index_files, is_shard, open_split
-from polytag.data_processing.text import TextFile, header_key, number
+from polytag.data_processing.readers.text import TextFile, header_key, number
+from polytag.data_processing.records.split import holds_records, index_files, is_shard, open_split
 from polytag.support.errors import UserError, quoted
 
 Box = tuple[float, float, float, float]

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from polytag.data_processing import records
+from polytag.data_processing.records import examples as records
 
 _BYTES = tf.io.FixedLenFeature([], tf.string)
 _INT = tf.io.FixedLenFeature([], tf.int64)

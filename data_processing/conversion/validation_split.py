@@ -10,8 +10,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from polytag.data_processing.catalog import Item
-from polytag.data_processing.records import POSITIVE_FROM
+from polytag.data_processing.conversion.catalog import Item
+from polytag.data_processing.records.examples import POSITIVE_FROM
 
 
 def _key(data: bytes) -> int:

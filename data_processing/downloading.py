@@ -13,7 +13,7 @@ from typing import Any
 
 import urllib3
 
-from polytag.data_processing.images import ENDINGS, BadImage, clean_image
+from polytag.data_processing.image_files import ENDINGS, BadImage, clean_image
 
 _REDIRECTS, _LONGEST_WAIT = 5, 120
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from polytag.data_processing.scan import sound_records
-from polytag.data_processing.split import Split
-from polytag.data_processing.tally import Tally
+from polytag.data_processing.records.scan import sound_records
+from polytag.data_processing.records.split import Split
+from polytag.data_processing.records.tally import Tally
 from polytag.support.console import progress
 from polytag.support.parallel import parallel_map
 from polytag.support.runtime import cores

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from polytag.data_processing.classes import ClassList, distinct
-from polytag.data_processing.conversion import Conversion, convert
+from polytag.data_processing.conversion.converter import Conversion, convert
 from polytag.data_processing.readers.arrays import ArrayReader
+from polytag.data_processing.readers.class_lists import ClassList, distinct
 from polytag.support.console import show_messages
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.preprocessing import (
+from polytag.data_processing.pipeline.preprocessing import (
     Preprocessing,
     decode_box,
     evaluation_view,

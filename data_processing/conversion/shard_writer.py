@@ -15,11 +15,12 @@ from typing import Any
 
 import numpy as np
 
-from polytag.data_processing import records, tfrecord
-from polytag.data_processing.catalog import Item
-from polytag.data_processing.classes import ClassList
-from polytag.data_processing.images import BadImage, clean_image, read_file
-from polytag.data_processing.manifest import (
+from polytag.data_processing.conversion.catalog import Item
+from polytag.data_processing.image_files import BadImage, clean_image, read_file
+from polytag.data_processing.readers.class_lists import ClassList
+from polytag.data_processing.records import examples as records
+from polytag.data_processing.records import tfrecord
+from polytag.data_processing.records.manifest import (
     INDEX,
     INDEX_TYPE,
     MANIFEST,
@@ -29,8 +30,8 @@ from polytag.data_processing.manifest import (
     read_manifest,
     write_manifest,
 )
-from polytag.data_processing.split import shard_files
-from polytag.data_processing.tally import Tally
+from polytag.data_processing.records.split import shard_files
+from polytag.data_processing.records.tally import Tally
 from polytag.support.errors import UserError
 from polytag.support.files import PARTIAL, atomic_open, spreadsheet_text, write_json
 

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from polytag.data_processing import records, tfrecord
-from polytag.data_processing.images import clean_image
-from polytag.data_processing.manifest import INDEX_TYPE, Manifest
-from polytag.data_processing.tally import Tally
+from polytag.data_processing.image_files import clean_image
+from polytag.data_processing.records import examples as records
+from polytag.data_processing.records import tfrecord
+from polytag.data_processing.records.manifest import INDEX_TYPE, Manifest
+from polytag.data_processing.records.tally import Tally
 from polytag.support.console import progress
 from polytag.support.errors import UserError
 from polytag.support.parallel import parallel_map

@@ -4,8 +4,8 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from polytag.data_processing import records
-from polytag.data_processing.split import Split, index_files
+from polytag.data_processing.records import examples as records
+from polytag.data_processing.records.split import Split, index_files
 from polytag.support.errors import UserError
 from polytag.support.runtime import load_tensorflow
 

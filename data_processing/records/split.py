@@ -11,10 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from polytag.data_processing import manifest as manifests
-from polytag.data_processing import records, tfrecord
-from polytag.data_processing.manifest import Manifest
-from polytag.data_processing.scan import SKIP_HINT, describe_damage, scan
+from polytag.data_processing.records import examples as records
+from polytag.data_processing.records import manifest as manifests
+from polytag.data_processing.records import tfrecord
+from polytag.data_processing.records.manifest import Manifest
+from polytag.data_processing.records.scan import SKIP_HINT, describe_damage, scan
 from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.files import existing_folder

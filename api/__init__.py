@@ -1,0 +1,1 @@
+"""The functions of docs/api.md."""

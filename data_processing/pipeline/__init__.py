@@ -1,0 +1,1 @@
+"""From records or arrays to batches: order, parsing, preprocessing and augmentation."""
