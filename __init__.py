@@ -12,15 +12,15 @@ from typing import Any
 __version__ = "0.1.0"
 
 _PUBLIC = {
-    "train": "training.api",
-    "evaluate": "training.api",
-    "predict": "training.api",
-    "Spec": "training.spec",
-    "Params": "training.spec",
-    "TRAIN": "training.spec",
-    "EVAL": "training.spec",
-    "PREDICT": "training.spec",
-    "Hook": "training.hooks",
+    "train": "api.training",
+    "evaluate": "api.training",
+    "predict": "api.training",
+    "Spec": "training.step.model_fn",
+    "Params": "training.step.model_fn",
+    "TRAIN": "training.step.model_fn",
+    "EVAL": "training.step.model_fn",
+    "PREDICT": "training.step.model_fn",
+    "Hook": "training.hooks.base",
     "convert_arrays": "api.conversion",
     "UserError": "support.errors",
 }
@@ -40,8 +40,8 @@ sys.modules[__name__].__class__ = _Package
 def __getattr__(name: str) -> Any:
     if name not in _PUBLIC:
         raise AttributeError(f"module 'polytag' has no attribute {name!r}")
-    if _PUBLIC[name].startswith("training."):
-        importlib.import_module("polytag.support.runtime").load_tensorflow()
+    if _PUBLIC[name].startswith(("training.", "api.training")):
+        importlib.import_module("polytag.support.process").load_tensorflow()
     return getattr(importlib.import_module(f"polytag.{_PUBLIC[name]}"), name)
 
 

@@ -5,11 +5,11 @@ from typing import Any, Literal, get_args, get_origin
 
 from absl import flags
 
+from polytag.settings.checks import check_flags, check_watched_metric
+from polytag.settings.config import FIELDS, Config, make_config
 from polytag.support import cli
 from polytag.support.console import log
 from polytag.support.errors import UserError
-from polytag.training.checks import check_flags, check_watched_metric
-from polytag.training.config import FIELDS, Config, make_config
 
 GROUPS = {
     "Run": {

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from polytag import flags
 from polytag.support import cli
 from polytag.support.files import existing_folder
-from polytag.support.runtime import load_tensorflow
+from polytag.support.process import load_tensorflow
 
 
 def main(argv: Sequence[str]) -> int:
@@ -18,8 +18,8 @@ def main(argv: Sequence[str]) -> int:
     if not config.tfds_name:
         existing_folder(config.data_dir, "--data_dir")
     load_tensorflow()  # Only now, so that --help and a mistyped flag answer at once.
-    from polytag.training.evaluating import evaluate_tagger
-    from polytag.training.tagging import train_tagger
+    from polytag.tagger.evaluation import evaluate_tagger
+    from polytag.tagger.preparation import train_tagger
 
     if config.mode == "eval":
         evaluate_tagger(config)

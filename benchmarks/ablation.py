@@ -18,7 +18,7 @@ from absl import flags
 
 from polytag.support import cli
 from polytag.support.console import log
-from polytag.support.runtime import load_tensorflow
+from polytag.support.process import load_tensorflow
 
 load_tensorflow()
 import tensorflow as tf
@@ -29,18 +29,18 @@ from polytag.data_processing.pipeline.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.user_data import ArraySource
 from polytag.data_processing.records.split import open_split
 from polytag.evaluation.metrics import Evaluator
-from polytag.models.heads import prior_log_odds
+from polytag.models.heads.linear import prior_log_odds
 from polytag.models.network import BIAS
-from polytag.training import defaults
-from polytag.training.config import make_config
+from polytag.settings import defaults
+from polytag.settings.config import make_config
+from polytag.tagger.mining import EpochMiner, image_errors
+from polytag.tagger.model_fn import Tagger
+from polytag.tagger.preparation import build_network
+from polytag.tagger.trained_model import load_pretrained
+from polytag.training.controller import Task
 from polytag.training.launch import Launch
-from polytag.training.mining import EpochMiner, image_errors
-from polytag.training.model_fn import Tagger
-from polytag.training.run import Task
-from polytag.training.saved import load_pretrained
-from polytag.training.spec import Params
-from polytag.training.store import Arrays, ConstantStore
-from polytag.training.tagging import build_network
+from polytag.training.step.model_fn import Params
+from polytag.training.step.variable_store import Arrays, ConstantStore
 
 EPOCHS, BATCH = 5, 32
 BASE = {"loss": "bce", "head": "linear", "optimizer": "adamw", "lr_schedule": "cosine"}

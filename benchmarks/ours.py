@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from polytag.support.runtime import load_tensorflow
+from polytag.support.process import load_tensorflow
 
 load_tensorflow()
 import tensorflow as tf
@@ -22,15 +22,15 @@ from polytag.data_processing.records.split import open_split, shard_files
 from polytag.losses import adaptive
 from polytag.losses.bce import bce
 from polytag.models.network import Network
-from polytag.training.config import Config, make_config
-from polytag.training.defaults import for_tagging
-from polytag.training.devices import set_up_devices
-from polytag.training.hooks import Hook
-from polytag.training.inference import Inference
-from polytag.training.model_fn import Tagger
-from polytag.training.saved import Classes, TrainedModel
-from polytag.training.summaries import summary_of
-from polytag.training.tagging import train_tagger
+from polytag.settings.config import Config, make_config
+from polytag.settings.defaults import for_tagging
+from polytag.tagger.model_fn import Tagger
+from polytag.tagger.prediction import Inference
+from polytag.tagger.preparation import train_tagger
+from polytag.tagger.trained_model import Classes, TrainedModel
+from polytag.training.engines.devices import set_up_devices
+from polytag.training.hooks.base import Hook
+from polytag.training.hooks.summaries import summary_of
 
 # ResNet-50 at 224 px takes 4.09 G multiply-adds, and its backward pass twice that.
 _FLOPS_PER_IMAGE = 6 * (4.09e9 + 2048 * CLASSES)

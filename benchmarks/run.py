@@ -20,7 +20,7 @@ from polytag.data_processing.records.manifest import MANIFEST
 from polytag.support import cli
 from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
-from polytag.support.runtime import cores
+from polytag.support.process import cores
 
 SECTIONS = ("training", "input", "prediction", "metrics", "conversion", "startup")
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}

@@ -7,8 +7,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from polytag.models.backbones.resnet import BLOCKS, FAMILIES
 from polytag.models.network import BIAS, KERNEL, Network
-from polytag.models.resnet import BLOCKS, FAMILIES
 from polytag.support.errors import UserError
 
 Arrays = dict[str, np.ndarray]

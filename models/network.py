@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from polytag.models.layers import GraphLayers, ShapeLayers
-from polytag.models.resnet import FAMILIES
+from polytag.models.backbones.resnet import FAMILIES
+from polytag.models.ops import GraphLayers, ShapeLayers
 
 KERNEL, BIAS = "logits/dense/kernel", "logits/dense/bias"
 

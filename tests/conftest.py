@@ -6,7 +6,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from polytag.support.runtime import load_tensorflow
+from polytag.support.process import load_tensorflow
 from tests import helpers
 
 load_tensorflow()

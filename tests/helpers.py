@@ -41,7 +41,7 @@ def ruled_weights(shapes):
 
 
 def shrink_network(patch):
-    from polytag.models import resnet
+    from polytag.models.backbones import resnet
 
     # No narrower: oneDNN corrupts memory on some convolutions with fewer than 16 channels.
     patch.setattr(resnet, "FIRST_WIDTH", 16)
@@ -69,21 +69,21 @@ def command(name, *arguments, **values):
 
 
 def train(hooks=(), **settings):
-    from polytag.training.config import make_config
-    from polytag.training.tagging import train_tagger
+    from polytag.settings.config import make_config
+    from polytag.tagger.preparation import train_tagger
 
     return train_tagger(make_config(TINY | settings), hooks)
 
 
 def trial(engine, batches, devices=1, values=None, watch=(), job=None, **settings):
-    from polytag.training import defaults
+    from polytag.settings import defaults
+    from polytag.settings.config import make_config
+    from polytag.tagger.model_fn import Tagger
+    from polytag.tagger.preparation import build_network
+    from polytag.tagger.step_recorder import Trial
     from polytag.training.cluster import Cluster
-    from polytag.training.config import make_config
-    from polytag.training.devices import Devices
     from polytag.training.engines import make_engine
-    from polytag.training.model_fn import Tagger
-    from polytag.training.tagging import build_network
-    from polytag.training.trial import Trial
+    from polytag.training.engines.devices import Devices
 
     size, classes = batches[0][1].shape
     fixed = {"resnet_size": 18, "batch_size": size, "class_num": classes, "max_iter": len(batches)}
@@ -138,7 +138,7 @@ def wait_for(condition, *processes, seconds=180):
 
 
 if __name__ == "__main__":
-    from polytag.support.runtime import load_tensorflow
+    from polytag.support.process import load_tensorflow
     from polytag.train import main
 
     load_tensorflow()

@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from polytag import flags
+from polytag.settings.config import FIELDS
 from polytag.support.errors import UserError
 from polytag.tools.commands import COMMANDS
-from polytag.training.config import FIELDS
 from tests.helpers import ROOT, command
 
 

@@ -16,7 +16,7 @@ from polytag.evaluation.ranking import prior_offsets
 from polytag.evaluation.thresholds import tune_thresholds
 from polytag.support import cli
 from polytag.support.errors import UserError
-from polytag.tools.using import DATA_FLAGS, DEVICE_FLAGS, Command
+from polytag.tools.model_command import DATA_FLAGS, DEVICE_FLAGS, Command
 
 _STRENGTHS = [step / 10 for step in range(11)]
 
@@ -26,8 +26,8 @@ def main(argv: Sequence[str]) -> None:
     command.add.switch("tune_prior", "Also choose the --prior_adjust with the best CF1@5.")
     config = command.parse(argv, __doc__)
     model = command.load()
-    from polytag.training.evaluating import measure, score_split, splits_for
-    from polytag.training.folder import ModelFolder
+    from polytag.tagger.evaluation import measure, score_split, splits_for
+    from polytag.training.model_folder import ModelFolder
 
     if model.step < 0:
         raise UserError("thresholds are stored in a polytag model folder, not with a checkpoint")

@@ -13,10 +13,10 @@ import numpy as np
 from absl import flags as absl_flags
 
 from polytag import flags
+from polytag.settings.config import Config, make_config
 from polytag.support import cli
 from polytag.support.errors import UserError
-from polytag.support.runtime import cores, load_tensorflow
-from polytag.training.config import Config, make_config
+from polytag.support.process import cores, load_tensorflow
 
 _BORROWED = ("engine", "visiable_gpu", "num_gpus", "precision", "data_format")
 _PACKAGES = ("tensorflow", "tensorflow-estimator", "keras", "numpy", "tensorboard", "Pillow")
@@ -37,14 +37,14 @@ def _print_versions() -> None:
 def _compare(asked: Config) -> None:
     import tensorflow as tf
 
-    from polytag.training import defaults
+    from polytag.settings import defaults
+    from polytag.tagger.model_fn import Tagger
+    from polytag.tagger.preparation import build_network
+    from polytag.tagger.step_recorder import Trial
     from polytag.training.cluster import Cluster
-    from polytag.training.devices import Devices, gpu_advice, set_up_devices
     from polytag.training.engines import choose_engine, make_engine
-    from polytag.training.model_fn import Tagger
-    from polytag.training.names import NEG_COUNT, POS_COUNT
-    from polytag.training.tagging import build_network
-    from polytag.training.trial import Trial
+    from polytag.training.engines.devices import Devices, gpu_advice, set_up_devices
+    from polytag.training.variable_names import NEG_COUNT, POS_COUNT
 
     devices = set_up_devices(dataclasses.replace(asked, cpu_devices=2))
     for number, gpu in enumerate(tf.config.list_physical_devices("GPU")):

@@ -14,7 +14,7 @@ from pathlib import Path
 from polytag.support import cli
 from polytag.support.errors import UserError
 from polytag.support.files import temporary_name
-from polytag.tools.using import Command
+from polytag.tools.model_command import Command
 
 
 def main(argv: Sequence[str]) -> None:
@@ -29,7 +29,7 @@ def main(argv: Sequence[str]) -> None:
         if not command.values.overwrite:
             raise UserError(f"{output} already holds an export; --overwrite replaces it")
     model = command.load()
-    from polytag.training.exporting import export
+    from polytag.tagger.export import export
 
     new, old = temporary_name(output), temporary_name(output)
     try:

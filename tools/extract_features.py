@@ -15,7 +15,7 @@ import numpy as np
 
 from polytag.support import cli
 from polytag.support.files import atomic_open
-from polytag.tools.using import DEVICE_FLAGS, Command
+from polytag.tools.model_command import DEVICE_FLAGS, Command
 
 
 def _one_line(name: str) -> str:

@@ -16,7 +16,7 @@ from polytag.support import cli
 from polytag.support.console import progress
 from polytag.support.errors import UserError
 from polytag.support.files import atomic_open, existing_folder, spreadsheet_text
-from polytag.support.runtime import load_tensorflow
+from polytag.support.process import load_tensorflow
 
 _BORROWED = ("model_dir", "data_dir", "tfds_name", "tfds_data_dir", "max_bad_records")
 
@@ -28,10 +28,10 @@ def main(argv: Sequence[str]) -> None:
     cli.parse(values, argv, __doc__, required=["model_dir", "result"])
     config = flags.config_from(values, _BORROWED)
     load_tensorflow()
-    from polytag.training import mining
+    from polytag.tagger import mining
+    from polytag.tagger.datasets import training_split
     from polytag.training.checkpoints import Checkpoints
-    from polytag.training.datasets import training_split
-    from polytag.training.folder import ModelFolder
+    from polytag.training.model_folder import ModelFolder
 
     folder = ModelFolder(existing_folder(config.model_dir, "--model_dir"))
     checkpoint = Checkpoints(folder.path).latest()

@@ -23,7 +23,7 @@ from polytag.support import cli
 from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.files import atomic_open, spreadsheet_text
-from polytag.tools.using import DEVICE_FLAGS, Command
+from polytag.tools.model_command import DEVICE_FLAGS, Command
 
 
 @dataclass

@@ -16,7 +16,7 @@ from polytag.support import cli
 from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.files import read_versioned
-from polytag.tools.using import DATA_FLAGS, DEVICE_FLAGS, Command
+from polytag.tools.model_command import DATA_FLAGS, DEVICE_FLAGS, Command
 
 
 def _training_sample(model: Any, data_dir: str, most: int) -> dict[str, Split]:
@@ -44,9 +44,9 @@ def main(argv: Sequence[str]) -> None:
     config, values = command.parse(argv, __doc__, "output"), command.values
     model = command.load()
     from polytag.evaluation.report import Report
-    from polytag.training import history
-    from polytag.training.evaluating import measure, score_split, splits_for
-    from polytag.training.folder import ModelFolder
+    from polytag.tagger.evaluation import measure, score_split, splits_for
+    from polytag.training.hooks import history
+    from polytag.training.model_folder import ModelFolder
 
     name, split = next(iter(splits_for(model, config).items()))
     splits = {name: split}

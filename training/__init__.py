@@ -1,1 +1,1 @@
-"""The model function, the engines that run it, and everything around a run."""
+"""A trainer for any model function: the controller, the engines and the model folder."""

@@ -12,7 +12,7 @@ import tensorflow as tf
 from polytag.support.console import log
 from polytag.support.errors import DivergedError, UserError
 from polytag.support.files import PARTIAL, atomic_open, read_versioned, temporary_name, write_json
-from polytag.training.store import Arrays
+from polytag.training.step.variable_store import Arrays
 
 FORMAT_VERSION = 1
 _PREFIX, _STATE = "model.ckpt", "state.json"

@@ -7,17 +7,17 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
+from polytag.settings.checks import check_resolved
+from polytag.settings.config import FIELDS, Config
 from polytag.support.console import log
 from polytag.support.errors import UserError
-from polytag.training.checks import check_resolved
 from polytag.training.cluster import Cluster
-from polytag.training.config import FIELDS, Config
-from polytag.training.devices import set_up_devices
+from polytag.training.controller import Run, Task
 from polytag.training.engines import choose_engine, make_engine
 from polytag.training.engines.base import Engine
-from polytag.training.folder import ModelFolder
+from polytag.training.engines.devices import set_up_devices
+from polytag.training.model_folder import ModelFolder
 from polytag.training.resume import inherit, previous_run
-from polytag.training.run import Run, Task
 
 _ALWAYS_SHOWN = ("batch_size", "max_iter", "lr", "warmup", "weight_decay")
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from polytag.settings.config import ALTERNATIVES, FIELDS, Config, make_config
 from polytag.support.console import log
 from polytag.support.errors import UserError
-from polytag.training.config import ALTERNATIVES, FIELDS, Config, make_config
-from polytag.training.folder import ModelFolder
+from polytag.training.model_folder import ModelFolder
 
 # These decide the variables, their meaning, or which image comes at which step.
 FIXED = (

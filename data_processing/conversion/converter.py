@@ -24,7 +24,7 @@ from polytag.data_processing.records.manifest import MANIFEST, REJECTED, Manifes
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError
 from polytag.support.parallel import parallel_map
-from polytag.support.runtime import cores
+from polytag.support.process import cores
 
 
 @dataclass(frozen=True)

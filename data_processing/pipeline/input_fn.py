@@ -13,7 +13,7 @@ from polytag.data_processing.pipeline.parsing import parse
 from polytag.data_processing.pipeline.preprocessing import Preprocessing, evaluation_view
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.tfrecord import FRAME_BYTES
-from polytag.support.runtime import cores
+from polytag.support.process import cores
 
 Windows = Callable[[], Iterator[Window]]
 _PARALLEL_READS = 8

@@ -15,7 +15,7 @@ from polytag.data_processing.records.tally import Tally
 from polytag.support.console import progress
 from polytag.support.errors import UserError
 from polytag.support.parallel import parallel_map
-from polytag.support.runtime import cores
+from polytag.support.process import cores
 
 SKIP_HINT = "convert again, or let training skip bad records with --max_bad_records"
 

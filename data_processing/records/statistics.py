@@ -13,7 +13,7 @@ from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.tally import Tally
 from polytag.support.console import progress
 from polytag.support.parallel import parallel_map
-from polytag.support.runtime import cores
+from polytag.support.process import cores
 
 
 @dataclass

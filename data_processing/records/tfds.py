@@ -7,7 +7,7 @@ from typing import Any
 from polytag.data_processing.records import examples as records
 from polytag.data_processing.records.split import Split, index_files
 from polytag.support.errors import UserError
-from polytag.support.runtime import load_tensorflow
+from polytag.support.process import load_tensorflow
 
 _LABEL_KEYS = ("labels", "label", "objects/label")
 

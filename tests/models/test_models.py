@@ -6,17 +6,17 @@ import safetensors.numpy
 import tensorflow as tf
 from PIL import Image
 
-from polytag.models.heads import csra, linear
+from polytag.models.heads.linear import csra, linear
 from polytag.models.importing import recognise
-from polytag.models.keras_network import keras_model
+from polytag.models.keras_copy import keras_model
 from polytag.models.network import BIAS, KERNEL, Network
 from polytag.models.regions import pool_regions
+from polytag.settings.config import Config
 from polytag.support.errors import UserError
-from polytag.training.config import Config
-from polytag.training.folder import read_weights
-from polytag.training.model_fn import Tagger
-from polytag.training.saved import load_pretrained
-from polytag.training.store import ConstantStore
+from polytag.tagger.model_fn import Tagger
+from polytag.tagger.trained_model import load_pretrained
+from polytag.training.model_folder import read_weights
+from polytag.training.step.variable_store import ConstantStore
 from tests.helpers import (
     CLASSES,
     checkpoint,

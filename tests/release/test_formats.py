@@ -9,7 +9,7 @@ import pytest
 
 import polytag
 from polytag.data_processing.records.split import open_split
-from polytag.models import resnet
+from polytag.models.backbones import resnet
 from tests.helpers import ROOT, command, contents, history
 
 pytestmark = pytest.mark.engines

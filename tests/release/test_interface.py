@@ -7,10 +7,10 @@ import pytest
 
 import polytag
 from polytag import flags
+from polytag.api.training import _config
+from polytag.settings.config import make_config
 from polytag.support import cli
-from polytag.training.api import _config
-from polytag.training.config import make_config
-from polytag.training.folder import ModelFolder
+from polytag.training.model_folder import ModelFolder
 from polytag.training.resume import inherit
 from tests.helpers import ROOT, command
 

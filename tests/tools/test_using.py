@@ -15,9 +15,9 @@ from polytag.data_processing.records.split import open_split
 from polytag.evaluation.errors import Disagreements
 from polytag.evaluation.metrics import Evaluator
 from polytag.evaluation.report import Report
-from polytag.training.config import make_config
-from polytag.training.evaluating import score_split
-from polytag.training.saved import load_model
+from polytag.settings.config import make_config
+from polytag.tagger.evaluation import score_split
+from polytag.tagger.trained_model import load_model
 from tests.helpers import CLASSES, coloured_images, command, free_ports, wait_for
 
 WITHOUT_POLYTAG = """

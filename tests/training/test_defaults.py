@@ -3,8 +3,9 @@ import dataclasses
 import pytest
 
 from polytag.data_processing.records.split import open_split
-from polytag.training import defaults, recipes
-from polytag.training.config import make_config
+from polytag.settings import defaults
+from polytag.settings.config import make_config
+from polytag.tagger import recipes
 
 
 def sized(data, images, image_bytes=1000):

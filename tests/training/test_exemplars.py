@@ -6,10 +6,10 @@ import pytest
 import tensorflow as tf
 from sklearn.kernel_ridge import KernelRidge
 
-from polytag.models import exemplars
+from polytag.models.heads import exemplars
 from polytag.support.errors import UserError
-from polytag.training import recipes
-from polytag.training.saved import load_model
+from polytag.tagger import recipes
+from polytag.tagger.trained_model import load_model
 from tests.helpers import command, train
 
 pytestmark = pytest.mark.usefixtures("tiny")

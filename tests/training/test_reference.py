@@ -5,12 +5,12 @@ import pytest
 import tensorflow as tf
 
 from polytag.models.network import BIAS, KERNEL, Network
+from polytag.tagger.model_fn import Tagger
+from polytag.tagger.trained_model import load_model
 from polytag.training.cluster import Cluster
-from polytag.training.devices import Devices
 from polytag.training.engines import make_engine
-from polytag.training.model_fn import Tagger
-from polytag.training.names import NEG_COUNT, POS_COUNT
-from polytag.training.saved import load_model
+from polytag.training.engines.devices import Devices
+from polytag.training.variable_names import NEG_COUNT, POS_COUNT
 from tests.helpers import reference, ruled, ruled_weights, trial
 
 pytestmark = pytest.mark.engines

@@ -11,12 +11,12 @@ import tensorflow as tf
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from polytag.data_processing.records.split import open_split
+from polytag.settings.config import make_config
 from polytag.support.errors import DivergedError, UserError
-from polytag.training import mining
-from polytag.training.config import make_config
-from polytag.training.devices import choose_gpus
-from polytag.training.folder import ModelFolder, read_weights
-from polytag.training.hooks import Hook
+from polytag.tagger import mining
+from polytag.training.engines.devices import choose_gpus
+from polytag.training.hooks.base import Hook
+from polytag.training.model_folder import ModelFolder, read_weights
 from tests.helpers import (
     ROOT,
     checkpoint,

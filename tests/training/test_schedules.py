@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from polytag.training import defaults
-from polytag.training.clock import Clock
-from polytag.training.config import make_config
-from polytag.training.schedules import learning_rate
+from polytag.settings import defaults
+from polytag.settings.clock import Clock
+from polytag.settings.config import make_config
+from polytag.training.step.schedules import learning_rate
 from tests.helpers import reference
 
 pytestmark = pytest.mark.engines

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from polytag.models.heads.prototypes import MEMORY, WRITTEN
 from polytag.models.network import BIAS, KERNEL
-from polytag.models.prototypes import MEMORY, WRITTEN
-from polytag.training.names import NEG_COUNT, POS_COUNT, model_weights
+from polytag.training.variable_names import NEG_COUNT, POS_COUNT, model_weights
 from tests.helpers import small_batches, trial
 from tests.training.test_reference import Unchanged
 

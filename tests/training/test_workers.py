@@ -8,7 +8,7 @@ import pytest
 
 from polytag.support.errors import UserError
 from polytag.training.cluster import Cluster
-from polytag.training.names import NEG_COUNT, POS_COUNT
+from polytag.training.variable_names import NEG_COUNT, POS_COUNT
 from tests.helpers import checkpoint, free_ports, history, start_training, train, wait_for
 
 pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("tiny")]

@@ -2,12 +2,12 @@
 
 import tensorflow as tf
 
+from polytag.settings.checks import native_only
+from polytag.settings.config import Config
 from polytag.support.errors import UserError
-from polytag.training.checks import native_only
 from polytag.training.cluster import Cluster
-from polytag.training.config import Config
-from polytag.training.devices import Devices
 from polytag.training.engines.base import Engine
+from polytag.training.engines.devices import Devices
 from polytag.training.engines.estimator import EstimatorEngine
 from polytag.training.engines.native import NativeEngine
 

@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.training.cluster import Cluster
-from polytag.training.devices import Devices
-from polytag.training.spec import Job
-from polytag.training.step import TrainStep
-from polytag.training.store import Arrays, Store
+from polytag.training.engines.devices import Devices
+from polytag.training.step.model_fn import Job
+from polytag.training.step.train_step import TrainStep
+from polytag.training.step.variable_store import Arrays, Store
 
 # Takes a tf.distribute.InputContext; gives this worker's batches, one per local device per step.
 InputFn = Callable[[Any], tf.data.Dataset]

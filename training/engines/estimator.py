@@ -14,11 +14,11 @@ import tensorflow as tf
 
 from polytag.support.errors import UserError
 from polytag.training.engines.base import Driver, Engine, InputFn
-from polytag.training.names import STEP
-from polytag.training.replica import Replica
-from polytag.training.spec import Job
-from polytag.training.step import TrainStep
-from polytag.training.store import Arrays, Store
+from polytag.training.step.model_fn import Job
+from polytag.training.step.replica import Replica
+from polytag.training.step.train_step import TrainStep
+from polytag.training.step.variable_store import Arrays, Store
+from polytag.training.variable_names import STEP
 
 # The Estimator's distribution code triggers this notice itself.
 warnings.filterwarnings("ignore", "To make it possible to preserve tf.data options")

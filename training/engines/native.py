@@ -9,13 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.training.cluster import Cluster
-from polytag.training.devices import Devices
 from polytag.training.engines.base import Driver, Engine, InputFn
-from polytag.training.predictor import Predictor, to_numpy
-from polytag.training.replica import Replica
-from polytag.training.spec import Job
-from polytag.training.step import TrainStep
-from polytag.training.store import Arrays, Store
+from polytag.training.engines.devices import Devices
+from polytag.training.engines.predictor import Predictor, to_numpy
+from polytag.training.step.model_fn import Job
+from polytag.training.step.replica import Replica
+from polytag.training.step.train_step import TrainStep
+from polytag.training.step.variable_store import Arrays, Store
 
 _VARIABLE_ARGUMENTS = inspect.signature(tf.Variable.__init__).parameters
 

@@ -1,0 +1,187 @@
+"""`polytag.train`, `evaluate` and `predict`, around a user's own model function."""
+
+import functools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from polytag.api.keras_callbacks import KerasCallbacks
+from polytag.api.user_model import ModelFn, UserJob, labels_of, metrics_by_output, named_outputs
+from polytag.data_processing.pipeline.input_fn import RecordSource
+from polytag.data_processing.pipeline.preprocessing import Preprocessing
+from polytag.data_processing.pipeline.user_data import ArraySource, DatasetSource
+from polytag.data_processing.records.split import open_split
+from polytag.evaluation.named import compute_metrics
+from polytag.settings import defaults
+from polytag.settings.config import Config, make_config, stored_config
+from polytag.support.console import show_messages
+from polytag.support.errors import UserError
+from polytag.support.files import existing_folder
+from polytag.tagger.evaluation import BATCH_SIZE, explained_failures, shown
+from polytag.training.cluster import Cluster
+from polytag.training.controller import Run, Task
+from polytag.training.engines import choose_engine, make_engine
+from polytag.training.engines.devices import set_up_devices
+from polytag.training.engines.predictor import Predictor
+from polytag.training.hooks.base import Hook, StepResult
+from polytag.training.launch import Launch
+from polytag.training.model_folder import ModelFolder, read_weights
+from polytag.training.step.model_fn import EVAL
+
+# Beginnings of the flags that describe polytag's own network, or that arguments replace.
+_NOT_FOR_MODEL_FN = (
+    *("mode", "recipe", "data_dir", "tfds", "eval_split", "class_num", "architecture", "resnet"),
+    *("batch_norm", "sync_batch", "head", "csra", "cosine", "vpl", "pretrain", "freeze", "loss"),
+    *("mask_thres", "neg_select", "pos_weight", "focal", "asl", "arcface", "ohem", "scores"),
+    *("prior_adjust", "data_format", "precision", "exemplars"),
+)
+
+
+def _config(model_dir: str | Path, settings: Mapping[str, Any]) -> Config:
+    show_messages()
+    if idle := [name for name in settings if name.startswith(_NOT_FOR_MODEL_FN)]:
+        raise UserError(f"{idle[0]} has no meaning for a model_fn of your own")
+    return make_config({**settings, "model_dir": model_dir})
+
+
+def _source(data: Any, config: Config, labelled: bool = True) -> Any:
+    if isinstance(data, str | os.PathLike):
+        return RecordSource(
+            open_split(Path(data), config.max_bad_records),
+            Preprocessing(config.image_size, config.image_channels, config.resize),
+            config.augment,
+            config.min_crop_area,
+            config.random_seed,
+            config.num_preprocess_threads,
+        )
+    if isinstance(data, tf.data.Dataset):
+        return DatasetSource(data, labelled)
+    if labelled and not (isinstance(data, tuple | list) and len(data) == 2):
+        raise UserError(
+            "data must be (features, labels), a tf.data.Dataset, or a folder of records"
+        )
+    return ArraySource(tuple(data) if labelled else (data,))
+
+
+def _job(model_fn: ModelFn, source: Any) -> UserJob:
+    return UserJob(model_fn, source.split.class_num if isinstance(source, RecordSource) else 0)
+
+
+def _joined(batches: list[Any]) -> Any:
+    return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *batches)
+
+
+def _measure(job: UserJob, outputs: Iterable[Any], name: str, run: Run | None) -> dict[str, float]:
+    batches: list[Any] = []
+    hooks: Sequence[Hook] = ()
+
+    def notify(event: str, *arguments: Any) -> None:
+        for hook in hooks:
+            getattr(hook, event)(run, *arguments)
+
+    for batch in outputs:
+        if not batches:  # The spec exists once the first batch has run.
+            hooks = job.specs[EVAL].validation_hooks
+            notify("begin")
+        batches.append(batch)
+        losses = {key: float(rows[0]) for key, rows in batch["losses"].items()}
+        images = len(batch["losses"]["loss"])
+        notify("after_step", StepResult(run.step if run else 0, losses, images, reported=batch))
+    whole, spec = _joined(batches), job.specs[EVAL]
+    results = {key: float(rows.mean(dtype=np.float64)) for key, rows in whole["losses"].items()}
+    names, found = list(named_outputs(spec.predictions)), named_outputs(whole["predictions"])
+    for output, metrics in metrics_by_output(spec.metrics, names).items():
+        values = compute_metrics(metrics, labels_of(output, whole["labels"], names), found[output])
+        results |= {f"{output}/{k}" if len(names) > 1 else k: v for k, v in values.items()}
+    notify("after_validation", {name: results})
+    notify("end")
+    return results
+
+
+def train(
+    model_fn: ModelFn,
+    data: Any,
+    *,
+    model_dir: str | Path,
+    validation: Any = None,
+    callbacks: Sequence[Any] = (),
+    **settings: Any,
+) -> list[dict[str, Any]]:
+    """Trains, or resumes, and returns the history: a dict per epoch.
+
+    `data` is (features, labels) as arrays, a `tf.data.Dataset` of such pairs, or a folder of
+    records. `validation` is one more of these, or a dict of several by name. `settings` are
+    `train.py`'s flags.
+    """
+    launch = Launch.prepare(_config(model_dir, settings), "Keras callbacks" if callbacks else "")
+    config, engine = launch.config, launch.engine
+    if launch.previous and "network" in launch.previous:
+        raise UserError(f"{model_dir} holds a run of train.py; use a new model_dir")
+    if callbacks and engine.cluster.workers > 1:
+        raise UserError("Keras callbacks work on one machine only; use train_hooks across machines")
+    if config.augment != "mlimages":
+        config = config.with_defaults(resize="squash")
+    source = _source(data, config)
+    config = defaults.for_any_model(config, len(source), engine.replicas)
+    if not isinstance(validation, Mapping):
+        validation = {} if validation is None else {"val": validation}
+    held_out = {name: _source(part, config) for name, part in validation.items()}
+    jobs = {name: _job(model_fn, part) for name, part in held_out.items()}
+    predictors = {name: Predictor(job, engine.devices) for name, job in jobs.items()}
+    per_device = max(1, config.batch_size // (engine.replicas * config.grad_accum_steps))
+    batches = functools.cache(lambda name: held_out[name].evaluation(per_device))
+
+    def validate(run: Run) -> dict[str, dict[str, float]]:
+        weights = run.weights()
+        return {
+            name: _measure(jobs[name], predictor.run(weights, batches(name)), name, run)
+            for name, predictor in predictors.items()
+        }
+
+    keras.utils.set_random_seed(config.random_seed)
+    hooks = [KerasCallbacks(callbacks)] if callbacks else []
+    task = Task(
+        _job(model_fn, source), source, validate=validate if held_out else None, hooks=hooks
+    )
+    splits = [part.split for part in (source, *held_out.values()) if isinstance(part, RecordSource)]
+    digest = source.split.digest() if isinstance(source, RecordSource) else source.digest()
+    with explained_failures(splits, engine.cluster.workers > 1):
+        return launch.run(task, config, digest, {}).state["history"]
+
+
+def _infer(model_fn: ModelFn, data: Any, config: Config, labelled: bool) -> tuple[UserJob, Any]:
+    folder = ModelFolder(existing_folder(config.model_dir, "model_dir"))
+    if not folder.description.exists():
+        raise UserError(f"{folder.path} holds no model")
+    description = folder.read_description()
+    if "network" in description:
+        raise UserError(f"{folder.path} holds a model of train.py; use the `polytag` commands")
+    name = choose_engine(config, 1, description["engine"])
+    engine = make_engine(name, set_up_devices(config), Cluster())
+    source = _source(data, stored_config(description["flags"] | config.explicit(), {}), labelled)
+    job, weights = _job(model_fn, source), read_weights(folder.weights_file(config.weights))
+
+    def batches() -> tf.data.Dataset:
+        dataset = source.evaluation(config.batch_size or BATCH_SIZE)
+        return dataset if labelled else dataset.map(lambda features, *_: (features,))
+
+    return job, shown(engine.predict(job, weights, batches), len(source), "images")
+
+
+def evaluate(
+    model_fn: ModelFn, data: Any, *, model_dir: str | Path, **settings: Any
+) -> dict[str, float]:
+    """Returns the loss, each output's loss, and the spec's metrics."""
+    job, outputs = _infer(model_fn, data, _config(model_dir, settings), labelled=True)
+    return _measure(job, outputs, "val", None)
+
+
+def predict(model_fn: ModelFn, features: Any, *, model_dir: str | Path, **settings: Any) -> Any:
+    """Returns the spec's predictions as NumPy arrays, in the order of `features`."""
+    _, outputs = _infer(model_fn, features, _config(model_dir, settings), labelled=False)
+    return _joined([batch["predictions"] for batch in outputs])

@@ -1,0 +1,1 @@
+"""The resolved settings of a run. Nothing here imports TensorFlow."""

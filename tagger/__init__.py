@@ -1,0 +1,1 @@
+"""The product: polytag's own model function, and what trains, validates and uses it."""

@@ -1,0 +1,134 @@
+"""Scores a split with a tagger: during training, for `--mode=eval`, and for tuning thresholds."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from polytag.data_processing.pipeline.input_fn import RecordSource
+from polytag.data_processing.records.split import Split
+from polytag.evaluation.metrics import Evaluator
+from polytag.settings.config import Config
+from polytag.support.console import log, progress
+from polytag.support.errors import DivergedError, UserError
+from polytag.support.files import write_json
+from polytag.tagger.datasets import validation_splits
+from polytag.tagger.trained_model import TrainedModel, load_model
+from polytag.training.cluster import Cluster
+from polytag.training.engines import choose_engine, make_engine
+from polytag.training.engines.devices import set_up_devices
+from polytag.training.hooks.monitors import headline
+from polytag.training.model_folder import ModelFolder
+
+BATCH_SIZE = 32
+# Flags that may differ from the model's when it is only being used.
+_OVERRIDES = ("image_size", "resize", "scores", "prior_adjust")
+
+
+@contextlib.contextmanager
+def explained_failures(splits: Iterable[Split], across_machines: bool = False) -> Iterator[None]:
+    """Turns TensorFlow's reports of bad data, full memory and lost workers into short ones."""
+    try:
+        yield
+    except (tf.errors.ResourceExhaustedError, MemoryError):
+        raise UserError(
+            "out of memory: lower --batch_size or --image_size, or keep the batch and set "
+            "--grad_accum_steps"
+        ) from None
+    except tf.errors.OpError as error:
+        if isinstance(error, tf.errors.DataLossError | tf.errors.InvalidArgumentError):
+            for split in splits:
+                if cause := split.explain_failure(error.message):
+                    raise UserError(cause) from None
+        if across_machines:
+            cause = error.message.strip().splitlines()[-1][:200]
+            raise UserError(
+                f"a worker failed ({cause}); start all workers again to resume"
+            ) from None
+        raise
+
+
+def shown(outputs: Iterable[dict[str, Any]], total: int, label: str) -> Iterator[dict[str, Any]]:
+    """Passes batches on, with a progress bar."""
+    with progress(total=total, desc=label) as bar:
+        for batch in outputs:
+            yield batch
+            bar.update(len(tf.nest.flatten(batch["predictions"])[0]))
+
+
+def measure(
+    model: TrainedModel, outputs: Iterable[dict[str, Any]]
+) -> tuple[dict[str, float], Evaluator]:
+    evaluator, loss = Evaluator(model.network.class_num), 0.0
+    offsets = model.ranking_offsets()
+    for batch in outputs:
+        found = batch["predictions"]
+        if not np.isfinite(found["logits"]).all():
+            raise DivergedError("the model's outputs are not finite; lower --lr or set --clip_norm")
+        evaluator.add(found["scores"], batch["labels"], found["logits"] + offsets)
+        loss += float(batch["losses"]["loss"].sum())
+    metrics = evaluator.result(model.thresholds)
+    return metrics | {"loss": loss / evaluator.table.images}, evaluator
+
+
+def model_for_use(config: Config) -> TrainedModel:
+    """The model in `--model_dir`, with the flags that may override its own."""
+    model = load_model(config.model_dir, config.weights)
+    network = model.network
+    facts = {"class_num": network.class_num, "resnet_size": network.depth, "head": network.head}
+    for name, value in (facts | {"architecture": network.architecture}).items():
+        if name in config.given and getattr(config, name) != value:
+            raise UserError(f"--{name}={getattr(config, name)}, but {config.model_dir} has {value}")
+    changes = {name: getattr(config, name) for name in _OVERRIDES if name in config.given}
+    model.config = dataclasses.replace(model.config, **changes)
+    return model
+
+
+def splits_for(model: TrainedModel, config: Config) -> dict[str, Split]:
+    classes = model.classes
+    return {
+        name: split.with_classes(classes.names, classes.named, f"the model {config.model_dir}")
+        for name, split in validation_splits(config, required=True).items()
+    }
+
+
+def score_split(model: TrainedModel, config: Config, split: Split) -> Iterator[dict[str, Any]]:
+    """The model's outputs and the labels, batch by batch, on the engine that the flags choose."""
+    engine = make_engine(choose_engine(config, 1, model.engine), set_up_devices(config), Cluster())
+    log.info("engine: %s, on %s", engine.name, engine.devices)
+    source = RecordSource(split, model.preprocessing, threads=config.num_preprocess_threads)
+    with explained_failures([split]):
+        outputs = engine.predict(
+            model.job, model.weights, lambda: source.evaluation(config.batch_size or BATCH_SIZE)
+        )
+        yield from shown(outputs, len(split), "evaluating")
+
+
+def write_metrics(folder: ModelFolder, results: dict[str, dict[str, float]], step: int) -> None:
+    """The first split's metrics stand at the top level; any others under "other_splits"."""
+    (name, first), *others = results.items()
+    content = first | {"split": name, "step": step, "format_version": 1}
+    write_json(folder.metrics, content | ({"other_splits": dict(others)} if others else {}))
+
+
+def evaluate_tagger(config: Config) -> dict[str, dict[str, float]]:
+    """`--mode=eval`."""
+    set_up_devices(config)
+    model = model_for_use(config)
+    results = {
+        name: measure(model, score_split(model, config, split))[0]
+        for name, split in splits_for(model, config).items()
+    }
+    for name, metrics in results.items():
+        print(
+            f"{name}: {headline(metrics)} ({metrics['images']} images, "
+            f"{metrics['mAP_classes']} classes)"
+        )
+    folder = ModelFolder(config.model_dir)
+    write_metrics(
+        folder if folder.path.is_dir() else ModelFolder(folder.path.parent), results, model.step
+    )
+    return results

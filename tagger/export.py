@@ -1,0 +1,51 @@
+"""A trained tagger in the formats that servers load."""
+
+from pathlib import Path
+
+import tensorflow as tf
+
+from polytag.data_processing.pipeline.preprocessing import evaluation_view
+from polytag.models.keras_copy import keras_model
+from polytag.support.files import write_json
+from polytag.tagger.trained_model import TrainedModel
+from polytag.training.step.variable_store import Store
+
+KERAS_FILE, DESCRIPTION = "model.keras", "polytag.json"
+
+
+def _save_serving_model(model: TrainedModel, folder: Path) -> None:
+    store, job, settings = Store(0, model.weights), model.job, model.preprocessing
+    square = tf.TensorSpec([settings.size, settings.size, settings.channels], tf.uint8)
+
+    # TensorFlow Serving's REST API decodes base64 for names that end in "_bytes".
+    def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
+        views = tf.map_fn(
+            lambda data: evaluation_view(data, settings), image_bytes, fn_output_signature=square
+        )
+        found = job.infer(({"image": views},), store)["predictions"]
+        # Serving wants every output to have a row per image.
+        names = tf.broadcast_to(model.classes.names, tf.shape(found["scores"]))
+        return {"scores": found["scores"], "class_names": names, "features": found["features"]}
+
+    signature = [tf.TensorSpec([None], tf.string, name="image_bytes")]
+    module = tf.Module()
+    module.serve = tf.function(serve, input_signature=signature, autograph=False)
+    traced = module.serve.get_concrete_function()
+    module.weights = list(store.variables.values())
+    tf.saved_model.save(module, str(folder), {"serving_default": traced})
+
+
+def export(model: TrainedModel, folder: Path) -> None:
+    """Fills the empty `folder` with a SavedModel, a Keras file and a description of both."""
+    _save_serving_model(model, folder)
+    size, softmax = model.config.image_size, model.config.softmax_scores
+    keras_model(model.network, model.weights, size, softmax).save(folder / KERAS_FILE)
+    write_json(
+        folder / DESCRIPTION,
+        {
+            "format_version": 1,
+            "classes": model.classes.names,
+            "thresholds": None if model.thresholds is None else model.thresholds.tolist(),
+            "preprocessing": vars(model.preprocessing),
+        },
+    )

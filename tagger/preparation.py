@@ -1,0 +1,175 @@
+"""Trains polytag's own tagger on records: the work behind `train.py`."""
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from polytag.data_processing.pipeline.input_fn import RecordSource
+from polytag.data_processing.records.manifest import Manifest
+from polytag.models.heads.linear import prior_log_odds
+from polytag.models.importing import transfer
+from polytag.models.network import BIAS, KERNEL, Network
+from polytag.models.ops import glorot_uniform
+from polytag.settings import defaults
+from polytag.settings.checks import check_watched_metric
+from polytag.settings.config import Config
+from polytag.support.console import log
+from polytag.support.errors import UserError
+from polytag.tagger import recipes
+from polytag.tagger.datasets import training_split, validation_splits
+from polytag.tagger.evaluation import explained_failures
+from polytag.tagger.mining import EpochMiner
+from polytag.tagger.trained_model import Classes, TrainedModel, described_network, load_pretrained
+from polytag.tagger.validation import Scoring
+from polytag.training.controller import Run, Task
+from polytag.training.launch import Launch
+from polytag.training.step.variable_store import Arrays
+
+
+def _adopt(config: Config, pretrained: TrainedModel) -> Config:
+    """Pretrained weights decide the architecture."""
+    network = pretrained.network
+    facts = {
+        "architecture": network.architecture,
+        "resnet_size": network.depth,
+        "image_channels": network.channels,
+    }
+    for name, value in facts.items():
+        if name in config.given and getattr(config, name) != value:
+            raise UserError(
+                f"--{name}={getattr(config, name)}, but {config.pretrain_ckpt} has {value}; "
+                "leave the flag unset"
+            )
+    if pretrained.step >= 0:  # A polytag model also brings its head and its input size.
+        config = config.with_defaults(head=network.head, image_size=pretrained.config.image_size)
+    return config.with_defaults(batch_norm_epsilon=network.epsilon, **facts)
+
+
+def build_network(config: Config, earlier: Network | None = None) -> Network:
+    """Pixels are normalised as they were for the `earlier` network, whose weights this takes."""
+    network = Network(
+        config.architecture,
+        config.resnet_size,
+        config.class_num,
+        config.image_channels,
+        config.batch_norm_epsilon,
+        config.head,
+        config.csra_lambda,
+        config.csra_temperature,
+        config.cosine_scale,
+    )
+    return dataclasses.replace(network, mean=earlier.mean, std=earlier.std) if earlier else network
+
+
+def starting_weights(model: TrainedModel, pretrained: TrainedModel | None) -> Arrays:
+    """The head, and any pretrained backbone. What is missing starts at random."""
+    config, classes = model.config, model.classes
+    bias = prior_log_odds(classes.positives, classes.known) * (not config.single_label)
+    if pretrained is None:
+        return {BIAS: bias}
+    random = np.random.default_rng(config.random_seed)
+    kernel = glorot_uniform(random, model.network.shapes()[KERNEL])
+    # A short run never unlearns the starting noise of a rare class. A cosine has no scale.
+    head = {KERNEL: kernel if config.head == "cosine" else kernel / 10, BIAS: bias}
+    old_names = pretrained.classes.names
+    if not (pretrained.classes.named and classes.named):
+        # Bare indices match only an equally long list of a polytag model; ML-Images too
+        # leaves a checkpoint's classifier behind.
+        same_list = len(old_names) == len(classes.names) and not classes.named
+        old_names = classes.names if same_list and pretrained.step >= 0 else []
+    if (pretrained.network.head == "cosine") != (config.head == "cosine"):
+        old_names = []
+    moved = transfer(pretrained.weights, old_names, head, classes.names)
+    pretrained.weights = {}
+    log.info(
+        "%s: loaded %d tensors, skipped %d; the head keeps %d of %d classes",
+        *(config.pretrain_ckpt, moved.loaded, moved.skipped + pretrained.skipped),
+        *(moved.kept_classes, len(classes.names)),
+    )
+    return moved.weights
+
+
+def _faded_share(data: Manifest, batch_size: int) -> float:
+    """Of the classes, those whose adaptive coefficient is at its floor in a typical step."""
+    share = np.array([count for count in data.positives if count]) / data.images
+    # The floor is reached after ten batches in a row with a positive.
+    return float(np.mean((1 - (1 - share) ** batch_size) ** 10))
+
+
+def _check_data(config: Config, data: Manifest) -> None:
+    if config.single_label and data.most_tags > 1:
+        raise UserError(
+            f"--loss={config.loss} takes one label per image, but an image has {data.most_tags}"
+        )
+    if not any(data.positives):
+        raise UserError("no training image has a positive label")
+    if config.exemplars and not recipes.allows_exemplars(data):
+        raise UserError(
+            f"--exemplars takes at most {recipes.MAX_EXEMPLARS:,} images and "
+            f"{recipes.MAX_EXEMPLAR_CELLS:,} images x classes, not {data.images:,} x "
+            f"{len(data.classes):,}"
+        )
+    if config.loss == "adaptive" and _faded_share(data, config.batch_size) > 0.5:
+        log.warning(
+            "most classes are in nearly every batch, and the adaptive loss weighs such classes "
+            "by 0.01, so training will be slow. Use --loss=bce or --recipe=finetune"
+        )
+
+
+def train_tagger(config: Config, hooks: tuple = (), needs_native: str = "") -> Run:
+    launch = Launch.prepare(config, needs_native)
+    config, engine = recipes.starting_weights(launch.config), launch.engine
+    check_watched_metric(config)
+    split, held_out = training_split(config), validation_splits(config)
+    earlier, pretrained = None, None
+    if launch.previous:
+        earlier, known = described_network(launch.previous, launch.folder)
+        split = split.with_classes(known.names, known.named, f"the model {config.model_dir}")
+    elif "class_num" in config.given:
+        split = split.with_classes(Classes.unnamed(config.class_num).names, False, "--class_num")
+    elif not split.manifest.named and not split.manifest.source and split.manifest.single_label:
+        most = max(other.class_num for other in (split, *held_out.values()))
+        split = split.with_classes(Classes.unnamed(most).names, False, "the validation set")
+    if config.pretrain_ckpt and not launch.previous:
+        pretrained = load_pretrained(config.pretrain_ckpt).without_exemplars()
+        config, earlier = _adopt(config, pretrained), pretrained.network
+    data = split.manifest
+    held_out = {
+        name: other.with_classes(data.classes, data.named, str(split.folder))
+        for name, other in held_out.items()
+    }
+    config = defaults.for_tagging(config, data, engine.replicas)
+    _check_data(config, data)
+    sizes = ", ".join(f"{name} {len(part)}" for name, part in ({"train": split} | held_out).items())
+    log.info(
+        "%s ResNet-%d, %d classes; images: %s",
+        config.architecture,
+        config.resnet_size,
+        config.class_num,
+        sizes,
+    )
+
+    classes = Classes(data.classes, data.named, data.parents, data.positives, data.known)
+    model = TrainedModel(build_network(config, earlier), config, classes, {})
+    scoring = Scoring(model, engine, held_out)
+    source = RecordSource(
+        split,
+        model.preprocessing,
+        config.augment,
+        config.min_crop_area,
+        config.random_seed,
+        config.num_preprocess_threads,
+    )
+    task = Task(model.job, source, lambda: starting_weights(model, pretrained), hooks=hooks)
+    if held_out:
+        task.validate = scoring.validate
+    if config.ohem == "epoch":
+        task.miner = EpochMiner(
+            len(split), config.ohem_ratio, functools.partial(scoring.errors, split)
+        )
+    with explained_failures([split, *held_out.values()], engine.cluster.workers > 1):
+        run = launch.run(task, config, split.digest(), model.description())
+        if run.is_chief and not run.interrupted:
+            scoring.finish(run.folder, split)
+    return run

@@ -1,0 +1,37 @@
+"""`--recipe`: bundles of defaults. docs/fine-tuning.md has the measurements behind them."""
+
+import math
+
+from polytag.data_processing.records.manifest import Manifest
+from polytag.settings.config import Config
+
+FINETUNE_WEIGHTS = "timm/resnet50.a1_in1k"
+# Fitting takes memory for images squared, and the model for images times classes.
+MAX_EXEMPLARS, MAX_EXEMPLAR_CELLS = 16_000, 50_000_000
+
+
+def allows_exemplars(data: Manifest) -> bool:
+    return data.images <= MAX_EXEMPLARS and data.images * len(data.classes) <= MAX_EXEMPLAR_CELLS
+
+
+def starting_weights(config: Config) -> Config:
+    """Applied first, since the weights decide the architecture."""
+    if config.recipe == "finetune":
+        return config.with_defaults(pretrain_ckpt=FINETUNE_WEIGHTS)
+    return config
+
+
+def apply_recipe(config: Config, data: Manifest) -> Config:
+    if config.recipe == "none":
+        return config
+    config = config.with_defaults(
+        optimizer="adamw",
+        lr_schedule="cosine",
+        augment="light",
+        exemplars=allows_exemplars(data),
+        loss=config.loss if config.single_label else "bce",
+        lr=1.2e-3 * math.sqrt(config.batch_size / 32),
+        # Small sets need more passes to get enough steps; large ones need fewer.
+        epochs=float(min(30, max(4, round(10 * (4000 / data.images) ** 0.35)))),
+    )
+    return config.with_defaults(head_lr=config.lr * 5)

@@ -1,0 +1,106 @@
+"""What the commands that use a trained model share: flags, loading, and the list of failures."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from absl import flags as absl_flags
+
+from polytag import flags
+from polytag.data_processing.prediction_inputs import Picture, find_pictures, with_boxes
+from polytag.settings.config import Config
+from polytag.support import cli
+from polytag.support.console import log, progress
+from polytag.support.errors import UserError
+from polytag.support.files import atomic_open, spreadsheet_text
+from polytag.support.process import load_tensorflow
+
+if TYPE_CHECKING:
+    from polytag.tagger.prediction import Rows
+    from polytag.tagger.trained_model import TrainedModel
+
+MODEL_FLAGS = ("model_dir", "weights", "scores", "image_size", "resize")
+DEVICE_FLAGS = ("batch_size", "visiable_gpu", "num_gpus")
+DATA_FLAGS = ("data_dir", "eval_split", "tfds_name", "tfds_data_dir")
+# ML-Images' scripts pass these; here they are only checked against the model.
+_DESCRIPTIVE = ("class_num", "resnet_size", "data_format", "pretrain_ckpt")
+
+
+class Command:
+    """A command that takes some of `train.py`'s flags beside its own."""
+
+    def __init__(self, *borrowed: str, pictures: bool = False) -> None:
+        self.values = absl_flags.FlagValues()
+        self.add = cli.Definer(self.values)
+        self._borrowed = (*MODEL_FLAGS, *borrowed, *(_DESCRIPTIVE if pictures else ()))
+        flags.define(self.values, self._borrowed)
+        self.values["model_dir"].help = "A model folder, or an ML-Images checkpoint."
+        self.values["image_size"].help = "The input's side. Unset: the model's."
+        self.values["resize"].help = "crop, center, squash or pad. Unset: the model's."
+        if "batch_size" in borrowed:
+            self.values["batch_size"].help = "Images at a time. Unset: 32."
+        if pictures:
+            for name in _DESCRIPTIVE:
+                self.values[name].help = "Accepted for ML-Images' scripts; not needed."
+            self.add.text("images", "An image, a folder, a list of images, or a folder of records.")
+            self.add.text("image_root", "The folder that a list's names are relative to.")
+
+    def parse(self, argv: Sequence[str], about: str | None, *required: str) -> Config:
+        cli.parse(self.values, argv, about, required=required)
+        if not self.values.model_dir and "pretrain_ckpt" in self.values:
+            self.values.model_dir = self.values.pretrain_ckpt
+        if not self.values.model_dir:
+            raise cli.UsageError("give --model_dir; --help explains the flags")
+        self.config = flags.config_from(self.values, self._borrowed, mode="eval")
+        return self.config
+
+    def load(self) -> "TrainedModel":
+        load_tensorflow()
+        from polytag.tagger.evaluation import model_for_use
+        from polytag.training.engines.devices import set_up_devices
+
+        self.devices = set_up_devices(self.config)
+        return model_for_use(self.config)
+
+    def infer(
+        self, model: "TrainedModel", ten_crop: bool = False, boxes: str = ""
+    ) -> Iterator[tuple[list[Picture], "Rows"]]:
+        """Runs the model over `--images`; unreadable ones are listed beside `--result`."""
+        from polytag.tagger.evaluation import BATCH_SIZE, explained_failures
+        from polytag.tagger.prediction import Inference
+
+        result = Path(self.values.result)
+        if result.resolve() in [Path(p).resolve() for p in (self.values.images, boxes) if p]:
+            raise cli.UsageError("--result would overwrite the input")
+        pictures, total = find_pictures(self.values.images, self.values.image_root)
+        if boxes:
+            pictures, total = with_boxes(pictures, Path(boxes)), None
+        inference = Inference(model, self.devices, self.config.batch_size or BATCH_SIZE)
+        done = 0
+        with progress(total=total, desc="images") as bar, explained_failures([]):
+            for batch, rows in inference.run(pictures, ten_crop, bool(boxes)):
+                yield batch, rows
+                done += len(batch)
+                bar.update(len(batch))
+        _list_failures(inference.failures, result)
+        if not done:
+            raise UserError(f"{self.values.images} holds no readable image")
+        log.info(
+            "%d images, %d unreadable; results are in %s", done, len(inference.failures), result
+        )
+
+
+def _list_failures(failures: list[tuple[str, str]], result: Path) -> None:
+    for name, reason in failures[:20]:
+        log.warning("%s: %s", name, reason)
+    if result.exists() and not result.is_file():
+        return
+    path = result.with_name(result.name + ".unreadable.tsv")
+    if not failures:
+        path.unlink(missing_ok=True)
+        return
+    with atomic_open(path) as stream:
+        table = csv.writer(stream, delimiter="\t", lineterminator="\n")
+        table.writerows([("name", "reason"), *(map(spreadsheet_text, row) for row in failures)])
+    log.warning("%s lists the %d unreadable images", path, len(failures))

@@ -1,0 +1,69 @@
+"""Which devices of this machine a run uses."""
+
+import shutil
+from dataclasses import dataclass
+
+import tensorflow as tf
+
+from polytag.settings.config import Config
+from polytag.support.console import log
+from polytag.support.errors import UserError
+
+
+@dataclass(frozen=True)
+class Devices:
+    gpus: tuple[int, ...] = ()  # Physical ids; TensorFlow numbers the chosen ones from 0.
+    cpus: int = 1
+
+    @property
+    def names(self) -> list[str]:
+        if self.gpus:
+            return [f"/device:GPU:{index}" for index in range(len(self.gpus))]
+        return [f"/device:CPU:{index}" for index in range(self.cpus)]
+
+    def __str__(self) -> str:
+        if self.gpus:
+            return "GPU " + ",".join(map(str, self.gpus))
+        return "the CPU" if self.cpus == 1 else f"{self.cpus} logical CPU devices"
+
+
+def gpu_advice() -> str:
+    """What to install, if the machine has an NVIDIA driver but TensorFlow sees no GPU."""
+    if tf.config.list_physical_devices("GPU") or not shutil.which("nvidia-smi"):
+        return ""
+    return (
+        "an NVIDIA driver is installed but TensorFlow sees no GPU: check CUDA_VISIBLE_DEVICES, and "
+        f'install the CUDA libraries with: pip install "tensorflow[and-cuda]=={tf.__version__}"'
+    )
+
+
+def choose_gpus(config: Config, present: int) -> tuple[int, ...]:
+    asked = config.visiable_gpu or tuple(range(config.num_gpus))
+    if not present:
+        if asked:
+            log.warning("no GPU is present, so this runs on the CPU. %s", gpu_advice())
+        return ()
+    if missing := [gpu for gpu in asked if gpu >= present]:
+        raise UserError(f"GPU {missing[0]} does not exist; the ids here are 0 to {present - 1}")
+    return asked if asked or "num_gpus" in config.given else tuple(range(present))
+
+
+def set_up_devices(config: Config) -> Devices:
+    """Hides the other GPUs and lets memory grow on demand. Must precede any TensorFlow op."""
+    physical = tf.config.list_physical_devices("GPU")
+    gpus = choose_gpus(config, len(physical))
+    chosen = [physical[gpu] for gpu in gpus]
+    try:
+        if physical:
+            tf.config.set_visible_devices(chosen, "GPU")
+        for gpu in chosen:
+            tf.config.experimental.set_memory_growth(gpu, True)
+        if not gpus and config.cpu_devices > 1:
+            cpu = tf.config.list_physical_devices("CPU")[0]
+            parts = [tf.config.LogicalDeviceConfiguration()] * config.cpu_devices
+            tf.config.set_logical_device_configuration(cpu, parts)
+    except RuntimeError:  # TensorFlow is running already; that is fine if it has these devices.
+        enough_cpus = gpus or len(tf.config.list_logical_devices("CPU")) >= config.cpu_devices
+        if tf.config.get_visible_devices("GPU") != chosen or not enough_cpus:
+            raise UserError("devices cannot change once TensorFlow has run in a process") from None
+    return Devices(gpus, 1 if gpus else config.cpu_devices)

@@ -1,0 +1,57 @@
+"""Inference on this machine's devices."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from polytag.training.engines.devices import Devices
+from polytag.training.step.model_fn import Job
+from polytag.training.step.variable_store import Arrays, ConstantStore, Store
+
+
+def to_numpy(values: Any) -> Any:
+    return tf.nest.map_structure(lambda tensor: np.asarray(tensor.numpy()), values)
+
+
+class Predictor:
+    """Whole batches go to the devices in turn, so no image is padded, dropped or repeated.
+
+    Each `run` swaps the weights in without retracing, unless they are `fixed`: then they are
+    constants, and batch norm is folded and kernels are laid out only once.
+    """
+
+    def __init__(self, job: Job, devices: Devices, fixed: bool = False) -> None:
+        self._job, self._devices = job, devices.names
+        self._store_type = ConstantStore if fixed else Store
+        self._stores: list[Store] = []
+        self._functions: dict[tuple[int, str], Any] = {}
+
+    def _function(self, device: int, specs: Any) -> Any:
+        key = (device, str(specs))
+        if key not in self._functions:
+            job, store = self._job, self._stores[device]
+            self._functions[key] = tf.function(
+                lambda inputs: job.infer(inputs, store), input_signature=[specs], autograph=False
+            )
+        return self._functions[key]
+
+    def run(self, weights: Arrays, batches: Any, specs: Any = None) -> Iterator[dict[str, Any]]:
+        """Yields `Job.infer`'s outputs for each (features,) or (features, labels).
+
+        `batches` is a dataset, or any iterable whose elements `specs` describes.
+        """
+        for store in self._stores:
+            store.assign(weights)
+        self._stores = self._stores or [self._store_type(0, weights) for _ in self._devices]
+        specs = specs or batches.element_spec
+        functions = [self._function(device, specs) for device in range(len(self._devices))]
+        started: list[Any] = []  # GPU work is queued, and waited for only when it is read.
+        for number, batch in enumerate(batches):
+            device = number % len(self._devices)
+            with tf.device(self._devices[device]):
+                started.append(functions[device](batch))
+            if len(started) == len(self._devices):
+                yield to_numpy(started.pop(0))
+        yield from map(to_numpy, started)

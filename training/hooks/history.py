@@ -1,0 +1,68 @@
+"""`history.json`: a line per epoch."""
+
+from typing import Any
+
+from polytag.support.files import write_json
+from polytag.training.hooks.base import Hook, StepResult
+
+FORMAT_VERSION = 1
+_RENAMED = {"cross_entropy": "data_loss", "regularization": "regularization_loss"}
+
+
+class Averages:
+    """Means of a step's scalars, kept in `sums` so that they can be checkpointed."""
+
+    def __init__(self, sums: dict[str, float]) -> None:
+        self.sums = sums
+
+    def add(self, result: StepResult) -> None:
+        for name, value in (result.scalars | {"_steps": 1, "_images": result.images}).items():
+            self.sums[name] = self.sums.get(name, 0) + value
+        self.sums["learning_rate"] = result.scalars["learning_rate"]
+
+    def means(self) -> dict[str, float]:
+        """The rate is the latest; accuracy is per image, and the rest per step."""
+        divisors = {"learning_rate": 1.0, "train_accuracy": self.sums["_images"]}
+        return {
+            name: total / divisors.get(name, self.sums["_steps"])
+            for name, total in self.sums.items()
+            if not name.startswith("_")
+        }
+
+
+class History(Hook):
+    """The checkpoint holds the truth, and the file is rewritten from it, so nothing repeats."""
+
+    def _write(self, run: Any) -> None:
+        if run.is_chief:
+            content = {"format_version": FORMAT_VERSION, "epochs": run.state["history"]}
+            write_json(run.folder.history, content)
+
+    def begin(self, run: Any) -> None:
+        run.state.setdefault("history", [])
+        run.state.setdefault("epoch_sums", {})
+        self._write(run)
+
+    def after_step(self, run: Any, result: StepResult) -> None:
+        Averages(run.state["epoch_sums"]).add(result)
+
+    def after_validation(self, run: Any, metrics: dict[str, dict[str, float]]) -> None:
+        run.state["validation"] = metrics
+
+    def close_epoch(self, run: Any) -> dict[str, Any]:
+        """Records the epoch so far. If a later launch finishes it, its line is replaced."""
+        epoch = run.clock.locate(run.step - 1)[0]
+        means = Averages(run.state["epoch_sums"]).means()
+        entry = {
+            "epoch": epoch,
+            "step": run.step,
+            "images": int(run.state["epoch_sums"]["_images"]),
+        }
+        entry |= {_RENAMED.get(name, name): value for name, value in means.items()}
+        entry["validation"] = run.state.pop("validation", {})
+        earlier = [line for line in run.state["history"] if line["epoch"] < epoch]
+        run.state["history"] = [*earlier, entry]
+        if run.epoch > epoch:
+            run.state["epoch_sums"] = {}
+        self._write(run)
+        return entry

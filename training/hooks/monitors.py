@@ -1,0 +1,96 @@
+"""What a run shows while it trains: progress, a note on slow input, and a profile."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from polytag.support.console import log, progress
+from polytag.training.hooks.base import Hook, StepResult
+
+_HEADLINES = ("loss", "mAP", "CF1@5", "top1", "top5", "accuracy")
+_SLOW_INPUT_SHARE, _SLOW_INPUT_STEPS, _WARM_UP_STEPS = 0.2, 20, 5
+
+
+def log_folder(run: Any) -> Path:
+    return Path(run.config.log_dir or run.folder.path / "logs")
+
+
+def headline(metrics: dict[str, float]) -> str:
+    chosen = {k: v for k, v in metrics.items() if k.rpartition("/")[2] in _HEADLINES}
+    return ", ".join(f"{name} {value:.4f}" for name, value in chosen.items())
+
+
+class Progress(Hook):
+    def begin(self, run: Any) -> None:
+        batch = run.config.batch_size
+        self._bar = progress(
+            total=run.config.max_iter * batch,
+            initial=run.step * batch,
+            smoothing=0.1,
+            bar_format="{desc} |{bar}| {rate_noinv_fmt}, {remaining} left{postfix}",
+        )
+        self._measured_from = run.step + _WARM_UP_STEPS
+        self._since, self._waited, self._next_warning = 0.0, 0.0, 0.0
+
+    def _watch_input(self, result: StepResult) -> None:
+        steps, now = result.step - self._measured_from, time.monotonic()
+        self._waited += result.input_seconds
+        if steps > 0 and steps % _SLOW_INPUT_STEPS:
+            return
+        share = self._waited / (now - self._since) if steps > 0 else 0
+        if share > _SLOW_INPUT_SHARE and now > self._next_warning:
+            self._next_warning = now + 600
+            log.warning(
+                "training is waiting for input %.0f %% of the time; more cores, faster storage, "
+                "--augment=light or converting with --max_side would help",
+                100 * share,
+            )
+        self._since, self._waited = now, 0.0
+
+    def after_step(self, run: Any, result: StepResult) -> None:
+        self._bar.set_description_str(f"step {result.step}/{run.config.max_iter}", refresh=False)
+        self._bar.set_postfix_str(f"loss {result.scalars['loss']:.4g}", refresh=False)
+        self._bar.update(run.config.batch_size)
+        self._watch_input(result)
+
+    def after_validation(self, run: Any, metrics: dict[str, dict[str, float]]) -> None:
+        for name, found in metrics.items():
+            log.info("step %d, %s: %s", run.step, name, headline(found))
+
+    def after_epoch(self, run: Any, entry: dict[str, Any]) -> None:
+        line = "epoch {epoch} (step {step}): loss {loss:.4f}, rate {learning_rate:.3g}"
+        log.info("%s", line.format_map(entry))
+
+    def end(self, run: Any) -> None:
+        self._bar.close()
+
+
+class Profiler(Hook):
+    """`--profile_steps`: N steps once the run is warm, or the steps FIRST to LAST."""
+
+    def begin(self, run: Any) -> None:
+        self._steps, self._tracing = range(0), False
+        if len(asked := run.config.profile_steps) == 1:
+            first = (
+                max(run.step, min(run.step + _WARM_UP_STEPS, run.config.max_iter - asked[0])) + 1
+            )
+            self._steps = range(first, first + asked[0])
+        elif asked:
+            self._steps = range(asked[0], asked[1] + 1)
+        self._switch(run, run.step + 1 in self._steps)
+
+    def _switch(self, run: Any, wanted: bool) -> None:
+        if wanted and not self._tracing:
+            tf.profiler.experimental.start(str(log_folder(run)))
+        elif self._tracing and not wanted:
+            tf.profiler.experimental.stop()
+            log.info("wrote a profile under %s", log_folder(run) / "plugins" / "profile")
+        self._tracing = wanted
+
+    def after_step(self, run: Any, result: StepResult) -> None:
+        self._switch(run, run.step + 1 in self._steps)
+
+    def end(self, run: Any) -> None:
+        self._switch(run, False)
