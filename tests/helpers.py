@@ -1,5 +1,7 @@
 """Shared by the tests. `python -m tests.helpers FLAGS` is train.py with a tiny network."""
 
+import csv
+import io
 import json
 import os
 import socket
@@ -13,6 +15,7 @@ import numpy as np
 import pytest
 
 from polytag.support import cli
+from polytag.training.hooks.base import Hook
 
 ROOT = Path(__file__).resolve().parent.parent
 TINY = {"resnet_size": 18, "image_size": 16, "batch_size": 8}
@@ -135,6 +138,39 @@ def wait_for(condition, *processes, seconds=180):
             assert process.poll() is None, process.communicate()[1]
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+class StopAt(Hook):
+    def __init__(self, step):
+        self.step = step
+
+    def after_step(self, run, result):
+        if result.step == self.step:
+            run.stop(interrupted=True)
+
+
+def assert_same_state(first, second):
+    one, two = checkpoint(first), checkpoint(second)
+    assert one.step == two.step and one.values.keys() == two.values.keys()
+    for name, value in one.values.items():
+        assert np.array_equal(value, two.values[name]), name
+    assert history(first) == history(second)
+
+
+def feature_batches(steps, size=4, seed=0):
+    random = np.random.RandomState(seed)
+    features = random.randn(steps, size, 1, 1, 6).astype(np.float32)
+    return list(zip(features, np.float32(random.rand(steps, size, 3) < 0.4), strict=True))
+
+
+def encoded(picture, kind, **options):
+    buffer = io.BytesIO()
+    picture.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def read_csv(path):
+    return list(csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines()))
 
 
 if __name__ == "__main__":

@@ -1,30 +1,21 @@
-import json
-
 import numpy as np
 import pytest
-import safetensors.numpy
 import tensorflow as tf
 from PIL import Image
 
 from polytag.models.heads.linear import csra, linear
 from polytag.models.importing import recognise
 from polytag.models.keras_copy import keras_model
-from polytag.models.network import BIAS, KERNEL, Network
+from polytag.models.network import Network
 from polytag.models.regions import pool_regions
 from polytag.settings.config import Config
 from polytag.support.errors import UserError
 from polytag.tagger.model_fn import Tagger
 from polytag.tagger.trained_model import load_pretrained
-from polytag.training.model_folder import read_weights
 from polytag.training.step.variable_store import ConstantStore
 from tests.helpers import (
-    CLASSES,
-    checkpoint,
-    coloured_images,
-    command,
     reference,
     ruled_weights,
-    train,
     unavailable,
 )
 
@@ -101,60 +92,3 @@ def test_hub_weights_give_timms_logits(real_data, name):
     ]
     logits = predictions(model.network, model.weights, photo[None])["logits"][0]
     np.testing.assert_allclose(logits[::10], reference("timm")[name], atol=1e-3)
-
-
-def test_fine_tuning_keeps_classes_by_name(trained, tmp_path, capsys):
-    images, labels = coloured_images(16)
-    np.savez(
-        tmp_path / "new.npz", images=images, labels=labels[:, :3], classes=["blue", "cat", "red"]
-    )
-    assert command("convert", images=tmp_path / "new.npz", output=tmp_path / "data/train") == 0
-    settings = {"head": "linear", "vpl": False, "lr": 0, "max_iter": 1, "freeze_stages": 4}
-    train(data_dir=tmp_path / "data", model_dir=tmp_path / "new", pretrain_ckpt=trained, **settings)
-    old, new = (
-        read_weights(folder / "weights.safetensors") for folder in (trained, tmp_path / "new")
-    )
-    assert "the head keeps 2 of 3 classes" in capsys.readouterr().err
-    for name, value in new.items():
-        if name in (KERNEL, BIAS):
-            assert np.array_equal(value[..., [0, 2]], old[name][..., [CLASSES.index("blue"), 0]])
-        else:
-            assert np.array_equal(value, old[name])
-
-
-def test_recipe_on_a_safetensors_file_yields_to_flags(tiny, data, tmp_path):
-    torch_names = {
-        "kernel": "weight",
-        "gamma": "weight",
-        "beta": "bias",
-        "moving_mean": "running_mean",
-        "moving_variance": "running_var",
-    }
-    tensors = {
-        name.rpartition("/")[0] + "." + torch_names[name.rpartition("/")[2]]: np.ascontiguousarray(
-            value.transpose(3, 2, 0, 1) if value.ndim == 4 else value
-        )
-        for name, value in ruled_weights(Network("standard", 18, 1).shapes()).items()
-        if name not in (KERNEL, BIAS)
-    }
-    safetensors.numpy.save_file(tensors, tmp_path / "net.safetensors")
-    settings = {
-        "data_dir": data,
-        "model_dir": tmp_path / "m",
-        "recipe": "finetune",
-        "vpl": True,
-        "head": "cosine",
-    }
-    train(**settings, pretrain_ckpt=tmp_path / "net.safetensors", max_iter=2, lr=0.5e-3)
-    described = json.loads((tmp_path / "m/model.json").read_text())
-    assert (described["flags"]["lr"], described["flags"]["optimizer"]) == (0.5e-3, "adamw")
-    assert (
-        described["network"]["architecture"] == "standard"
-        and described["network"]["mean"][0] == 0.485
-    )
-    assert "vpl/memory" in checkpoint(tmp_path / "m").values
-    assert "vpl/memory" not in read_weights(tmp_path / "m/weights.safetensors")
-    assert train(**settings, max_iter=3).config.lr == 0.5e-3
-    (tmp_path / "bad.safetensors").write_text("nonsense")
-    with pytest.raises(UserError, match="not a safetensors file"):
-        load_pretrained(str(tmp_path / "bad.safetensors"))

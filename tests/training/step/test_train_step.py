@@ -1,19 +1,12 @@
 import numpy as np
 import pytest
 
-from polytag.models.heads.prototypes import MEMORY, WRITTEN
 from polytag.models.network import BIAS, KERNEL
 from polytag.training.variable_names import NEG_COUNT, POS_COUNT, model_weights
-from tests.helpers import small_batches, trial
-from tests.training.test_reference import Unchanged
+from tests.helpers import feature_batches, small_batches, trial
+from tests.tagger.test_reference import Unchanged
 
 pytestmark = pytest.mark.usefixtures("tiny")
-
-
-def feature_batches(steps, size=4, seed=0):
-    random = np.random.RandomState(seed)
-    features = random.randn(steps, size, 1, 1, 6).astype(np.float32)
-    return list(zip(features, np.float32(random.rand(steps, size, 3) < 0.4), strict=True))
 
 
 @pytest.mark.engines
@@ -77,14 +70,6 @@ def test_float16_overflow_skips_the_update_and_halves_the_scale():
     assert done.variables["optimizer/loss_scale"] == 2**23 and not done.variables[BIAS].any()
 
 
-def test_channels_first_gives_the_same_losses():
-    last, first = (
-        trial("native", small_batches(), architecture="standard", data_format=f)
-        for f in ("NHWC", "NCHW")
-    )
-    np.testing.assert_allclose(first.losses, last.losses, rtol=1e-3)
-
-
 @pytest.mark.engines
 @pytest.mark.parametrize("name", ["sgd", "mom", "sgdw", "adam", "adamw"])
 def test_optimizers_against_numpy(engine, name):
@@ -129,56 +114,3 @@ def test_optimizers_against_numpy(engine, name):
     np.testing.assert_allclose(
         done.variables[model_weights(done.variables)[KERNEL]], average[:6], atol=1e-4
     )
-
-
-def test_frozen_stages_have_no_gradient_and_do_not_change():
-    before = trial("native", small_batches(1), lr=0, batch_norm_decay=1).variables
-    after = trial("native", small_batches(), freeze_stages=2).variables
-    for name in model_weights(after):
-        frozen = name.startswith(("init/", "stages_0", "stages_1"))
-        assert np.array_equal(before[name], after[name]) == frozen, name
-        assert not (frozen and f"optimizer/momentum/{name}" in after)
-
-
-@pytest.mark.engines
-@pytest.mark.parametrize("devices", [1, 2])
-def test_batch_mining_trains_on_exactly_the_hardest(engine, devices):
-    ((features, labels),) = batches = feature_batches(1, size=8)
-    kernel = np.random.RandomState(1).randn(6, 3).astype(np.float32)
-    common = {"values": {KERNEL: kernel}, "job": Unchanged, "lr": 0.1, "loss": "bce"}
-    errors = np.abs(1 / (1 + np.exp(-features[:, 0, 0] @ kernel)) - labels).mean(1)
-    hardest = np.argsort(-errors)[:3]
-    mined = trial(engine, batches, devices, ohem="batch", ohem_ratio=3 / 8, **common)
-    chosen = trial(engine, [(features[hardest], labels[hardest])], **common)
-    np.testing.assert_allclose(mined.variables[KERNEL], chosen.variables[KERNEL], atol=1e-6)
-    common["loss"] = "adaptive"
-    everything, plain = (
-        trial(engine, batches, devices, ohem=mode, ohem_ratio=1, **common)
-        for mode in ("batch", "none")
-    )
-    assert np.array_equal(everything.variables[KERNEL], plain.variables[KERNEL])
-
-
-@pytest.mark.engines
-@pytest.mark.parametrize("devices", [1, 2])
-def test_vpl_memory_is_written_used_and_expires(engine, devices):
-    batches = feature_batches(5)
-    for _, labels in batches:
-        labels[:] = 0
-    batches[0][1][[0, 3], 0], batches[0][1][1, 1], batches[0][1][2, 2] = 1, 0.9, 0.5
-    common = {"job": Unchanged, "head": "cosine", "lr": 0, "loss": "bce", "pos_weight": 1}
-    done = trial(engine, batches, devices, vpl=True, vpl_start=2, vpl_max_age=3, **common)
-    plain = trial(engine, batches, devices, **common)
-
-    def unit(values, axis=-1):
-        return values / np.linalg.norm(values, axis=axis, keepdims=True)
-
-    memory = unit(batches[0][0][[3, 1], 0, 0])
-    np.testing.assert_allclose(done.variables[MEMORY], [*memory, np.zeros(6)], atol=1e-6)
-    assert done.variables[WRITTEN].tolist() == [0, 0, -1]
-    assert np.isclose(done.losses, plain.losses).tolist() == [True, True, False, False, True]
-    prototypes = unit(done.variables[KERNEL], 0)
-    prototypes[:, :2] = unit(0.85 * prototypes[:, :2] + 0.15 * memory.T, 0)
-    expected = np.logaddexp(0, 20 * unit(batches[2][0][:, 0, 0]) @ prototypes).sum() / 4
-    assert done.outputs[2]["scalars"]["cross_entropy"] == pytest.approx(expected, rel=1e-4)
-    assert set(model_weights(done.variables)) == {KERNEL, BIAS}
