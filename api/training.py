@@ -11,10 +11,16 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.api.keras_callbacks import KerasCallbacks
-from polytag.api.user_model import ModelFn, UserJob, labels_of, metrics_by_output, named_outputs
-from polytag.data_processing.pipeline.input_fn import RecordSource
+from polytag.api.user_model import (
+    UserFunction,
+    UserModelFn,
+    labels_of,
+    metrics_by_output,
+    named_outputs,
+)
+from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.pipeline.preprocessing import Preprocessing
-from polytag.data_processing.pipeline.user_data import ArraySource, DatasetSource
+from polytag.data_processing.pipeline.user_data import ArrayInput, DatasetInput
 from polytag.data_processing.records.split import open_split
 from polytag.evaluation.named import compute_metrics
 from polytag.settings import defaults
@@ -51,7 +57,7 @@ def _config(model_dir: str | Path, settings: Mapping[str, Any]) -> Config:
 
 def _source(data: Any, config: Config, labelled: bool = True) -> Any:
     if isinstance(data, str | os.PathLike):
-        return RecordSource(
+        return RecordInput(
             open_split(Path(data), config.max_bad_records),
             Preprocessing(config.image_size, config.image_channels, config.resize),
             config.augment,
@@ -60,23 +66,25 @@ def _source(data: Any, config: Config, labelled: bool = True) -> Any:
             config.num_preprocess_threads,
         )
     if isinstance(data, tf.data.Dataset):
-        return DatasetSource(data, labelled)
+        return DatasetInput(data, labelled)
     if labelled and not (isinstance(data, tuple | list) and len(data) == 2):
         raise UserError(
             "data must be (features, labels), a tf.data.Dataset, or a folder of records"
         )
-    return ArraySource(tuple(data) if labelled else (data,))
+    return ArrayInput(tuple(data) if labelled else (data,))
 
 
-def _job(model_fn: ModelFn, source: Any) -> UserJob:
-    return UserJob(model_fn, source.split.class_num if isinstance(source, RecordSource) else 0)
+def _job(model_fn: UserFunction, source: Any) -> UserModelFn:
+    return UserModelFn(model_fn, source.split.class_num if isinstance(source, RecordInput) else 0)
 
 
 def _joined(batches: list[Any]) -> Any:
     return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *batches)
 
 
-def _measure(job: UserJob, outputs: Iterable[Any], name: str, run: Run | None) -> dict[str, float]:
+def _measure(
+    job: UserModelFn, outputs: Iterable[Any], name: str, run: Run | None
+) -> dict[str, float]:
     batches: list[Any] = []
     hooks: Sequence[Hook] = ()
 
@@ -104,7 +112,7 @@ def _measure(job: UserJob, outputs: Iterable[Any], name: str, run: Run | None) -
 
 
 def train(
-    model_fn: ModelFn,
+    model_fn: UserFunction,
     data: Any,
     *,
     model_dir: str | Path,
@@ -148,13 +156,15 @@ def train(
     task = Task(
         _job(model_fn, source), source, validate=validate if held_out else None, hooks=hooks
     )
-    splits = [part.split for part in (source, *held_out.values()) if isinstance(part, RecordSource)]
-    digest = source.split.digest() if isinstance(source, RecordSource) else source.digest()
+    splits = [part.split for part in (source, *held_out.values()) if isinstance(part, RecordInput)]
+    digest = source.split.digest() if isinstance(source, RecordInput) else source.digest()
     with explained_failures(splits, engine.cluster.workers > 1):
         return launch.run(task, config, digest, {}).state["history"]
 
 
-def _infer(model_fn: ModelFn, data: Any, config: Config, labelled: bool) -> tuple[UserJob, Any]:
+def _infer(
+    model_fn: UserFunction, data: Any, config: Config, labelled: bool
+) -> tuple[UserModelFn, Any]:
     folder = ModelFolder(existing_folder(config.model_dir, "model_dir"))
     if not folder.description.exists():
         raise UserError(f"{folder.path} holds no model")
@@ -174,14 +184,16 @@ def _infer(model_fn: ModelFn, data: Any, config: Config, labelled: bool) -> tupl
 
 
 def evaluate(
-    model_fn: ModelFn, data: Any, *, model_dir: str | Path, **settings: Any
+    model_fn: UserFunction, data: Any, *, model_dir: str | Path, **settings: Any
 ) -> dict[str, float]:
     """Returns the loss, each output's loss, and the spec's metrics."""
     job, outputs = _infer(model_fn, data, _config(model_dir, settings), labelled=True)
     return _measure(job, outputs, "val", None)
 
 
-def predict(model_fn: ModelFn, features: Any, *, model_dir: str | Path, **settings: Any) -> Any:
+def predict(
+    model_fn: UserFunction, features: Any, *, model_dir: str | Path, **settings: Any
+) -> Any:
     """Returns the spec's predictions as NumPy arrays, in the order of `features`."""
     _, outputs = _infer(model_fn, features, _config(model_dir, settings), labelled=False)
     return _joined([batch["predictions"] for batch in outputs])

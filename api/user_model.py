@@ -14,9 +14,9 @@ from polytag.losses.bce import bce
 from polytag.losses.focal import focal
 from polytag.losses.softmax import softmax
 from polytag.support.errors import UserError
-from polytag.training.step.model_fn import PREDICT, Job, Params, Spec, StepSpec
+from polytag.training.step.model_fn import PREDICT, ModelFn, Params, Spec, StepSpec
 
-ModelFn = Callable[[Any, Any, str, Params], Spec]
+UserFunction = Callable[[Any, Any, str, Params], Spec]
 _TAG_LOSSES: dict[str, Any] = {"bce": bce, "focal": focal, "asl": asl, "softmax": softmax}
 _DISTANCES = {"mse": tf.square, "mae": tf.abs}
 
@@ -92,8 +92,8 @@ def _as_lists(nest: Any) -> Any:
 
 
 @dataclass
-class UserJob(Job):
-    function: ModelFn
+class UserModelFn(ModelFn):
+    function: UserFunction
     class_num: int = 0  # Set when the batches come from records.
 
     def prepare(self, labels: Any, valid: Any) -> tuple[Any, dict[str, tf.Tensor]]:
@@ -125,7 +125,7 @@ class UserJob(Job):
         total = tf.add_n([weights.get(name, 1.0) * part for name, part in parts.items()])
         return total, {f"{name}/loss": part for name, part in parts.items() if len(names) > 1}
 
-    def model_fn(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
+    def build(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
         if "inputs" in features:
             inputs = _as_lists(features["inputs"])
         else:

@@ -23,10 +23,10 @@ from polytag.support.process import load_tensorflow
 load_tensorflow()
 import tensorflow as tf
 
-from polytag.data_processing.pipeline.input_fn import RecordSource
+from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.pipeline.parsing import dense_labels
 from polytag.data_processing.pipeline.preprocessing import Preprocessing
-from polytag.data_processing.pipeline.user_data import ArraySource
+from polytag.data_processing.pipeline.user_data import ArrayInput
 from polytag.data_processing.records.split import open_split
 from polytag.evaluation.metrics import Evaluator
 from polytag.models.heads.linear import prior_log_odds
@@ -69,7 +69,7 @@ class HeadOnly(Tagger):
         return [images], {}
 
 
-class Maps(ArraySource):
+class Maps(ArrayInput):
     def training(self, share: Any, batch_size: int) -> tf.data.Dataset:
         batches = super().training(share, batch_size)
         return batches.map(
@@ -82,12 +82,12 @@ class Study:
         model = load_pretrained(weights)
         params = Params(ConstantStore(0, model.weights))
         backbone = tf.function(
-            lambda images: model.job.backbone(images, False, params)[0][-1], autograph=False
+            lambda images: model.model_fn.backbone(images, False, params)[0][-1], autograph=False
         )
         self.parts = {}
         for name in ("train", "val"):
             split = open_split(data_dir / name)
-            batches = RecordSource(split, Preprocessing(size, 3, "squash")).evaluation(BATCH)
+            batches = RecordInput(split, Preprocessing(size, 3, "squash")).evaluation(BATCH)
             pairs = [(backbone(f["image"]), dense_labels(y, split.class_num)) for f, y in batches]
             self.parts[name] = tuple(np.concatenate(part) for part in zip(*pairs, strict=True))
         self.data = open_split(data_dir / "train").manifest

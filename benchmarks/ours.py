@@ -14,7 +14,7 @@ load_tensorflow()
 import tensorflow as tf
 
 from polytag.benchmarks.workload import CLASSES, SIZE, TAGS, WARM_UP_STEPS, rate, read_list
-from polytag.data_processing.pipeline.input_fn import RecordSource
+from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.pipeline.order import Order, Share
 from polytag.data_processing.pipeline.preprocessing import Preprocessing
 from polytag.data_processing.prediction_inputs import find_pictures
@@ -25,7 +25,7 @@ from polytag.models.network import Network
 from polytag.settings.config import Config, make_config
 from polytag.settings.defaults import for_tagging
 from polytag.tagger.model_fn import Tagger
-from polytag.tagger.prediction import Inference
+from polytag.tagger.prediction import Prediction
 from polytag.tagger.preparation import train_tagger
 from polytag.tagger.trained_model import Classes, TrainedModel
 from polytag.training.engines.devices import set_up_devices
@@ -66,7 +66,7 @@ def limit() -> float:
 
 
 def feed(records: str, batch_size: int, steps: int, augment: str = "mlimages") -> float:
-    source = RecordSource(open_split(records), Preprocessing(SIZE), augment)
+    source = RecordInput(open_split(records), Preprocessing(SIZE), augment)
     config = for_tagging(make_config({"batch_size": batch_size}), source.split.manifest, 1)
     share = Share(Order(len(source), batch_size, 0, config.shuffle_buffer))
     return rate(source.training(share, batch_size), batch_size, 20, steps)
@@ -139,13 +139,13 @@ def predict(listing: str, batch_size: int, steps: int) -> float:
         resize="center", visiable_gpu=(0,) * bool(tf.config.list_physical_devices("GPU"))
     )
     model = TrainedModel(network, config, Classes.unnamed(CLASSES), weights)
-    batches = Inference(model, set_up_devices(config), batch_size).run(find_pictures(listing)[0])
+    batches = Prediction(model, set_up_devices(config), batch_size).run(find_pictures(listing)[0])
     return rate(batches, batch_size, WARM_UP_STEPS, steps)
 
 
 def loss_milliseconds(classes: int, batch_size: int, summaries: bool) -> float:
     """Per step: dense labels, counters, loss and gradient, and summaries every 100th step."""
-    job = Tagger(Network("standard", 50, classes), Config())
+    model_fn = Tagger(Network("standard", 50, classes), Config())
     counters = [tf.Variable(tf.zeros([classes])) for _ in range(2)]
     sparse = {
         "ids": tf.random.uniform([batch_size, TAGS], 1, classes, tf.int64),
@@ -155,7 +155,7 @@ def loss_milliseconds(classes: int, batch_size: int, summaries: bool) -> float:
 
     @tf.function(autograph=False)
     def step(logits: tf.Tensor, sparse: Any, number: tf.Tensor) -> Any:
-        labels, pooled = job.prepare(sparse, tf.ones([batch_size], tf.bool))
+        labels, pooled = model_fn.prepare(sparse, tf.ones([batch_size], tf.bool))
         drawn = adaptive.draw_negatives(classes, 0.3, 0, number)
         state = adaptive.adapt(counters[0], counters[1], pooled["present"] > 0, drawn)
         counters[0].assign(state.pos_count)

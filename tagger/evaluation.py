@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.pipeline.input_fn import RecordSource
+from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.metrics import Evaluator
 from polytag.settings.config import Config
@@ -99,10 +99,12 @@ def score_split(model: TrainedModel, config: Config, split: Split) -> Iterator[d
     """The model's outputs and the labels, batch by batch, on the engine that the flags choose."""
     engine = make_engine(choose_engine(config, 1, model.engine), set_up_devices(config), Cluster())
     log.info("engine: %s, on %s", engine.name, engine.devices)
-    source = RecordSource(split, model.preprocessing, threads=config.num_preprocess_threads)
+    source = RecordInput(split, model.preprocessing, threads=config.num_preprocess_threads)
     with explained_failures([split]):
         outputs = engine.predict(
-            model.job, model.weights, lambda: source.evaluation(config.batch_size or BATCH_SIZE)
+            model.model_fn,
+            model.weights,
+            lambda: source.evaluation(config.batch_size or BATCH_SIZE),
         )
         yield from shown(outputs, len(split), "evaluating")
 

@@ -8,13 +8,13 @@ from polytag.data_processing.pipeline.preprocessing import evaluation_view
 from polytag.models.keras_copy import keras_model
 from polytag.support.files import write_json
 from polytag.tagger.trained_model import TrainedModel
-from polytag.training.step.variable_store import Store
+from polytag.training.step.variable_store import VariableStore
 
 KERAS_FILE, DESCRIPTION = "model.keras", "polytag.json"
 
 
 def _save_serving_model(model: TrainedModel, folder: Path) -> None:
-    store, job, settings = Store(0, model.weights), model.job, model.preprocessing
+    store, model_fn, settings = VariableStore(0, model.weights), model.model_fn, model.preprocessing
     square = tf.TensorSpec([settings.size, settings.size, settings.channels], tf.uint8)
 
     # TensorFlow Serving's REST API decodes base64 for names that end in "_bytes".
@@ -22,7 +22,7 @@ def _save_serving_model(model: TrainedModel, folder: Path) -> None:
         views = tf.map_fn(
             lambda data: evaluation_view(data, settings), image_bytes, fn_output_signature=square
         )
-        found = job.infer(({"image": views},), store)["predictions"]
+        found = model_fn.infer(({"image": views},), store)["predictions"]
         # Serving wants every output to have a row per image.
         names = tf.broadcast_to(model.classes.names, tf.shape(found["scores"]))
         return {"scores": found["scores"], "class_names": names, "features": found["features"]}

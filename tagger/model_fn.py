@@ -22,7 +22,7 @@ from polytag.models.ops import GraphLayers
 from polytag.models.regions import pool_regions
 from polytag.settings.config import Config
 from polytag.tagger.mining import hardest_in_batch, image_errors
-from polytag.training.step.model_fn import EVAL, PREDICT, TRAIN, Job, Params, StepSpec
+from polytag.training.step.model_fn import EVAL, PREDICT, TRAIN, ModelFn, Params, StepSpec
 from polytag.training.step.optimizers import ramped_decay
 from polytag.training.variable_names import NEG_COUNT, POS_COUNT
 
@@ -42,7 +42,7 @@ def cell_losses(config: Config, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tens
 
 
 @dataclass
-class Tagger(Job):
+class Tagger(ModelFn):
     """Features are {"image": [batch, size, size, channels]}; labels are dense or sparse.
 
     With "boxes" and "sizes" among the features, each box gets a row instead of each image.
@@ -122,7 +122,7 @@ class Tagger(Job):
         hits = tf.gather(labels, best, batch_dims=1) >= POSITIVE_FROM
         spec.tallies = {"train_accuracy": tf.reduce_sum(tf.cast(hits, tf.float32))}
 
-    def model_fn(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
+    def build(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
         config, training = self.config, mode == TRAIN
         stages, statistics = self.backbone(features["image"], training, params)
         maps, more = stages[-1], {}

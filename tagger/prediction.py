@@ -21,12 +21,12 @@ from polytag.training.engines.predictor import Predictor
 Rows = dict[str, np.ndarray]  # "logits", "scores" and "features", a row per view or box.
 
 
-class Inference:
+class Prediction:
     """Unreadable pictures end up in `failures`, with the reason."""
 
     def __init__(self, model: TrainedModel, devices: Devices, batch_size: int) -> None:
         self._model, self._batch_size = model, batch_size
-        self._predictor = Predictor(model.job, devices, fixed=True)
+        self._predictor = Predictor(model.model_fn, devices, fixed=True)
         self.failures: list[tuple[str, str]] = []
 
     def _readable(self, pictures: Iterable[Picture]) -> Iterator[tuple[Picture, CleanImage]]:

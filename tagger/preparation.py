@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 
-from polytag.data_processing.pipeline.input_fn import RecordSource
+from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.manifest import Manifest
 from polytag.models.heads.linear import prior_log_odds
 from polytag.models.importing import transfer
@@ -21,7 +21,7 @@ from polytag.tagger.datasets import training_split, validation_splits
 from polytag.tagger.evaluation import explained_failures
 from polytag.tagger.mining import EpochMiner
 from polytag.tagger.trained_model import Classes, TrainedModel, described_network, load_pretrained
-from polytag.tagger.validation import Scoring
+from polytag.tagger.validation import Validator
 from polytag.training.controller import Run, Task
 from polytag.training.launch import Launch
 from polytag.training.step.variable_store import Arrays
@@ -152,8 +152,8 @@ def train_tagger(config: Config, hooks: tuple = (), needs_native: str = "") -> R
 
     classes = Classes(data.classes, data.named, data.parents, data.positives, data.known)
     model = TrainedModel(build_network(config, earlier), config, classes, {})
-    scoring = Scoring(model, engine, held_out)
-    source = RecordSource(
+    validator = Validator(model, engine, held_out)
+    source = RecordInput(
         split,
         model.preprocessing,
         config.augment,
@@ -161,15 +161,15 @@ def train_tagger(config: Config, hooks: tuple = (), needs_native: str = "") -> R
         config.random_seed,
         config.num_preprocess_threads,
     )
-    task = Task(model.job, source, lambda: starting_weights(model, pretrained), hooks=hooks)
+    task = Task(model.model_fn, source, lambda: starting_weights(model, pretrained), hooks=hooks)
     if held_out:
-        task.validate = scoring.validate
+        task.validate = validator.validate
     if config.ohem == "epoch":
         task.miner = EpochMiner(
-            len(split), config.ohem_ratio, functools.partial(scoring.errors, split)
+            len(split), config.ohem_ratio, functools.partial(validator.errors, split)
         )
     with explained_failures([split, *held_out.values()], engine.cluster.workers > 1):
         run = launch.run(task, config, split.digest(), model.description())
         if run.is_chief and not run.interrupted:
-            scoring.finish(run.folder, split)
+            validator.finish(run.folder, split)
     return run

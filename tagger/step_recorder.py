@@ -9,12 +9,12 @@ import tensorflow as tf
 from polytag.settings.clock import Clock
 from polytag.settings.config import Config
 from polytag.training.engines.base import Engine, Reader
-from polytag.training.step.model_fn import Job
+from polytag.training.step.model_fn import ModelFn
 from polytag.training.step.train_step import TrainStep
-from polytag.training.step.variable_store import Arrays, Store
+from polytag.training.step.variable_store import Arrays, VariableStore
 
 
-class Trial:
+class StepRecorder:
     """Takes a step on each global batch of (images, dense labels), and keeps what it sees."""
 
     def __init__(
@@ -28,7 +28,7 @@ class Trial:
     def losses(self) -> list[float]:
         return [float(output["scalars"]["loss"]) for output in self.outputs]
 
-    def started(self, store: Store, read: Reader) -> None:
+    def started(self, store: VariableStore, read: Reader) -> None:
         self._store, self._read = store, read
 
     def before_step(self) -> tuple[bool, bool]:
@@ -42,8 +42,8 @@ class Trial:
         return False
 
     def run(
-        self, engine: Engine, job: Job, config: Config, values: Arrays | None = None
-    ) -> "Trial":
+        self, engine: Engine, model_fn: ModelFn, config: Config, values: Arrays | None = None
+    ) -> "StepRecorder":
         images, labels = (np.concatenate(part) for part in zip(*self._batches, strict=True))
         features = {
             "image": images,
@@ -56,6 +56,6 @@ class Trial:
             rows = tf.data.Dataset.from_tensor_slices((features, labels))
             return rows.batch(per_device, drop_remainder=True).repeat()
 
-        step = TrainStep(job, config, Clock(len(self._batches), len(self._batches)))
+        step = TrainStep(model_fn, config, Clock(len(self._batches), len(self._batches)))
         engine.train(step, input_fn, dict(values or {}), self)
         return self

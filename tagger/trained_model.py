@@ -54,7 +54,7 @@ class TrainedModel:
         return Preprocessing(self.config.image_size, self.network.channels, self.config.resize)
 
     @property
-    def job(self) -> Tagger:
+    def model_fn(self) -> Tagger:
         return Tagger(self.network, self.config, exemplars.count(self.weights))
 
     def without_exemplars(self) -> "TrainedModel":

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polytag.data_processing.pipeline.input_fn import RecordSource
+from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.thresholds import tune_thresholds
 from polytag.models.heads import exemplars
@@ -37,12 +37,12 @@ def _no_worse(alone: _Validation, blended: _Validation) -> bool:
     return kept
 
 
-class Scoring:
+class Validator:
     """All passes share one traced copy of the network."""
 
     def __init__(self, model: TrainedModel, engine: Engine, splits: dict[str, Split]) -> None:
         self._model, self._engine, self._splits = model, engine, splits
-        self._predictor = Predictor(model.job, engine.devices)
+        self._predictor = Predictor(model.model_fn, engine.devices)
         config = model.config
         self._batch_size = max(1, config.batch_size // (engine.replicas * config.grad_accum_steps))
         self._batches = functools.cache(lambda name: self._dataset(splits[name]))
@@ -50,7 +50,7 @@ class Scoring:
 
     def _dataset(self, split: Split, positions: np.ndarray | None = None) -> object:
         model = self._model
-        source = RecordSource(
+        source = RecordInput(
             split, model.preprocessing, threads=model.config.num_preprocess_threads
         )
         return source.evaluation(self._batch_size, positions)
@@ -109,7 +109,7 @@ class Scoring:
         found = self._validated(model) if self._splits else None
         if fitted and found:
             blended = dataclasses.replace(model, weights=model.weights | fitted)
-            trial = Scoring(blended, self._engine, self._splits)._measure(
+            trial = Validator(blended, self._engine, self._splits)._measure(
                 blended.weights, model.step
             )
             if _no_worse(found, trial):

@@ -78,12 +78,12 @@ def train(hooks=(), **settings):
     return train_tagger(make_config(TINY | settings), hooks)
 
 
-def trial(engine, batches, devices=1, values=None, watch=(), job=None, **settings):
+def trial(engine, batches, devices=1, values=None, watch=(), model_fn=None, **settings):
     from polytag.settings import defaults
     from polytag.settings.config import make_config
     from polytag.tagger.model_fn import Tagger
     from polytag.tagger.preparation import build_network
-    from polytag.tagger.step_recorder import Trial
+    from polytag.tagger.step_recorder import StepRecorder
     from polytag.training.cluster import Cluster
     from polytag.training.engines import make_engine
     from polytag.training.engines.devices import Devices
@@ -92,8 +92,8 @@ def trial(engine, batches, devices=1, values=None, watch=(), job=None, **setting
     fixed = {"resnet_size": 18, "batch_size": size, "class_num": classes, "max_iter": len(batches)}
     config = defaults.for_any_model(make_config(fixed | settings), size * len(batches), devices)
     runner = make_engine(engine, Devices(cpus=devices), Cluster())
-    return Trial(batches, watch).run(
-        runner, (job or Tagger)(build_network(config), config), config, values
+    return StepRecorder(batches, watch).run(
+        runner, (model_fn or Tagger)(build_network(config), config), config, values
     )
 
 

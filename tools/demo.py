@@ -10,7 +10,7 @@ from pathlib import Path
 
 from absl import flags
 
-from polytag.data_processing import demo_digits as digits
+from polytag.data_processing import demo_digits
 from polytag.support import cli
 from polytag.support.errors import UserError
 
@@ -19,7 +19,7 @@ from polytag.support.errors import UserError
 TRAINING_FLAGS = (
     "--architecture=standard",
     "--resnet_size=18",
-    f"--image_size={digits.SIZE}",
+    f"--image_size={demo_digits.SIZE}",
     "--augment=none",
     "--loss=bce",
     "--optimizer=adamw",
@@ -45,7 +45,7 @@ def main(argv: Sequence[str]) -> None:
     folder = Path(values.output)
     data, model = folder / "data", folder / values.engine
     for split, count in (("train", values.pictures), ("val", values.pictures // 10)):
-        digits.write_split(folder, split, count)
+        demo_digits.write_split(folder, split, count)
         _polytag(
             "convert",
             f"--images={folder / 'images'}",

@@ -40,7 +40,7 @@ def _compare(asked: Config) -> None:
     from polytag.settings import defaults
     from polytag.tagger.model_fn import Tagger
     from polytag.tagger.preparation import build_network
-    from polytag.tagger.step_recorder import Trial
+    from polytag.tagger.step_recorder import StepRecorder
     from polytag.training.cluster import Cluster
     from polytag.training.engines import choose_engine, make_engine
     from polytag.training.engines.devices import Devices, gpu_advice, set_up_devices
@@ -70,7 +70,9 @@ def _compare(asked: Config) -> None:
     for where, config, device in ((devices, tested, None), (Devices(), plain, "/device:CPU:0")):
         engine = make_engine(name, where, Cluster())
         with tf.device(device):
-            trials.append(Trial(batches).run(engine, Tagger(build_network(config), config), config))
+            trials.append(
+                StepRecorder(batches).run(engine, Tagger(build_network(config), config), config)
+            )
         print(f"{name} engine on {where}: losses", ", ".join(f"{x:.5f}" for x in trials[-1].losses))
     gap = np.abs(np.divide(trials[0].losses, trials[1].losses) - 1).max()
     counters = [np.concatenate([t.variables[POS_COUNT], t.variables[NEG_COUNT]]) for t in trials]

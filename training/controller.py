@@ -21,9 +21,9 @@ from polytag.training.hooks.history import History
 from polytag.training.hooks.monitors import Profiler, Progress
 from polytag.training.hooks.summaries import Summaries
 from polytag.training.model_folder import ModelFolder, write_weights
-from polytag.training.step.model_fn import TRAIN, Job
+from polytag.training.step.model_fn import TRAIN, ModelFn
 from polytag.training.step.train_step import STEP_MODULUS, TrainStep
-from polytag.training.step.variable_store import Arrays, Store
+from polytag.training.step.variable_store import Arrays, VariableStore
 from polytag.training.variable_names import model_weights
 
 Metrics = dict[str, float]
@@ -38,7 +38,7 @@ class Source(Protocol):
 class Task:
     """What to train. `validate(run)` gives the metrics of each validation set."""
 
-    job: Job
+    model_fn: ModelFn
     source: Source
     starting_weights: Callable[[], Arrays] = dict
     validate: Callable[["Run"], dict[str, Metrics]] | None = None
@@ -62,7 +62,7 @@ class Run:
     def __post_init__(self) -> None:
         self.clock = Clock.of(self.config, len(self.task.source))
         self.is_chief = self.engine.cluster.is_chief
-        self.store: Store | None = None
+        self.store: VariableStore | None = None
         self._checkpoints = Checkpoints(self.folder.path)
         self._history = History()
         self._hooks: list[Hook] = []
@@ -110,7 +110,7 @@ class Run:
     def _due(self, interval: int) -> bool:
         return self.step % interval == 0
 
-    def started(self, store: Store, read: Reader) -> None:
+    def started(self, store: VariableStore, read: Reader) -> None:
         self.store, self._reader = store, read
         if self._hooks:
             return
@@ -121,7 +121,7 @@ class Run:
         if self.is_chief:
             self._hooks += [BestModel(), Summaries(), Progress(), Profiler()]
             self._hooks += [StopFile(), ContinuePrompt()]
-        self._hooks += [*self.task.hooks, *self.task.job.specs[TRAIN].train_hooks]
+        self._hooks += [*self.task.hooks, *self.task.model_fn.specs[TRAIN].train_hooks]
         self._notify("begin")
 
     def is_logged(self, step: int) -> bool:
@@ -216,7 +216,7 @@ class Run:
             return
         if self.step:
             log.info("resuming from step %d", self.step)
-        step = TrainStep(self.task.job, self.config, self.clock)
+        step = TrainStep(self.task.model_fn, self.config, self.clock)
         with stop_on_signals(self), self.engine.cluster.watched() as watch_over:
             self._end_watch = watch_over.set
             while not self._over:

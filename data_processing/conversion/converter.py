@@ -11,15 +11,15 @@ import numpy as np
 
 from polytag.data_processing.conversion.catalog import Catalog, Item
 from polytag.data_processing.conversion.shard_writer import (
-    Output,
     ShardJob,
+    SplitWriter,
     default_shard_size,
     write_shard,
 )
 from polytag.data_processing.conversion.validation_split import choose_validation
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_lists import ClassList
-from polytag.data_processing.records import examples as records
+from polytag.data_processing.records import examples
 from polytag.data_processing.records.manifest import MANIFEST, REJECTED, Manifest, read_manifest
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError
@@ -37,7 +37,7 @@ class Conversion:
     expand_hierarchy: bool = False
     val_fraction: float = 0.0
     seed: int = 1234
-    layout: str = records.POLYTAG
+    layout: str = examples.POLYTAG
     max_side: int = 0
     max_rejected: float = 0.05
     shard_size: int = 0
@@ -88,7 +88,7 @@ def _choose_classes(
 
 
 def _jobs(
-    settings: Conversion, output: Output, items: Iterator[Item], class_num: int
+    settings: Conversion, output: SplitWriter, items: Iterator[Item], class_num: int
 ) -> Iterator[ShardJob]:
     for number in range(output.shards):
         chunk = list(itertools.islice(items, output.shard_size))
@@ -105,7 +105,9 @@ def _jobs(
             )
 
 
-def _write(settings: Conversion, output: Output, items: Iterator[Item], class_num: int) -> None:
+def _write(
+    settings: Conversion, output: SplitWriter, items: Iterator[Item], class_num: int
+) -> None:
     own = range(settings.task_index, output.shards, settings.task_count)
     sizes = {n: min(output.shard_size, output.images - n * output.shard_size) for n in own}
     done = sum(size for number, size in sizes.items() if output.is_done(number))
@@ -117,7 +119,7 @@ def _write(settings: Conversion, output: Output, items: Iterator[Item], class_nu
             bar.update(count)
 
 
-def _check_rejections(settings: Conversion, outputs: list[Output]) -> None:
+def _check_rejections(settings: Conversion, outputs: list[SplitWriter]) -> None:
     found = [output.write_rejected() for output in outputs]
     rejected, images = sum(count for count, _ in found), sum(output.images for output in outputs)
     emptied = any(count == output.images for (count, _), output in zip(found, outputs, strict=True))
@@ -133,7 +135,7 @@ def _check_rejections(settings: Conversion, outputs: list[Output]) -> None:
 
 
 def _finish(
-    settings: Conversion, outputs: list[Output], classes: ClassList, reader: Reader
+    settings: Conversion, outputs: list[SplitWriter], classes: ClassList, reader: Reader
 ) -> bool:
     """Several tasks may do this at once: they write the same files, and one may tidy first."""
     pending = [output for output in outputs if not output.is_complete()]
@@ -154,7 +156,7 @@ def _finish(
     return True
 
 
-def _outputs(settings: Conversion, masks: list[np.ndarray], identity: object) -> list[Output]:
+def _outputs(settings: Conversion, masks: list[np.ndarray], identity: object) -> list[SplitWriter]:
     decisive = ("expand_hierarchy", "val_fraction", "seed", "layout", "max_side", "shard_size")
     outputs = []
     for folder, mask in zip(settings.folders, masks, strict=True):
@@ -167,7 +169,7 @@ def _outputs(settings: Conversion, masks: list[np.ndarray], identity: object) ->
         )
         digest.update(mask.tobytes())
         size = settings.shard_size or default_shard_size(count)
-        outputs.append(Output(folder, count, size, digest.hexdigest()[:32]))
+        outputs.append(SplitWriter(folder, count, size, digest.hexdigest()[:32]))
     return outputs
 
 

@@ -18,8 +18,7 @@ import numpy as np
 from polytag.data_processing.conversion.catalog import Item
 from polytag.data_processing.image_files import BadImage, clean_image, read_file
 from polytag.data_processing.readers.class_lists import ClassList
-from polytag.data_processing.records import examples as records
-from polytag.data_processing.records import tfrecord
+from polytag.data_processing.records import examples, tfrecord
 from polytag.data_processing.records.manifest import (
     INDEX,
     INDEX_TYPE,
@@ -69,8 +68,8 @@ def write_shard(job: ShardJob) -> int:
                     (item.name.encode(errors="backslashreplace").decode(), str(error), item.where)
                 )
                 continue
-            record = records.Record(item.name, *image[:3], item.labels, item.unlisted, index)
-            payload = records.encode(record, job.layout, job.class_num)
+            record = examples.Record(item.name, *image[:3], item.labels, item.unlisted, index)
+            payload = examples.encode(record, job.layout, job.class_num)
             tfrecord.write_frame(stream, payload)
             lengths.append(len(payload))
             tally.add(record)
@@ -83,7 +82,7 @@ def write_shard(job: ShardJob) -> int:
 
 
 @dataclass
-class Output:
+class SplitWriter:
     folder: Path
     images: int
     shard_size: int

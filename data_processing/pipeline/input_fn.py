@@ -76,7 +76,7 @@ def read_windows(split: Split, windows: Windows) -> tf.data.Dataset:
 
 
 @dataclass(frozen=True)
-class RecordSource:
+class RecordInput:
     """Batches of ({"image", "position", "valid"}, sparse labels). Images stay uint8."""
 
     split: Split

@@ -1,8 +1,8 @@
-"""The record layouts, as the input pipeline sees them. `records.py` is their NumPy twin."""
+"""The record layouts, as TensorFlow sees them. `records/examples.py` is their NumPy twin."""
 
 import tensorflow as tf
 
-from polytag.data_processing.records import examples as records
+from polytag.data_processing.records import examples
 
 _BYTES = tf.io.FixedLenFeature([], tf.string)
 _INT = tf.io.FixedLenFeature([], tf.int64)
@@ -15,16 +15,16 @@ def parse(payload: tf.Tensor, layout: str) -> tuple[tf.Tensor, dict[str, tf.Tens
 
     `ids` are class indices plus one, so that the zeros which pad a batch name no class.
     """
-    key = layout.removeprefix(records.TFDS) if layout.startswith(records.TFDS) else "label"
+    key = layout.removeprefix(examples.TFDS) if layout.startswith(examples.TFDS) else "label"
     schema = {
-        records.POLYTAG: {
+        examples.POLYTAG: {
             "image": _BYTES,
             "label_ids": _INTS,
             "label_values": _FLOATS,
             "unlisted": _INT,
         },
-        records.MLIMAGES: {"image": _BYTES, key: _BYTES},
-        records.RAW: {
+        examples.MLIMAGES: {"image": _BYTES, key: _BYTES},
+        examples.RAW: {
             "image_raw": _BYTES,
             "height": _INT,
             "width": _INT,
@@ -33,9 +33,9 @@ def parse(payload: tf.Tensor, layout: str) -> tuple[tf.Tensor, dict[str, tf.Tens
         },
     }.get(layout, {"image": _BYTES, key: _INTS})
     found = tf.io.parse_single_example(payload, schema)
-    if layout == records.POLYTAG:
+    if layout == examples.POLYTAG:
         ids, values, unlisted = found["label_ids"], found["label_values"], found["unlisted"]
-    elif layout == records.MLIMAGES:
+    elif layout == examples.MLIMAGES:
         dense = tf.io.decode_raw(found[key], tf.float32)
         ids = tf.where(tf.not_equal(dense, 0.0))[:, 0]
         values, unlisted = tf.gather(dense, ids), 0
@@ -43,7 +43,7 @@ def parse(payload: tf.Tensor, layout: str) -> tuple[tf.Tensor, dict[str, tf.Tens
         ids = tf.unique(found[key]).y
         values = tf.ones_like(ids, tf.float32)
         unlisted = tf.where(tf.reduce_any(ids < 0), -1, 0)
-    if layout == records.RAW:
+    if layout == examples.RAW:
         shape = [found["height"], found["width"], found["depth"]]
         image = tf.reshape(tf.io.decode_raw(found["image_raw"], tf.uint8), shape)
     else:

@@ -37,7 +37,7 @@ def _batch(position: Any, valid: Any, features: Any, *labels: Any) -> tuple[Any,
     return {"inputs": features, "position": position, "valid": valid}, *labels
 
 
-class ArraySource:
+class ArrayInput:
     """`parts` is (features, labels) or (features,). The order is the same as for records."""
 
     def __init__(self, parts: tuple[Any, ...]) -> None:
@@ -92,7 +92,7 @@ class ArraySource:
         return self._dataset(rows, None)
 
 
-class DatasetSource:
+class DatasetInput:
     """A finite dataset of (features, labels), or of features when not `labelled`.
 
     If every first dimension is unknown, the elements are taken as batches. A dataset has no

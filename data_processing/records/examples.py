@@ -1,4 +1,4 @@
-"""The record layouts, as NumPy sees them. `parsing.py` is their TensorFlow twin."""
+"""The record layouts, as NumPy sees them. `pipeline/parsing.py` is their TensorFlow twin."""
 
 import io
 from dataclasses import dataclass, field

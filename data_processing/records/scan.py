@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from polytag.data_processing.image_files import clean_image
-from polytag.data_processing.records import examples as records
-from polytag.data_processing.records import tfrecord
+from polytag.data_processing.records import examples, tfrecord
 from polytag.data_processing.records.manifest import INDEX_TYPE, Manifest
 from polytag.data_processing.records.tally import Tally
 from polytag.support.console import progress
@@ -33,13 +32,13 @@ def describe_damage(path: Path, offset: int, cause: object) -> str:
 
 def sound_records(
     path: Path, layout: str, class_num: int, decode_images: bool, problems: list[str]
-) -> Iterator[tuple[tfrecord.Frame, records.Record]]:
+) -> Iterator[tuple[tfrecord.Frame, examples.Record]]:
     """Yields a shard's sound records, and adds a line to `problems` for each other one."""
     for frame in tfrecord.read_frames(path):
         try:
             if frame.damage:
                 raise ValueError(frame.damage)
-            record = records.decode(frame.payload, layout, class_num)
+            record = examples.decode(frame.payload, layout, class_num)
             if decode_images:
                 clean_image(record.image)
         except ValueError as error:
@@ -65,7 +64,7 @@ def _first_look(files: Sequence[Path]) -> tuple[str, int, int]:
                 damage = damage or describe_damage(path, frame.offset, frame.damage)
                 continue
             try:
-                layout, class_num = records.detect_layout(frame.payload)
+                layout, class_num = examples.detect_layout(frame.payload)
             except ValueError as error:
                 raise UserError(describe_damage(path, frame.offset, error)) from None
             grey = tfrecord.deserialize(frame.payload).get("depth") == [1]
@@ -98,7 +97,7 @@ def scan(
         [str(index) for index in range(class_num)],
         shards,
         channels=channels,
-        single_label=layout in (records.SINGLE, records.RAW, records.TFDS + "label"),
+        single_label=layout in (examples.SINGLE, examples.RAW, examples.TFDS + "label"),
         named=False,
         **tally.manifest_fields(class_num),
     )

@@ -11,9 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from polytag.data_processing.records import examples as records
+from polytag.data_processing.records import examples, tfrecord
 from polytag.data_processing.records import manifest as manifests
-from polytag.data_processing.records import tfrecord
 from polytag.data_processing.records.manifest import Manifest
 from polytag.data_processing.records.scan import SKIP_HINT, describe_damage, scan
 from polytag.support.console import log
@@ -48,7 +47,7 @@ class Split:
         digest.update(repr(self.manifest.positives).encode())
         return digest.hexdigest()[:16]
 
-    def read(self, positions: Iterable[int] | None = None) -> Iterator[records.Record]:
+    def read(self, positions: Iterable[int] | None = None) -> Iterator[examples.Record]:
         """Yields records (all by default). One without a name is named by its position."""
         files, current = self.files, -1
         with contextlib.ExitStack() as opened:
@@ -62,7 +61,7 @@ class Split:
                 try:
                     if frame is None or frame.damage:
                         raise ValueError(frame.damage if frame else "the file ends early")
-                    record = records.decode(frame.payload, self.manifest.layout, self.class_num)
+                    record = examples.decode(frame.payload, self.manifest.layout, self.class_num)
                 except ValueError as error:
                     raise UserError(describe_damage(files[shard], offset, error)) from None
                 record.name = record.name or f"#{position}"
@@ -72,7 +71,7 @@ class Split:
         """This split as labelled with `owner`'s classes, or an error if it is not."""
         own = self.manifest
         # Records that hold bare indices cannot show classes above their highest label.
-        open_ended = not own.source and not own.named and own.layout != records.MLIMAGES
+        open_ended = not own.source and not own.named and own.layout != examples.MLIMAGES
         spare = len(names) - self.class_num
         if spare < 0 or (spare and not open_ended):
             raise UserError(

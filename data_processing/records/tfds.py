@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from polytag.data_processing.records import examples as records
+from polytag.data_processing.records import examples
 from polytag.data_processing.records.split import Split, index_files
 from polytag.support.errors import UserError
 from polytag.support.process import load_tensorflow
@@ -56,7 +56,7 @@ class PreparedDataset:
             raise UserError(f"{self._name} needs an `image` and one of {', '.join(_LABEL_KEYS)}")
         names = list(self._feature(key).names)
         files = [Path(path) for path in self._info.splits[split_name].filepaths]
-        split = index_files(files, records.TFDS + key, len(names), max_bad_records)
+        split = index_files(files, examples.TFDS + key, len(names), max_bad_records)
         if not len(split):
             raise UserError(f"the split {split_name!r} of {self._name} is empty")
         split.manifest = dataclasses.replace(

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from polytag.data_processing import image_files as images
+from polytag.data_processing import image_files
 from polytag.data_processing.image_files import BadImage, clean_image
 from polytag.data_processing.pipeline.preprocessing import (
     decode_box,
@@ -74,8 +74,8 @@ def test_bad_files_are_rejected_with_their_reason(tmp_path, monkeypatch):
         with pytest.raises(BadImage, match=reason):
             clean_image(data)
     with pytest.raises(BadImage, match="missing"):
-        images.read_file(tmp_path / "absent.jpg")
-    monkeypatch.setattr(images, "MAX_PIXELS", 4000)
+        image_files.read_file(tmp_path / "absent.jpg")
+    monkeypatch.setattr(image_files, "MAX_PIXELS", 4000)
     with pytest.raises(BadImage, match="limit of 4,000 pixels"):
         clean_image(encoded(noise, "PNG"))
 

@@ -34,7 +34,7 @@ def test_vpl_memory_is_written_used_and_expires(engine, devices):
     for _, labels in batches:
         labels[:] = 0
     batches[0][1][[0, 3], 0], batches[0][1][1, 1], batches[0][1][2, 2] = 1, 0.9, 0.5
-    common = {"job": Unchanged, "head": "cosine", "lr": 0, "loss": "bce", "pos_weight": 1}
+    common = {"model_fn": Unchanged, "head": "cosine", "lr": 0, "loss": "bce", "pos_weight": 1}
     done = trial(engine, batches, devices, vpl=True, vpl_start=2, vpl_max_age=3, **common)
     plain = trial(engine, batches, devices, **common)
 

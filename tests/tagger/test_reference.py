@@ -33,10 +33,10 @@ def test_adaptive_loss(engine, case, devices):
         def drawn(self, params):
             return tf.gather([step["drawn"] for step in steps], params.step) > 0
 
-        def model_fn(self, features, labels, mode, params):
+        def build(self, features, labels, mode, params):
             with tf.GradientTape() as tape:
                 tape.watch(features["image"])
-                spec = super().model_fn(features, labels, mode, params)
+                spec = super().build(features, labels, mode, params)
             spec.summaries["d_logits"] = tape.gradient(spec.loss, features["image"])[:, 0, 0]
             return spec
 
@@ -70,7 +70,7 @@ def test_piecewise_rate_inside_the_engine(engine, step):
     case = reference("learning_rate")["piecewise"]
     batches = [(np.ones((2, 1, 1, 3), np.float32), np.ones((2, 3), np.float32))] * 2
     done = trial(
-        engine, batches, 1, {"global_step": np.array(step)}, job=Unchanged, **case["flags"]
+        engine, batches, 1, {"global_step": np.array(step)}, model_fn=Unchanged, **case["flags"]
     )
     for at, output in enumerate(done.outputs, step):
         if expected := case["learning_rate_at_step"].get(str(at)):
@@ -95,7 +95,7 @@ def test_resnet_outputs_from_a_tensorflow_1_checkpoint(engine, depth, tmp_path):
     assert (model.network.depth, model.network.class_num, model.skipped) == (depth, 7, 4)
     assert (model.config.resize, model.config.softmax_scores) == ("center", False)
     outputs = make_engine(engine, Devices(), Cluster()).predict(
-        model.job, model.weights, lambda: tf.data.Dataset.from_tensors(({"image": IMAGES},))
+        model.model_fn, model.weights, lambda: tf.data.Dataset.from_tensors(({"image": IMAGES},))
     )
     (found,) = [batch["predictions"] for batch in outputs]
     np.testing.assert_allclose(
@@ -125,6 +125,6 @@ def test_five_training_steps(engine):
 def test_unknown_labels_are_masked_in_the_engines_graph(engine):
     labels = np.full((2, 3), -1, np.float32)
     done = trial(
-        engine, [(np.ones((2, 1, 1, 3), np.float32), labels)], job=Unchanged, weight_decay=0
+        engine, [(np.ones((2, 1, 1, 3), np.float32), labels)], model_fn=Unchanged, weight_decay=0
     )
     assert done.losses == [0] and not done.variables[BIAS].any()

@@ -49,7 +49,7 @@ def predicted(model, result, **flags):
 def test_evaluation_prediction_and_export_agree(
     trained, data, photos, tmp_path, engine, with_exemplars
 ):
-    from polytag.data_processing.pipeline.input_fn import RecordSource
+    from polytag.data_processing.pipeline.input_fn import RecordInput
 
     if with_exemplars:
         shutil.copytree(data / "train", tmp_path / "alone/train")
@@ -75,7 +75,7 @@ def test_evaluation_prediction_and_export_agree(
     assert command("export", model_dir=trained, output=tmp_path / "serving") == 0
     assert command("export", model_dir=trained, output=tmp_path / "serving") == 1
     assert command("export", model_dir=trained, output=trained, overwrite=True) == 1
-    ((features, _),) = RecordSource(split, model.preprocessing).evaluation(4)
+    ((features, _),) = RecordInput(split, model.preprocessing).evaluation(4)
     np.save(tmp_path / "pixels.npy", np.float32(features["image"])[order])
     done = subprocess.run(
         [sys.executable, "-I", "-c", WITHOUT_POLYTAG, "serving", *files],

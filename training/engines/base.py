@@ -8,9 +8,9 @@ import tensorflow as tf
 
 from polytag.training.cluster import Cluster
 from polytag.training.engines.devices import Devices
-from polytag.training.step.model_fn import Job
+from polytag.training.step.model_fn import ModelFn
 from polytag.training.step.train_step import TrainStep
-from polytag.training.step.variable_store import Arrays, Store
+from polytag.training.step.variable_store import Arrays, VariableStore
 
 # Takes a tf.distribute.InputContext; gives this worker's batches, one per local device per step.
 InputFn = Callable[[Any], tf.data.Dataset]
@@ -20,7 +20,7 @@ Reader = Callable[[Iterable[str]], Arrays]
 class Driver(Protocol):
     """Its methods are called with eager execution on."""
 
-    def started(self, store: Store, read: Reader) -> None: ...
+    def started(self, store: VariableStore, read: Reader) -> None: ...
     def before_step(self) -> tuple[bool, bool]:
         """Whether this worker votes to stop, and whether the step's summaries are wanted."""
 
@@ -54,9 +54,9 @@ class Engine:
         raise NotImplementedError
 
     def predict(
-        self, job: Job, weights: Arrays, dataset_fn: Callable[[], tf.data.Dataset]
+        self, model_fn: ModelFn, weights: Arrays, dataset_fn: Callable[[], tf.data.Dataset]
     ) -> Iterator[dict[str, Any]]:
-        """`Job.infer`'s outputs for each batch, as NumPy arrays."""
+        """`ModelFn.infer`'s outputs for each batch, as NumPy arrays."""
         raise NotImplementedError
 
     def sum_over_workers(self, values: np.ndarray) -> np.ndarray:

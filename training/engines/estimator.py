@@ -14,10 +14,10 @@ import tensorflow as tf
 
 from polytag.support.errors import UserError
 from polytag.training.engines.base import Driver, Engine, InputFn
-from polytag.training.step.model_fn import Job
+from polytag.training.step.model_fn import ModelFn
 from polytag.training.step.replica import Replica
 from polytag.training.step.train_step import TrainStep
-from polytag.training.step.variable_store import Arrays, Store
+from polytag.training.step.variable_store import Arrays, VariableStore
 from polytag.training.variable_names import STEP
 
 # The Estimator's distribution code triggers this notice itself.
@@ -31,7 +31,7 @@ class _Bridge(tf.compat.v1.train.SessionRunHook):
     while summaries, checkpoints and validation need eager execution.
     """
 
-    def __init__(self, step: TrainStep, store: Store, driver: Driver, thread: Any) -> None:
+    def __init__(self, step: TrainStep, store: VariableStore, driver: Driver, thread: Any) -> None:
         self._step, self._store, self._driver, self._thread = step, store, driver, thread
         self._fetches: dict[str, Any] = {}
         self._stop_vote: Any = None
@@ -81,7 +81,7 @@ class _Bridge(tf.compat.v1.train.SessionRunHook):
 
 
 class _Loader(tf.compat.v1.train.SessionRunHook):
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: VariableStore) -> None:
         self._store = store
 
     def after_create_session(self, session: Any, coord: Any) -> None:
@@ -124,7 +124,7 @@ class EstimatorEngine(Engine):
             yield tf.estimator.Estimator(model_fn, config=config)
 
     def train(self, step: TrainStep, input_fn: InputFn, values: Arrays, driver: Driver) -> None:
-        store, spanning = Store(step.config.random_seed, values), self.cluster.workers > 1
+        store, spanning = VariableStore(step.config.random_seed, values), self.cluster.workers > 1
         values.clear()
         with tf.Graph().as_default():  # Or a multi-worker strategy would start an eager server.
             strategy = self.make_strategy()
@@ -149,12 +149,12 @@ class EstimatorEngine(Engine):
                     estimator.train(batches, hooks=[bridge])
 
     def predict(
-        self, job: Job, weights: Arrays, dataset_fn: Callable[[], tf.data.Dataset]
+        self, model_fn: ModelFn, weights: Arrays, dataset_fn: Callable[[], tf.data.Dataset]
     ) -> Iterator[dict[str, Any]]:
-        store, structure = Store(0, weights), []
+        store, structure = VariableStore(0, weights), []
 
-        def model_fn(features: Any, mode: str) -> Any:
-            outputs = job.infer(features["batch"], store)
+        def infer(features: Any, mode: str) -> Any:
+            outputs = model_fn.infer(features["batch"], store)
             structure.append(outputs)
             flat = {str(place): value for place, value in enumerate(tf.nest.flatten(outputs))}
             return tf.estimator.EstimatorSpec(mode, predictions=flat)
@@ -162,7 +162,7 @@ class EstimatorEngine(Engine):
         def batches() -> tf.data.Dataset:  # Wrapped, since `predict` would drop the labels.
             return dataset_fn().map(lambda *batch: {"batch": batch})
 
-        with self._estimator(model_fn, None) as estimator, ThreadPoolExecutor(1) as thread:
+        with self._estimator(infer, None) as estimator, ThreadPoolExecutor(1) as thread:
             # The generator keeps its graph as the default of the thread that advances it.
             results = estimator.predict(
                 batches, hooks=[_Loader(store)], yield_single_examples=False

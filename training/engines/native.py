@@ -12,10 +12,10 @@ from polytag.training.cluster import Cluster
 from polytag.training.engines.base import Driver, Engine, InputFn
 from polytag.training.engines.devices import Devices
 from polytag.training.engines.predictor import Predictor, to_numpy
-from polytag.training.step.model_fn import Job
+from polytag.training.step.model_fn import ModelFn
 from polytag.training.step.replica import Replica
 from polytag.training.step.train_step import TrainStep
-from polytag.training.step.variable_store import Arrays, Store
+from polytag.training.step.variable_store import Arrays, VariableStore
 
 _VARIABLE_ARGUMENTS = inspect.signature(tf.Variable.__init__).parameters
 
@@ -36,10 +36,13 @@ class NativeEngine(Engine):
         # Joining a cluster must come before any other op of the process.
         self._mirrored = self.make_strategy()
         self._strategy = self._mirrored or tf.distribute.get_strategy()
-        self._built: tuple[Store, Any] | None = None
+        self._built: tuple[VariableStore, Any] | None = None
 
     def _build(self, step: TrainStep, values: Arrays, one_batch: Any, all_batches: Any) -> Any:
-        store, strategy = Store(step.config.random_seed, values, self._mirrored), self._strategy
+        store, strategy = (
+            VariableStore(step.config.random_seed, values, self._mirrored),
+            self._strategy,
+        )
         with strategy.scope():
             # Only traced, never run.
             def create(batch: Any) -> None:
@@ -95,9 +98,9 @@ class NativeEngine(Engine):
             )
 
     def predict(
-        self, job: Job, weights: Arrays, dataset_fn: Callable[[], tf.data.Dataset]
+        self, model_fn: ModelFn, weights: Arrays, dataset_fn: Callable[[], tf.data.Dataset]
     ) -> Iterator[dict[str, Any]]:
-        return Predictor(job, self.devices).run(weights, dataset_fn())
+        return Predictor(model_fn, self.devices).run(weights, dataset_fn())
 
     def sum_over_workers(self, values: np.ndarray) -> np.ndarray:
         if self.cluster.workers == 1:

@@ -1,4 +1,4 @@
-"""Inference on this machine's devices."""
+"""Prediction on this machine's devices."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.training.engines.devices import Devices
-from polytag.training.step.model_fn import Job
-from polytag.training.step.variable_store import Arrays, ConstantStore, Store
+from polytag.training.step.model_fn import ModelFn
+from polytag.training.step.variable_store import Arrays, ConstantStore, VariableStore
 
 
 def to_numpy(values: Any) -> Any:
@@ -22,23 +22,25 @@ class Predictor:
     constants, and batch norm is folded and kernels are laid out only once.
     """
 
-    def __init__(self, job: Job, devices: Devices, fixed: bool = False) -> None:
-        self._job, self._devices = job, devices.names
-        self._store_type = ConstantStore if fixed else Store
-        self._stores: list[Store] = []
+    def __init__(self, model_fn: ModelFn, devices: Devices, fixed: bool = False) -> None:
+        self._model_fn, self._devices = model_fn, devices.names
+        self._store_type = ConstantStore if fixed else VariableStore
+        self._stores: list[VariableStore] = []
         self._functions: dict[tuple[int, str], Any] = {}
 
     def _function(self, device: int, specs: Any) -> Any:
         key = (device, str(specs))
         if key not in self._functions:
-            job, store = self._job, self._stores[device]
+            model_fn, store = self._model_fn, self._stores[device]
             self._functions[key] = tf.function(
-                lambda inputs: job.infer(inputs, store), input_signature=[specs], autograph=False
+                lambda inputs: model_fn.infer(inputs, store),
+                input_signature=[specs],
+                autograph=False,
             )
         return self._functions[key]
 
     def run(self, weights: Arrays, batches: Any, specs: Any = None) -> Iterator[dict[str, Any]]:
-        """Yields `Job.infer`'s outputs for each (features,) or (features, labels).
+        """Yields `ModelFn.infer`'s outputs for each (features,) or (features, labels).
 
         `batches` is a dataset, or any iterable whose elements `specs` describes.
         """

@@ -11,7 +11,7 @@ from polytag.models.ops import Initializer
 from polytag.support.errors import UserError
 from polytag.training.hooks.base import Hook
 from polytag.training.step.replica import Replica
-from polytag.training.step.variable_store import Store
+from polytag.training.step.variable_store import VariableStore
 
 # The values of tf.estimator.ModeKeys.
 TRAIN, EVAL, PREDICT = "train", "eval", "infer"
@@ -21,12 +21,12 @@ TRAIN, EVAL, PREDICT = "train", "eval", "infer"
 class Params:
     """The fourth argument of a model function."""
 
-    store: Store
+    store: VariableStore
     replica: Replica = field(default_factory=Replica)
     step: Any = None  # An int64 scalar in training.
     batch_size: Any = None  # What a sum over images is divided by: the global batch in training.
     valid: Any = None  # In training, False for the repeats that fill an epoch's last batch.
-    pooled: Any = None  # `Job.prepare`'s second result, summed over the global batch.
+    pooled: Any = None  # `ModelFn.prepare`'s second result, summed over the global batch.
 
     def variable(
         self,
@@ -77,11 +77,11 @@ class StepSpec(Spec):
     # New values of variables, by name: `updates` agree on all replicas, `statistics` are averaged.
     updates: dict[str, tf.Tensor] = field(default_factory=dict)
     statistics: dict[str, tf.Tensor] = field(default_factory=dict)
-    # Values per image, for `Job.finish`.
+    # Values per image, for `ModelFn.finish`.
     per_image: dict[str, tf.Tensor] = field(default_factory=dict)
 
 
-class Job:
+class ModelFn:
     """A model function, with the work before and after it that happens once per optimizer step.
 
     Under accumulation and XLA the model function cannot talk to other devices; these can.
@@ -90,7 +90,7 @@ class Job:
     # The spec of the latest call in each mode, for its hooks and metrics.
     specs: Mapping[str, StepSpec] = MappingProxyType({})
 
-    def model_fn(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
+    def build(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
         raise NotImplementedError
 
     def prepare(self, labels: Any, valid: Any) -> tuple[Any, dict[str, tf.Tensor]]:
@@ -101,13 +101,13 @@ class Job:
         """Returns new values of variables by name, and further outputs of the step."""
         return {}, {}
 
-    def call(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
-        spec = self.model_fn(features, labels, mode, params)
+    def __call__(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
+        spec = self.build(features, labels, mode, params)
         params.store.adopt_parts()
         self.specs = {**self.specs, mode: spec}
         return spec
 
-    def infer(self, batch: Any, store: Store) -> dict[str, Any]:
+    def infer(self, batch: Any, store: VariableStore) -> dict[str, Any]:
         """Evaluates (features, labels), or predicts for (features,).
 
         Every output has one row per image; a loss is repeated in each row.
@@ -117,7 +117,7 @@ class Job:
         params = Params(store, batch_size=tf.cast(images, tf.float32))
         if len(batch) > 1:
             labels = self.prepare(batch[1], None)[0]
-        spec = self.call(features, labels, PREDICT if labels is None else EVAL, params)
+        spec = self(features, labels, PREDICT if labels is None else EVAL, params)
         if missing := sorted(store.initialized):
             raise UserError(
                 f"the saved weights lack {missing[0]}: they are of another architecture"

@@ -10,11 +10,11 @@ import tensorflow as tf
 from polytag.settings.clock import Clock
 from polytag.settings.config import Config
 from polytag.support.errors import UserError
-from polytag.training.step.model_fn import TRAIN, Job, Params, StepSpec
+from polytag.training.step.model_fn import TRAIN, ModelFn, Params, StepSpec
 from polytag.training.step.optimizers import Optimizer, averages, update_averages
 from polytag.training.step.replica import Replica
 from polytag.training.step.schedules import learning_rate
-from polytag.training.step.variable_store import Store, tensorflow_variable
+from polytag.training.step.variable_store import VariableStore, tensorflow_variable
 from polytag.training.variable_names import OPTIMIZER, RATE_SCALE, STEP
 
 _FIRST_LOSS_SCALE, _STEPS_TO_DOUBLE = 2.0**10, 1000
@@ -35,7 +35,7 @@ def _trainable(spec: StepSpec, params: Params) -> list[str]:
     return names
 
 
-def _averaged_names(store: Store, trained: list[str], statistics: Any) -> list[str]:
+def _averaged_names(store: VariableStore, trained: list[str], statistics: Any) -> list[str]:
     of_parts = [
         name
         for name, variable in store.variables.items()
@@ -70,21 +70,21 @@ def _apply_unless_overflowed(params: Params, gradients: Any, apply: Callable[[],
 
 @dataclass
 class TrainStep:
-    job: Job
+    model_fn: ModelFn
     config: Config
     clock: Clock
 
-    def _begin(self, store: Store, replica: Replica, batch: Any) -> tuple[Params, Any]:
+    def _begin(self, store: VariableStore, replica: Replica, batch: Any) -> tuple[Params, Any]:
         features, labels = batch
         params = Params(store, replica, batch_size=self.config.batch_size, valid=features["valid"])
         step = tf.identity(_scalar(params, STEP, 0, "int64").read_value())
-        labels, pooled = self.job.prepare(labels, params.valid)
+        labels, pooled = self.model_fn.prepare(labels, params.valid)
         return dataclasses.replace(params, step=step, pooled=replica.sum(pooled)), labels
 
-    def create_variables(self, store: Store, batch: Any) -> None:
+    def create_variables(self, store: VariableStore, batch: Any) -> None:
         """Traced once by the native engine, so that no variable is created inside a replica."""
         params, labels = self._begin(store, Replica(), batch)
-        spec = self.job.call(batch[0], labels, TRAIN, params)
+        spec = self.model_fn(batch[0], labels, TRAIN, params)
         names = _trainable(spec, params)
         Optimizer(self.config, params, names)
         _scalar(params, RATE_SCALE, 1.0)
@@ -98,7 +98,7 @@ class TrainStep:
         parts = params.replica.count * self.config.grad_accum_steps
         scale = _loss_scale(params)[0].read_value() if self.config.precision == "float16" else None
         with tf.GradientTape() as tape:
-            spec = self.job.call(features, labels, TRAIN, params)
+            spec = self.model_fn(features, labels, TRAIN, params)
             extra = tf.add_n([0.0, *(tf.cast(x, tf.float32) for x in spec.regularization)]) / parts
             objective = spec.loss + extra
             if scale is not None:
@@ -136,7 +136,7 @@ class TrainStep:
 
         # XLA takes only this part: it cannot compile the exchange of gradients.
         @tf.function(jit_compile=self.config.xla or None, autograph=False)
-        def portion(features: Any, labels: Any, step: Any, pooled: Any) -> Any:
+        def micro_batch(features: Any, labels: Any, step: Any, pooled: Any) -> Any:
             own = dataclasses.replace(params, step=step, pooled=pooled, valid=features["valid"])
             return self._forward_backward(own, features, labels)
 
@@ -144,9 +144,9 @@ class TrainStep:
         total: dict[str, Any] = {}
         for inputs in zip(*pieces, strict=True):
             batch = tf.nest.pack_sequence_as((features, labels), list(inputs))
-            # One portion at a time, so that only one set of activations is alive.
+            # One micro_batch at a time, so that only one set of activations is alive.
             with tf.control_dependencies(tf.nest.flatten(total.get("summed", []))):
-                result = portion(*batch, params.step, params.pooled)
+                result = micro_batch(*batch, params.step, params.pooled)
             if total:
                 result["summed"] = tf.nest.map_structure(tf.add, total["summed"], result["summed"])
                 result["per_image"] = {
@@ -156,7 +156,9 @@ class TrainStep:
             total = result
         return total
 
-    def __call__(self, store: Store, batch: Any, stop_vote: Any) -> tuple[dict[str, Any], Any]:
+    def __call__(
+        self, store: VariableStore, batch: Any, stop_vote: Any
+    ) -> tuple[dict[str, Any], Any]:
         """Returns the step's outputs and the op that updates the variables."""
         config, replica = self.config, Replica.current()
         params, labels = self._begin(store, replica, batch)
@@ -167,7 +169,7 @@ class TrainStep:
             "images": tf.reduce_sum(tf.cast(params.valid, tf.float32)),
         }
         summed = replica.sum(result["summed"])
-        late_updates, reported = self.job.finish(result["per_image"], labels, params)
+        late_updates, reported = self.model_fn.finish(result["per_image"], labels, params)
 
         optimizer = Optimizer(config, params, summed["gradients"])
         gradients = optimizer.complete(summed["gradients"])

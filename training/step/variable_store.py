@@ -20,7 +20,7 @@ def tensorflow_variable(variable: Any) -> tf.Variable:
     return variable if isinstance(variable, tf.Variable) else variable.value
 
 
-class Store:
+class VariableStore:
     """A variable starts from `values` if it is there, else from its seeded initializer.
 
     Initial values depend only on the seed and the name, so all engines and workers agree.
@@ -146,7 +146,7 @@ class Store:
         return {name: copies_of(self.variables[name])[0] for name in names}
 
 
-class ConstantStore(Store):
+class ConstantStore(VariableStore):
     """Hands out saved weights as constants, for inference."""
 
     def get(self, name: str, shape: Sequence[int], *_: Any, **__: Any) -> tf.Tensor:

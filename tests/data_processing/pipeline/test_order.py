@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polytag.data_processing.pipeline.input_fn import RecordSource, plan_reads
+from polytag.data_processing.pipeline.input_fn import RecordInput, plan_reads
 from polytag.data_processing.pipeline.order import Order, Share
 from polytag.data_processing.pipeline.parsing import dense_labels
 from polytag.data_processing.pipeline.preprocessing import Preprocessing
@@ -49,7 +49,7 @@ def test_epochs_differ_and_reads_are_sequential():
 def test_the_pipeline_delivers_the_order(data):
     split, order = open_split(data / "train"), Order(44, 8, 3, 24)
     truth = np.array([record.dense(5) for record in split.read()])
-    batches = RecordSource(split, Preprocessing(8)).training(Share(order, 0, 1, 1, 2), 4).take(11)
+    batches = RecordInput(split, Preprocessing(8)).training(Share(order, 0, 1, 1, 2), 4).take(11)
     expected = np.vstack([order.table(0)[0], order.table(1)[0]])[1:, 4:]
     for (features, labels), positions in zip(batches, expected, strict=True):
         assert np.array_equal(features["position"], positions)

@@ -8,11 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from polytag.data_processing.pipeline.input_fn import RecordSource
+from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.pipeline.parsing import dense_labels, parse
 from polytag.data_processing.pipeline.preprocessing import Preprocessing
-from polytag.data_processing.records import examples as records
-from polytag.data_processing.records import tfrecord
+from polytag.data_processing.records import examples, tfrecord
 from polytag.data_processing.records.split import open_split
 from polytag.support.errors import UserError
 from tests.helpers import command, train
@@ -25,16 +24,16 @@ LABELS = st.dictionaries(st.integers(0, 11), st.sampled_from([-1.0, 0.0, 0.25, 1
     st.binary(min_size=1),
     LABELS,
     st.sampled_from([0.0, -1.0]),
-    st.sampled_from([records.POLYTAG, records.MLIMAGES]),
+    st.sampled_from([examples.POLYTAG, examples.MLIMAGES]),
 )
 def test_records_round_trip_in_numpy_and_tensorflow(
     tmp_path, name, image, labels, unlisted, layout
 ):
-    record, path = records.Record(name, image, 3, 4, labels, unlisted, 7), tmp_path / "a.tfrecords"
+    record, path = examples.Record(name, image, 3, 4, labels, unlisted, 7), tmp_path / "a.tfrecords"
     with open(path, "wb") as stream:
-        tfrecord.write_frame(stream, records.encode(record, layout, 12))
+        tfrecord.write_frame(stream, examples.encode(record, layout, 12))
     (payload,) = tf.data.TFRecordDataset(str(path))
-    back = records.decode(payload.numpy(), records.detect_layout(payload.numpy())[0], 12)
+    back = examples.decode(payload.numpy(), examples.detect_layout(payload.numpy())[0], 12)
     assert (back.name, back.image) == (name, image) and np.array_equal(
         back.dense(12), record.dense(12)
     )
@@ -67,7 +66,7 @@ def test_single_label_and_raw_layouts(tmp_path, kind):
                 features[key].int64_list.value.append(value)
             writer.write(example.SerializeToString())
     split = open_split(tmp_path)
-    ((features, labels),) = RecordSource(split, Preprocessing(8)).evaluation(9)
+    ((features, labels),) = RecordInput(split, Preprocessing(8)).evaluation(9)
     assert split.manifest.single_label and dense_labels(labels, 3).numpy().tolist() == [
         [0, 0, 1],
         [1, 0, 0],

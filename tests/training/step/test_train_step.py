@@ -80,7 +80,7 @@ def test_optimizers_against_numpy(engine, name):
         engine,
         batches,
         values={KERNEL: np.float32(kernel)},
-        job=Unchanged,
+        model_fn=Unchanged,
         loss="bce",
         pos_weight=1,
         optimizer=name,
