@@ -8,13 +8,14 @@ import sys
 from collections.abc import Sequence
 
 from polytag import flags
+from polytag.settings.checks import checked_config
 from polytag.support import cli
 from polytag.support.files import existing_folder
 from polytag.support.process import load_tensorflow
 
 
 def main(argv: Sequence[str]) -> int:
-    config = flags.parse(argv, __doc__)
+    config = checked_config(flags.parse(argv, __doc__))
     if not config.tfds_name:
         existing_folder(config.data_dir, "--data_dir")
     load_tensorflow()  # Only now, so that --help and a mistyped flag answer at once.

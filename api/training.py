@@ -23,6 +23,7 @@ from polytag.data_processing.pipeline.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.user_data import ArrayInput, DatasetInput
 from polytag.data_processing.records.split import open_split
 from polytag.evaluation.named import compute_metrics
+from polytag.flags import OPTIONS
 from polytag.settings import defaults
 from polytag.settings.config import Config, make_config, stored_config
 from polytag.support.console import show_messages
@@ -39,18 +40,10 @@ from polytag.training.launch import Launch
 from polytag.training.model_folder import ModelFolder, read_weights
 from polytag.training.step.model_fn import EVAL
 
-# Beginnings of the flags that describe polytag's own network, or that arguments replace.
-_NOT_FOR_MODEL_FN = (
-    *("mode", "recipe", "data_dir", "tfds", "eval_split", "class_num", "architecture", "resnet"),
-    *("batch_norm", "sync_batch", "head", "csra", "cosine", "vpl", "pretrain", "freeze", "loss"),
-    *("mask_thres", "neg_select", "pos_weight", "focal", "asl", "arcface", "ohem", "scores"),
-    *("prior_adjust", "data_format", "precision", "exemplars"),
-)
-
 
 def _config(model_dir: str | Path, settings: Mapping[str, Any]) -> Config:
     show_messages()
-    if idle := [name for name in settings if name.startswith(_NOT_FOR_MODEL_FN)]:
+    if idle := [name for name in settings if name in OPTIONS and OPTIONS[name].tagger_only]:
         raise UserError(f"{idle[0]} has no meaning for a model_fn of your own")
     return make_config({**settings, "model_dir": model_dir})
 

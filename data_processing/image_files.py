@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from polytag.data_processing.limits import MAX_IMAGE_BYTES, MAX_PIXELS
+from polytag.support.limits import MAX_IMAGE_BYTES, MAX_PIXELS
 
 ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".jfif", ".ppm")
 # A closed list: some of Pillow's other plug-ins start external programs.

@@ -1,7 +1,11 @@
 """Settings that cannot work together, refused before any work starts."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from polytag.evaluation.names import METRIC_NAMES
-from polytag.settings.config import Config
+from polytag.settings.config import Config, make_config
+from polytag.support.cli import UsageError
 from polytag.support.errors import UserError
 
 
@@ -72,3 +76,14 @@ def check_resolved(config: Config, replicas: int) -> None:
             raise UserError(
                 f"{inner} exchanges values between devices in mid-pass, which {outer} rules out"
             )
+
+
+def checked_config(given: Mapping[str, Any]) -> Config:
+    """The config of a command line, whose mistakes are usage errors."""
+    try:
+        config = make_config(given)
+        check_flags(config)
+        check_watched_metric(config)
+    except UserError as error:
+        raise UsageError(str(error)) from None
+    return config

@@ -14,6 +14,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from polytag import flags
+from polytag.settings.checks import checked_config
 from polytag.support import cli
 from polytag.training.hooks.base import Hook
 
@@ -62,6 +64,10 @@ def coloured_images(count, seed=0):
 
 def as_flags(**values):
     return [f"--{name}={value}" for name, value in values.items()]
+
+
+def parse_flags(argv):
+    return checked_config(flags.parse(argv))
 
 
 def command(name, *arguments, **values):

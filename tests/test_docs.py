@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from polytag import flags
-from tests.helpers import ROOT, coloured_images, command, unavailable
+from polytag.support.options import Scope
+from tests.helpers import ROOT, coloured_images, command, parse_flags, unavailable
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -17,21 +18,18 @@ def blocks(page, language):
 
 
 def flag_page():
-    lines = ["# Flags of `train.py`", "", "Every other command lists its own with `--help`."]
-    groups = {
-        title: {name: flags.describe(name) for name in group}
-        for title, group in flags.GROUPS.items()
-    }
-    kept = {
-        alias: f"The same as --{name}." for alias, name in flags.ALIASES.items()
-    } | flags.SWITCHES
-    groups["Kept for ML-Images' scripts"] = kept | dict.fromkeys(flags.NO_EFFECT, "No effect.")
-    for title, group in groups.items():
-        lines += ["", f"## {title}", "", "| Flag | Meaning |", "|---|---|"]
-        lines += [
-            f"| `--{name}` | {re.sub(r'(--[a-z_0-9=]+)', '`' + chr(92) + '1`', text)} |"
-            for name, text in group.items()
-        ]
+    lines = ["# Flags of `train.py`", "", "Every other command lists its own with `--help`.", ""]
+    lines += [f"- **{s.name.lower()}**: a resumed run {s.value}." for s in Scope]
+    values, groups = flags.define_all()
+    for title, names in groups.items():
+        options = [flags.OPTIONS.get(name) for name in names]
+        lines += ["", f"## {title}", ""]
+        if options[0] and not options[0].tagger_only:
+            lines += ["The [Python API](api.md) takes these too.", ""]
+        lines += ["| Flag | Meaning | On resume |", "|---|---|---|"]
+        for name, option in zip(names, options, strict=True):
+            text = re.sub(r"--[a-z_0-9=]+", r"`\g<0>`", values[name].help)
+            lines.append(f"| `--{name}` | {text} | {option.scope.name.lower() if option else ''} |")
     return "\n".join(lines) + "\n"
 
 
@@ -57,7 +55,7 @@ def test_every_documented_training_command_parses():
     ]
     assert len(found) > 5
     for arguments in found:
-        assert flags.parse(shlex.split(arguments)).given
+        assert parse_flags(shlex.split(arguments)).given
 
 
 @pytest.fixture

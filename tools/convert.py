@@ -14,7 +14,6 @@ from typing import Any
 from absl import flags
 
 from polytag.data_processing.conversion.converter import Conversion, convert
-from polytag.data_processing.limits import MAX_CLASSES
 from polytag.data_processing.readers import READERS, detect_format
 from polytag.data_processing.readers.arrays import ArrayReader
 from polytag.data_processing.readers.base import Reader, ReadOptions
@@ -25,6 +24,7 @@ from polytag.data_processing.records.manifest import REJECTED
 from polytag.support import cli
 from polytag.support.console import log
 from polytag.support.files import existing_folder
+from polytag.support.limits import MAX_CLASSES
 
 
 def define_flags() -> flags.FlagValues:

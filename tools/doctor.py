@@ -13,6 +13,7 @@ import numpy as np
 from absl import flags as absl_flags
 
 from polytag import flags
+from polytag.settings.checks import checked_config
 from polytag.settings.config import Config, make_config
 from polytag.support import cli
 from polytag.support.errors import UserError
@@ -89,7 +90,7 @@ def main(argv: Sequence[str]) -> None:
     values = absl_flags.FlagValues()
     flags.define(values, _BORROWED)
     cli.parse(values, argv, __doc__)
-    config = flags.config_from(values, _BORROWED)
+    config = checked_config(flags.given(values))
     _print_versions()
     load_tensorflow()
     _compare(config)

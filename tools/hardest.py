@@ -12,6 +12,7 @@ import numpy as np
 from absl import flags as absl_flags
 
 from polytag import flags
+from polytag.settings.checks import checked_config
 from polytag.support import cli
 from polytag.support.console import progress
 from polytag.support.errors import UserError
@@ -26,7 +27,7 @@ def main(argv: Sequence[str]) -> None:
     flags.define(values, _BORROWED)
     cli.Definer(values).text("result", "The CSV file to write.")
     cli.parse(values, argv, __doc__, required=["model_dir", "result"])
-    config = flags.config_from(values, _BORROWED)
+    config = checked_config(flags.given(values))
     load_tensorflow()
     from polytag.tagger import mining
     from polytag.tagger.datasets import training_split

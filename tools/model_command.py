@@ -9,6 +9,7 @@ from absl import flags as absl_flags
 
 from polytag import flags
 from polytag.data_processing.prediction_inputs import Picture, find_pictures, with_boxes
+from polytag.settings.checks import checked_config
 from polytag.settings.config import Config
 from polytag.support import cli
 from polytag.support.console import log, progress
@@ -33,8 +34,7 @@ class Command:
     def __init__(self, *borrowed: str, pictures: bool = False) -> None:
         self.values = absl_flags.FlagValues()
         self.add = cli.Definer(self.values)
-        self._borrowed = (*MODEL_FLAGS, *borrowed, *(_DESCRIPTIVE if pictures else ()))
-        flags.define(self.values, self._borrowed)
+        flags.define(self.values, (*MODEL_FLAGS, *borrowed, *(_DESCRIPTIVE if pictures else ())))
         self.values["model_dir"].help = "A model folder, or an ML-Images checkpoint."
         self.values["image_size"].help = "The input's side. Unset: the model's."
         self.values["resize"].help = "crop, center, squash or pad. Unset: the model's."
@@ -52,7 +52,7 @@ class Command:
             self.values.model_dir = self.values.pretrain_ckpt
         if not self.values.model_dir:
             raise cli.UsageError("give --model_dir; --help explains the flags")
-        self.config = flags.config_from(self.values, self._borrowed, mode="eval")
+        self.config = checked_config(flags.given(self.values) | {"mode": "eval"})
         return self.config
 
     def load(self) -> "TrainedModel":

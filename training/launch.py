@@ -7,8 +7,10 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
+from polytag.flags import OPTIONS
 from polytag.settings.checks import check_resolved
-from polytag.settings.config import FIELDS, Config
+from polytag.settings.config import Config
+from polytag.settings.inheritance import inherit
 from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.training.cluster import Cluster
@@ -17,7 +19,7 @@ from polytag.training.engines import choose_engine, make_engine
 from polytag.training.engines.base import Engine
 from polytag.training.engines.devices import set_up_devices
 from polytag.training.model_folder import ModelFolder
-from polytag.training.resume import inherit, previous_run
+from polytag.training.resume import previous_run
 
 _ALWAYS_SHOWN = ("batch_size", "max_iter", "lr", "warmup", "weight_decay")
 
@@ -34,7 +36,7 @@ def _print_derived(config: Config) -> None:
         for name, value in values.items()
         if name not in config.given
         and not name.startswith(unused)
-        and (name in _ALWAYS_SHOWN or value != FIELDS[name].default)
+        and (name in _ALWAYS_SHOWN or value != OPTIONS[name].default)
     ]
     log.info("values for unset flags: %s", " ".join(derived))
 
@@ -54,7 +56,7 @@ class Launch:
         if not cluster.is_chief:
             log.setLevel(logging.WARNING)
         if previous := previous_run(folder):
-            config = inherit(config, previous, folder)
+            config = inherit(config, previous)
         devices = set_up_devices(config)
         if cluster.workers > 1 and devices.cpus > 1:
             raise UserError("--cpu_devices is for one machine; each worker uses one CPU device")

@@ -1,55 +1,9 @@
-"""What a run inherits from its model folder, and which changes it must refuse."""
+"""Whether a model folder holds a run to resume."""
 
 from typing import Any
 
-from polytag.settings.config import ALTERNATIVES, FIELDS, Config, make_config
-from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.training.model_folder import ModelFolder
-
-# These decide the variables, their meaning, or which image comes at which step.
-FIXED = (
-    "architecture",
-    "resnet_size",
-    "class_num",
-    "image_size",
-    "image_channels",
-    "resize",
-    "batch_norm_epsilon",
-    "head",
-    "vpl",
-    "freeze_stages",
-    "freeze_batch_norm",
-    "loss",
-    "optimizer",
-    "ema_decay",
-    "batch_size",
-    "random_seed",
-    "shuffle_buffer",
-    "ohem",
-    "ohem_ratio",
-    "ohem_reuse",
-    "keep_best",
-    "pretrain_ckpt",
-    "recipe",
-)
-# These describe one launch, so the next does not inherit them.
-_PER_LAUNCH = (
-    "mode",
-    "engine",
-    "model_dir",
-    "data_dir",
-    "tfds_name",
-    "tfds_data_dir",
-    "visiable_gpu",
-    "num_gpus",
-    "cpu_devices",
-    "data_format",
-    "num_preprocess_threads",
-    "profile_steps",
-    "ask_continue",
-    "weights",
-)
 
 
 def previous_run(folder: ModelFolder) -> dict[str, Any] | None:
@@ -65,28 +19,3 @@ def previous_run(folder: ModelFolder) -> dict[str, Any] | None:
             "--pretrain_ckpt, with a new --model_dir"
         )
     return None
-
-
-def _plain(value: Any) -> Any:
-    return list(value) if isinstance(value, tuple) else value
-
-
-def inherit(config: Config, previous: dict[str, Any], folder: ModelFolder) -> Config:
-    """Flags that this launch leaves unset keep the values of the run."""
-    stored, new = previous["flags"], config.explicit()
-    changed = [name for name in new if name in stored and _plain(new[name]) != stored[name]]
-    if refused := [f"--{n}={new[n]} (the run has {stored[n]!r})" for n in changed if n in FIXED]:
-        raise UserError(
-            f"cannot resume {folder.path} with {', '.join(refused)}. Restore the flags, or use a "
-            f"new --model_dir, with --pretrain_ckpt={folder.path} to keep the weights"
-        )
-    for name in changed:
-        if name not in _PER_LAUNCH:
-            log.info("--%s changes from %s to %s", name, stored[name], new[name])
-    old = {name: previous["given"][name] for name in previous["given"] if name in FIELDS}
-    old |= {name: stored[name] for name in FIXED if name in stored and name not in old}
-    superseded = {name for pair in ALTERNATIVES if new.keys() & pair for name in pair}
-    kept = {k: v for k, v in old.items() if k not in superseded and k not in _PER_LAUNCH}
-    if not kept.get("class_num"):  # A user's own model has none.
-        kept.pop("class_num", None)
-    return make_config(kept | new)

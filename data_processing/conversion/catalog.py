@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from polytag.data_processing.image_files import BadImage, read_file
-from polytag.data_processing.limits import MAX_CLASSES
 from polytag.data_processing.readers.base import Entry, Tag
 from polytag.data_processing.readers.class_lists import ClassList, canonical
 from polytag.data_processing.readers.locator import Locator
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError, quoted
+from polytag.support.limits import MAX_CLASSES
 from polytag.support.parallel import parallel_map
 
 Labels = dict[int, float]

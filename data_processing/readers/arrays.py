@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from polytag.data_processing.limits import MAX_CLASSES
 from polytag.data_processing.readers.base import Entry, Reader, Tag
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.records.examples import UNKNOWN, png_bytes
 from polytag.support.errors import UserError
+from polytag.support.limits import MAX_CLASSES
 
 _KEYS = (("images", "labels"), ("image", "label"), ("x", "y"), ("X", "y"), ("arr_0", "arr_1"))
 

@@ -6,7 +6,6 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from polytag.data_processing.limits import MAX_CLASSES
 from polytag.data_processing.readers.text import (
     SEPARATORS,
     Row,
@@ -18,6 +17,7 @@ from polytag.data_processing.readers.text import (
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.console import log
 from polytag.support.errors import UserError
+from polytag.support.limits import MAX_CLASSES
 
 _HEADERS = {"index", "id", "categoryindex", "classindex", "classid", "labelid", "labelname", "idx"}
 _ID_HEADERS = {"categoryid", "wordnetid", "wnid", "synset"}

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from polytag.data_processing.limits import MAX_NESTING
 from polytag.data_processing.readers.base import Entry, Reader, Tag, checked_value
 from polytag.data_processing.readers.headers import NAME_HEADERS, TAG_HEADERS
 from polytag.data_processing.readers.text import header_key
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.errors import UserError, quoted
+from polytag.support.limits import MAX_NESTING
 
 
 def _too_deep(text: str) -> bool:

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from polytag.data_processing.limits import MAX_CLASSES
 from polytag.data_processing.readers.base import Entry, Reader, Tag, checked_value, walk_files
 from polytag.data_processing.readers.headers import NAME_HEADERS, looks_like_image
 from polytag.data_processing.readers.text import (
@@ -16,6 +15,7 @@ from polytag.data_processing.readers.text import (
 )
 from polytag.support.console import log
 from polytag.support.errors import UserError, quoted
+from polytag.support.limits import MAX_CLASSES
 
 _LABEL = re.compile(r"-?\d+(:\S*)?", re.ASCII)
 _PAIR = re.compile(r"[\s,;|\"]\d+:[-+.\d]", re.ASCII)

@@ -4,12 +4,12 @@ import ast
 import re
 from collections.abc import Iterator
 
-from polytag.data_processing.limits import MAX_CLASSES
 from polytag.data_processing.readers.base import Entry, Reader, Tag
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.readers.headers import TAG_HEADERS, Table, cell_at, open_table
 from polytag.support.console import log
 from polytag.support.errors import UserError, quoted
+from polytag.support.limits import MAX_CLASSES
 
 _TAG_SEPARATORS = ("|", ";", ",")
 _SINGULAR_HEADERS = ("label", "class", "category", "tag", "genre")

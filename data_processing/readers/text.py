@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
-from polytag.data_processing.limits import MAX_LINE_CHARACTERS
 from polytag.support.console import log
 from polytag.support.errors import UserError
+from polytag.support.limits import MAX_LINE_CHARACTERS
 
 Row = tuple[int, list[str]]  # A line number and the line's cells.
 SEPARATORS = ("\t", ",", ";", "|")

@@ -6,11 +6,11 @@ from typing import Any
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from polytag.data_processing.limits import MAX_NESTING, MAX_XML_BYTES
 from polytag.data_processing.readers.base import Entry, Reader, Tag, walk_files
 from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.errors import UserError, quoted
+from polytag.support.limits import MAX_NESTING, MAX_XML_BYTES
 
 _DIFFICULT = {"": False, "0": False, "0.0": False, "false": False, "unspecified": False}
 _DIFFICULT |= {"1": True, "1.0": True, "true": True}

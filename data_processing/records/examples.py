@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from polytag.data_processing.limits import MAX_CLASSES
 from polytag.data_processing.records import tfrecord
+from polytag.support.limits import MAX_CLASSES
 
 UNKNOWN = -1.0
 POSITIVE_FROM = 0.5

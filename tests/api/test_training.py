@@ -130,6 +130,12 @@ def test_keras_callbacks(tmp_path):
     assert restored == pytest.approx(done[0]["validation"]["val"], rel=1e-4)
 
 
+@pytest.mark.parametrize("name", ["loss", "head_lr", "precision", "data_dir"])
+def test_settings_of_the_tagger_are_refused(tmp_path, name):
+    with pytest.raises(polytag.UserError, match=f"{name} has no meaning"):
+        polytag.train(two_outputs, (X, TAGS), model_dir=tmp_path, **{name: "1"})
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [

@@ -6,13 +6,11 @@ import json
 import pytest
 
 import polytag
-from polytag import flags
 from polytag.api.training import _config
 from polytag.settings.config import make_config
+from polytag.settings.inheritance import inherit
 from polytag.support import cli
-from polytag.training.model_folder import ModelFolder
-from polytag.training.resume import inherit
-from tests.helpers import ROOT, command
+from tests.helpers import ROOT, command, parse_flags
 
 COMMAND_FLAGS, OPTIONS = (
     json.loads((ROOT / f"tests/release/version_1/{name}.json").read_text())
@@ -64,7 +62,7 @@ def test_a_command_keeps_its_flags(name, monkeypatch):
 
 
 def test_options_keep_their_defaults():
-    config = flags.parse([])
+    config = parse_flags([])
     for name, released in OPTIONS.items():
         assert same(getattr(config, name), released["default"]), name
 
@@ -74,19 +72,19 @@ def test_an_option_keeps_its_spellings(name):
     """A released value of None means that the spelling leaves the option unset."""
     assert OPTIONS[name]["spellings"]
     for text, value in OPTIONS[name]["spellings"].items():
-        config = flags.parse([f"--{name}={text}"])
+        config = parse_flags([f"--{name}={text}"])
         assert same(getattr(config, name) if name in config.given else None, value), text
 
 
-def test_a_resumed_run_inherits_and_refuses_the_same_options(tmp_path):
+def test_a_resumed_run_inherits_and_refuses_the_same_options():
     for name, released in OPTIONS.items():
         value = next(v for v in released["spellings"].values() if v)
         previous = {"flags": {name: value}, "given": {name: value}}
-        resumed = inherit(make_config({}), previous, ModelFolder(tmp_path))
+        resumed = inherit(make_config({}), previous)
         assert (name in resumed.given) != released["per_launch"], name
         try:
             other = {"flags": {name: "other"}, "given": {}}
-            inherit(make_config({name: value}), other, ModelFolder(tmp_path))
+            inherit(make_config({name: value}), other)
             refused = False
         except polytag.UserError:
             refused = True

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import polytag
-from polytag.data_processing import limits
 from polytag.data_processing.readers import READERS, detect_format
 from polytag.data_processing.readers.base import ReadOptions
 from polytag.data_processing.readers.class_lists import read_class_list
@@ -19,6 +18,7 @@ from polytag.data_processing.readers.tag_column import split_tags
 from polytag.data_processing.readers.text import TextFile, number
 from polytag.data_processing.records.manifest import read_manifest
 from polytag.data_processing.records.split import open_split
+from polytag.support import limits
 from polytag.support.errors import UserError
 from tests.helpers import command, history, train
 

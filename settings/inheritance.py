@@ -1,0 +1,34 @@
+"""Which options a resumed run inherits, and which changes it refuses. Their scopes decide."""
+
+from typing import Any
+
+from polytag.flags import OPTIONS
+from polytag.settings.config import Config, make_config
+from polytag.support.console import log
+from polytag.support.errors import UserError
+from polytag.support.options import Scope
+
+
+def inherit(config: Config, earlier: dict[str, Any] | None) -> Config:
+    """Options that this launch leaves unset keep their values in `earlier`, a run's description."""
+    if earlier is None:
+        return config
+    stored, new = earlier["flags"], config.explicit()
+    fixed = {name for name, option in OPTIONS.items() if option.scope is Scope.FIXED}
+    remembered = {name for name, option in OPTIONS.items() if option.scope is not Scope.LAUNCH}
+    as_json = {name: list(v) if isinstance(v, tuple) else v for name, v in new.items()}
+    changed = [n for n in new if n in remembered and as_json[n] != stored.get(n, as_json[n])]
+    if refused := [f"--{n}={new[n]} (the run has {stored[n]!r})" for n in changed if n in fixed]:
+        raise UserError(
+            f"cannot resume {config.model_dir} with {', '.join(refused)}. Restore the flags, or "
+            f"use a new --model_dir, with --pretrain_ckpt={config.model_dir} to keep the weights"
+        )
+    for name in changed:
+        log.info("--%s changes from %s to %s", name, stored[name], new[name])
+    for name, option in OPTIONS.items():
+        if new.keys() & {name, option.instead_of}:  # A length in epochs replaces one in steps.
+            remembered -= {name, option.instead_of}
+    old = {name: stored[name] for name in fixed & stored.keys()} | earlier["given"]
+    if not old.get("class_num"):  # A user's own model has none.
+        remembered.discard("class_num")
+    return make_config({name: old[name] for name in remembered & old.keys()} | new)

@@ -1,0 +1,149 @@
+"""Typed absl flags that are also the fields of a frozen dataclass, so that each is written once."""
+
+import dataclasses
+import enum
+import math
+import pkgutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from absl import flags
+
+
+class Scope(enum.Enum):
+    """What a resumed run does with an option."""
+
+    KEPT = "keeps its value unless it is given again"
+    FIXED = "refuses a change"
+    LAUNCH = "does not remember it"
+
+
+@dataclass(frozen=True)
+class Option:
+    parser: flags.ArgumentParser
+    default: Any
+    help: str
+    scope: Scope = Scope.KEPT
+    zero_unsets: bool = False
+    instead_of: str = ""  # The option that says the same thing in another unit.
+    alias: str = ""
+    group: str = ""
+    tagger_only: bool = False
+
+    def describe(self) -> str:
+        """The help, the range and the default, unless the help says what "Unset" means."""
+        derived = "Unset" in self.help or self.instead_of
+        shown = not (derived or isinstance(self.default, bool) or self.default in ("", ()))
+        default = f" Default: {self.default}." if shown else ""
+        return self.help + self.parser.syntactic_help + default
+
+
+class Group:
+    """The options of one topic. `declared` collects those of all groups, in order."""
+
+    declared: ClassVar[dict[str, Option]] = {}
+
+    def __init_subclass__(cls, title: str = "", tagger_only: bool = False) -> None:
+        for name, item in vars(cls).items():
+            if isinstance(item, dataclasses.Field):
+                option = item.metadata["option"]
+                cls.declared[name] = dataclasses.replace(
+                    option, group=title, tagger_only=tagger_only
+                )
+
+
+class _Text(flags.ArgumentParser):
+    def parse(self, argument: Any) -> str:
+        return str(argument)
+
+
+class _Number(flags.ArgumentParser):
+    """Unlike absl's own parsers, it takes 1e5 for a whole number, and refuses nan."""
+
+    def __init__(self, kind: type, low: float, high: float, positive: bool) -> None:
+        self._kind, self._low, self._high, self._positive = kind, low, high, positive
+        if high < math.inf:
+            self.syntactic_help = (
+                f" {'Above 0,' if positive else f'From {low}'} up to {round(high, 4):,}."
+            )
+
+    def flag_type(self) -> str:
+        return self._kind.__name__
+
+    def parse(self, argument: Any) -> Any:
+        try:
+            value = float(argument)
+        except (TypeError, ValueError):
+            raise ValueError("must be a number") from None
+        if not math.isfinite(value) or value != self._kind(value):
+            raise ValueError("must be a whole number" if self._kind is int else "must be finite")
+        if value < self._low or (self._positive and not value):
+            raise ValueError(
+                "must be above 0" if self._positive else f"must be at least {self._low}"
+            )
+        if value > self._high:
+            raise ValueError(f"must be at most {self._high}")
+        return self._kind(value)
+
+
+class _Choice(flags.ArgumentParser):
+    """Takes any letter case. `among` is the choices, or names a registry as "module:NAME"."""
+
+    def __init__(self, among: Sequence[Any]) -> None:
+        self._among = among
+
+    def _choices(self) -> Sequence[Any]:
+        return pkgutil.resolve_name(self._among) if isinstance(self._among, str) else self._among
+
+    @property
+    def syntactic_help(self) -> str:  # type: ignore[override]
+        return f" One of {', '.join(map(str, self._choices()))}."
+
+    def parse(self, argument: Any) -> Any:
+        for each in self._choices():
+            if str(each).lower() == str(argument).lower():
+                return each
+        raise ValueError(f"must be one of {', '.join(map(str, self._choices()))}")
+
+
+class _List(flags.ArgumentParser):
+    def __init__(self, kind: type) -> None:
+        self._kind = kind
+
+    def parse(self, argument: Any) -> tuple[Any, ...]:
+        parts = argument if isinstance(argument, list | tuple) else str(argument).split(",")
+        texts = [text for part in parts if (text := str(part).strip())]
+        if self._kind is int and not all(text.isdecimal() for text in texts):
+            raise ValueError("must be whole numbers from 0, separated by commas")
+        return tuple(map(self._kind, texts))
+
+
+def _field(parser: flags.ArgumentParser, default: Any, help: str, **traits: Any) -> Any:
+    option = Option(parser, default, help, **traits)
+    return dataclasses.field(default=default, metadata={"option": option})
+
+
+def string(default: str, help: str, **traits: Any) -> Any:
+    return _field(_Text(), default, help, **traits)
+
+
+def boolean(help: str, **traits: Any) -> Any:
+    return _field(flags.BooleanParser(), False, help, **traits)
+
+
+def integer(default: int, help: str, low: int = 0, high: float = math.inf, **traits: Any) -> Any:
+    return _field(_Number(int, low, high, False), default, help, **traits)
+
+
+def number(default: float, help: str, low: float = 0, high: float = math.inf, **traits: Any) -> Any:
+    parser = _Number(float, low, high, traits.pop("positive", False))
+    return _field(parser, default, help, **traits)
+
+
+def choice(default: Any, among: Sequence[Any], help: str, **traits: Any) -> Any:
+    return _field(_Choice(among), default, help, **traits)
+
+
+def listing(kind: type, help: str, **traits: Any) -> Any:
+    return _field(_List(kind), (), help, **traits)
