@@ -26,15 +26,16 @@ from polytag.evaluation.named import compute_metrics
 from polytag.flags import OPTIONS
 from polytag.settings import defaults
 from polytag.settings.config import Config, make_config, stored_config
+from polytag.settings.defaults import IMAGES_PER_DEVICE
 from polytag.support.console import show_messages
 from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
-from polytag.tagger.evaluation import BATCH_SIZE, explained_failures, shown
 from polytag.training.cluster import Cluster
 from polytag.training.controller import Run, Task
 from polytag.training.engines import choose_engine, make_engine
 from polytag.training.engines.devices import set_up_devices
-from polytag.training.engines.predictor import Predictor
+from polytag.training.engines.failures import explained_failures
+from polytag.training.engines.predictor import Predictor, with_progress
 from polytag.training.hooks.base import Hook, StepResult
 from polytag.training.launch import Launch
 from polytag.training.model_folder import ModelFolder, read_weights
@@ -164,16 +165,16 @@ def _infer(
     description = folder.read_description()
     if "network" in description:
         raise UserError(f"{folder.path} holds a model of train.py; use the `polytag` commands")
-    name = choose_engine(config, 1, description["engine"])
+    name = choose_engine(config, description["engine"])
     engine = make_engine(name, set_up_devices(config), Cluster())
     source = _source(data, stored_config(description["flags"] | config.explicit(), {}), labelled)
     job, weights = _job(model_fn, source), read_weights(folder.weights_file(config.weights))
 
     def batches() -> tf.data.Dataset:
-        dataset = source.evaluation(config.batch_size or BATCH_SIZE)
+        dataset = source.evaluation(config.batch_size or IMAGES_PER_DEVICE)
         return dataset if labelled else dataset.map(lambda features, *_: (features,))
 
-    return job, shown(engine.predict(job, weights, batches), len(source), "images")
+    return job, with_progress(engine.predict(job, weights, batches), len(source), "images")
 
 
 def evaluate(

@@ -31,8 +31,9 @@ from polytag.data_processing.records.split import open_split
 from polytag.evaluation.metrics import Evaluator
 from polytag.models.heads.linear import prior_log_odds
 from polytag.models.network import BIAS
-from polytag.settings import defaults
 from polytag.settings.config import make_config
+from polytag.support.arrays import Arrays
+from polytag.tagger import defaults
 from polytag.tagger.mining import EpochMiner, image_errors
 from polytag.tagger.model_fn import Tagger
 from polytag.tagger.preparation import build_network
@@ -40,7 +41,7 @@ from polytag.tagger.trained_model import load_pretrained
 from polytag.training.controller import Task
 from polytag.training.launch import Launch
 from polytag.training.step.model_fn import Params
-from polytag.training.step.variable_store import Arrays, ConstantStore
+from polytag.training.step.variable_store import ConstantStore
 
 EPOCHS, BATCH = 5, 32
 BASE = {"loss": "bce", "head": "linear", "optimizer": "adamw", "lr_schedule": "cosine"}

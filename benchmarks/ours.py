@@ -23,7 +23,7 @@ from polytag.losses import adaptive
 from polytag.losses.bce import bce
 from polytag.models.network import Network
 from polytag.settings.config import Config, make_config
-from polytag.settings.defaults import for_tagging
+from polytag.tagger.defaults import for_tagging
 from polytag.tagger.model_fn import Tagger
 from polytag.tagger.prediction import Prediction
 from polytag.tagger.preparation import train_tagger

@@ -11,3 +11,14 @@ METRIC_NAMES = (
     "top1",
     "top5",
 )
+_HEADLINES = ("loss", "mAP", "CF1@5", "top1", "top5", "accuracy")
+
+
+def headline(metrics: dict[str, float]) -> str:
+    chosen = {k: v for k, v in metrics.items() if k.rpartition("/")[2] in _HEADLINES}
+    return ", ".join(f"{name} {value:.4f}" for name, value in chosen.items())
+
+
+def main_metric(metrics: dict[str, float]) -> str:
+    """The one to judge a model by, if the user names none."""
+    return "mAP" if "mAP" in metrics else "loss"

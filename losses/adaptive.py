@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
+POS_COUNT, NEG_COUNT = "loss/pos_count", "loss/neg_count"
+
 
 class AdaptiveStep(NamedTuple):
     """Vectors over the classes. The counters are those after this step."""

@@ -9,9 +9,9 @@ import numpy as np
 
 from polytag.models.backbones.resnet import BLOCKS, FAMILIES
 from polytag.models.network import BIAS, KERNEL, Network
+from polytag.support.arrays import Arrays
 from polytag.support.errors import UserError
 
-Arrays = dict[str, np.ndarray]
 Value = TypeVar("Value")
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 _TORCH_NORM = {

@@ -8,7 +8,7 @@ import tensorflow as tf
 from polytag.models.backbones.resnet import FAMILIES
 from polytag.models.ops import GraphLayers, ShapeLayers
 
-KERNEL, BIAS = "logits/dense/kernel", "logits/dense/bias"
+HEAD, KERNEL, BIAS = "logits/", "logits/dense/kernel", "logits/dense/bias"
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
-Initializer = Callable[[np.random.Generator, Sequence[int]], np.ndarray]
+from polytag.support.arrays import Initializer
+
 BATCH_NORM_VARIABLES = ("gamma", "beta", "moving_mean", "moving_variance")
 
 
@@ -18,7 +19,7 @@ class Variables(Protocol):
         self,
         name: str,
         shape: Sequence[int],
-        initializer: Initializer | float = 0.0,
+        initializer: Initializer = 0.0,
         *,
         trainable: bool = True,
         decay: bool = True,

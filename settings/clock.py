@@ -3,25 +3,23 @@
 import math
 from dataclasses import dataclass
 
-from polytag.settings.config import Config
-
 
 def kept_count(count: int, ratio: float) -> int:
-    """How many of `count` images mining keeps."""
+    """How many of `count` images a selection keeps."""
     return max(1, round(count * ratio))
 
 
 @dataclass(frozen=True)
 class Clock:
-    """Epochs after the first are shorter under epoch mining."""
+    """Steps per epoch. Those after the first may use only a share of the images."""
 
     first_epoch: int
     later_epochs: int
 
     @classmethod
-    def of(cls, config: Config, images: int) -> "Clock":
-        later = kept_count(images, config.ohem_ratio) if config.ohem == "epoch" else images
-        return cls(math.ceil(images / config.batch_size), math.ceil(later / config.batch_size))
+    def of(cls, images: int, batch_size: int, later_share: float = 1.0) -> "Clock":
+        later = kept_count(images, later_share)
+        return cls(math.ceil(images / batch_size), math.ceil(later / batch_size))
 
     def step_at(self, epoch: float) -> int:
         return round(min(epoch, 1) * self.first_epoch + max(epoch - 1, 0) * self.later_epochs)

@@ -1,45 +1,16 @@
-"""Working values for unset flags, from the data and the hardware."""
+"""Working values for the unset options of any run."""
 
 import dataclasses
 import math
 
-from polytag.data_processing.records.manifest import Manifest
 from polytag.settings.clock import Clock
 from polytag.settings.config import Config
-from polytag.tagger.recipes import apply_recipe
 
 IMAGES_PER_DEVICE = 32
 DEFAULT_EPOCHS = 30
-_WINDOW_BYTES = 32 << 20
 
 
-def for_tagging(config: Config, data: Manifest, replicas: int) -> Config:
-    """Fills in everything, for polytag's own network."""
-    config = config.with_defaults(
-        class_num=len(data.classes),
-        image_channels=config.image_channels if config.pretrain_ckpt else data.channels,
-        loss="softmax" if data.single_label else "adaptive",
-        batch_size=_batch_size(config, data.images, replicas),
-    )
-    config = apply_recipe(config, data)
-    angular = config.loss == "arcface"
-    if angular or config.vpl:
-        config = config.with_defaults(head="cosine")
-    single_label_area = 0.05 if config.augment == "mlimages" and config.single_label else 0.7
-    config = config.with_defaults(
-        cosine_scale=64.0 if angular else 20.0,
-        pos_weight=12.0 if config.loss == "adaptive" else 1.0,
-        resize="crop" if config.augment == "mlimages" else "squash",
-        min_crop_area=single_label_area,
-    )
-    config = for_any_model(config, data.images, replicas)
-    # Two windows of encoded images are in memory at a time, so large photos get smaller ones.
-    fitting = _WINDOW_BYTES * data.images // sum(shard["bytes"] for shard in data.shards)
-    window = min(config.shuffle_buffer, max(8 * config.batch_size, fitting))
-    return config.with_defaults(shuffle_buffer=window)
-
-
-def _batch_size(config: Config, images: int, replicas: int) -> int:
+def default_batch_size(config: Config, images: int, replicas: int) -> int:
     parts = replicas * config.grad_accum_steps
     return parts * max(1, min(IMAGES_PER_DEVICE, images // parts))
 
@@ -66,7 +37,6 @@ def _rates(config: Config, clock: Clock) -> Config:
         warmup = round(config.max_iter * (0.1 if adam else 0.05))
     config = config.with_defaults(
         warmup=warmup,
-        head_lr=config.head_lr or config.lr,
         lr_min=config.lr / 1000,
         lr_warmup=config.lr / 10,
         lr_decay_step=clock.step_at(config.lr_decay_epochs) or math.ceil(0.45 * config.max_iter),
@@ -80,13 +50,12 @@ def _rates(config: Config, clock: Clock) -> Config:
 def for_any_model(config: Config, images: int, replicas: int) -> Config:
     """Fills in the batch, the length, the rates and the intervals."""
     if not config.batch_size:
-        config = config.with_defaults(batch_size=_batch_size(config, images, replicas))
-    clock = Clock.of(config, images)
+        config = config.with_defaults(batch_size=default_batch_size(config, images, replicas))
+    clock = Clock.of(images, config.batch_size, config.ohem_ratio if config.ohem == "epoch" else 1)
     config = _rates(_length(config, clock), clock)
     epoch = clock.first_epoch
     return config.with_defaults(
         shuffle_buffer=max(2048, 16 * config.batch_size),
-        vpl_start=config.max_iter // 4,
         snapshot=min(5000, epoch * math.ceil(100 / epoch)),
         log_interval=min(100, max(1, config.max_iter // 50)),
     )

@@ -1,18 +1,18 @@
 """Scores a split with a tagger: during training, for `--mode=eval`, and for tuning thresholds."""
 
-import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.metrics import Evaluator
+from polytag.evaluation.names import headline
 from polytag.settings.config import Config
-from polytag.support.console import log, progress
+from polytag.settings.defaults import IMAGES_PER_DEVICE
+from polytag.support.console import log
 from polytag.support.errors import DivergedError, UserError
 from polytag.support.files import write_json
 from polytag.tagger.datasets import validation_splits
@@ -20,43 +20,12 @@ from polytag.tagger.trained_model import TrainedModel, load_model
 from polytag.training.cluster import Cluster
 from polytag.training.engines import choose_engine, make_engine
 from polytag.training.engines.devices import set_up_devices
-from polytag.training.hooks.monitors import headline
+from polytag.training.engines.failures import explained_failures
+from polytag.training.engines.predictor import with_progress
 from polytag.training.model_folder import ModelFolder
 
-BATCH_SIZE = 32
 # Flags that may differ from the model's when it is only being used.
 _OVERRIDES = ("image_size", "resize", "scores", "prior_adjust")
-
-
-@contextlib.contextmanager
-def explained_failures(splits: Iterable[Split], across_machines: bool = False) -> Iterator[None]:
-    """Turns TensorFlow's reports of bad data, full memory and lost workers into short ones."""
-    try:
-        yield
-    except (tf.errors.ResourceExhaustedError, MemoryError):
-        raise UserError(
-            "out of memory: lower --batch_size or --image_size, or keep the batch and set "
-            "--grad_accum_steps"
-        ) from None
-    except tf.errors.OpError as error:
-        if isinstance(error, tf.errors.DataLossError | tf.errors.InvalidArgumentError):
-            for split in splits:
-                if cause := split.explain_failure(error.message):
-                    raise UserError(cause) from None
-        if across_machines:
-            cause = error.message.strip().splitlines()[-1][:200]
-            raise UserError(
-                f"a worker failed ({cause}); start all workers again to resume"
-            ) from None
-        raise
-
-
-def shown(outputs: Iterable[dict[str, Any]], total: int, label: str) -> Iterator[dict[str, Any]]:
-    """Passes batches on, with a progress bar."""
-    with progress(total=total, desc=label) as bar:
-        for batch in outputs:
-            yield batch
-            bar.update(len(tf.nest.flatten(batch["predictions"])[0]))
 
 
 def measure(
@@ -97,16 +66,16 @@ def splits_for(model: TrainedModel, config: Config) -> dict[str, Split]:
 
 def score_split(model: TrainedModel, config: Config, split: Split) -> Iterator[dict[str, Any]]:
     """The model's outputs and the labels, batch by batch, on the engine that the flags choose."""
-    engine = make_engine(choose_engine(config, 1, model.engine), set_up_devices(config), Cluster())
+    engine = make_engine(choose_engine(config, model.engine), set_up_devices(config), Cluster())
     log.info("engine: %s, on %s", engine.name, engine.devices)
     source = RecordInput(split, model.preprocessing, threads=config.num_preprocess_threads)
     with explained_failures([split]):
         outputs = engine.predict(
             model.model_fn,
             model.weights,
-            lambda: source.evaluation(config.batch_size or BATCH_SIZE),
+            lambda: source.evaluation(config.batch_size or IMAGES_PER_DEVICE),
         )
-        yield from shown(outputs, len(split), "evaluating")
+        yield from with_progress(outputs, len(split), "evaluating")
 
 
 def write_metrics(folder: ModelFolder, results: dict[str, dict[str, float]], step: int) -> None:

@@ -7,12 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.settings.clock import kept_count
+from polytag.support.arrays import Arrays
 from polytag.training.hooks.base import Hook, StepResult
 from polytag.training.step.replica import Replica
-from polytag.training.step.variable_store import Arrays
-from polytag.training.variable_names import MINING
 
-SCORES, SEEN, EPOCH = MINING + "scores", MINING + "seen", MINING + "epoch"
+SCORES, SEEN, EPOCH = "mining/scores", "mining/seen", "mining/epoch"
 
 
 def image_errors(scores: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
@@ -44,14 +43,14 @@ class EpochMiner(Hook):
     def __init__(
         self, images: int, ratio: float, score: Callable[[Arrays, np.ndarray], np.ndarray]
     ) -> None:
-        self._ratio, self._score = ratio, score
+        self.share, self._score = ratio, score
         self.state: Arrays = {
             SCORES: np.zeros(images, np.float32),
             SEEN: np.zeros(images, bool),  # Scored by this epoch's training steps.
             EPOCH: np.array(0, np.int64),
         }
         self._training_errors = np.zeros(images, np.float32)
-        self.state[MINING + "training_errors"] = self._training_errors
+        self.state["mining/training_errors"] = self._training_errors
 
     def restore(self, values: Arrays) -> None:
         for name, array in self.state.items():
@@ -75,4 +74,4 @@ class EpochMiner(Hook):
             if len(unseen := np.flatnonzero(~seen)):
                 scores[unseen] = self._score(weights, unseen)
             seen[:], self.state[EPOCH][...] = False, epoch
-        return hardest(scores, self._ratio)
+        return hardest(scores, self.share)

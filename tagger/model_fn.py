@@ -9,6 +9,7 @@ import tensorflow as tf
 from polytag.data_processing.pipeline.parsing import dense_labels
 from polytag.data_processing.records.examples import POSITIVE_FROM, UNKNOWN
 from polytag.losses import adaptive
+from polytag.losses.adaptive import NEG_COUNT, POS_COUNT
 from polytag.losses.arcface import arcface
 from polytag.losses.asl import asl
 from polytag.losses.bce import bce
@@ -17,14 +18,13 @@ from polytag.losses.softmax import softmax
 from polytag.models.heads import exemplars
 from polytag.models.heads.linear import apply_head
 from polytag.models.heads.prototypes import PrototypeMemory
-from polytag.models.network import Network, feature_maps
+from polytag.models.network import HEAD, Network, feature_maps
 from polytag.models.ops import GraphLayers
 from polytag.models.regions import pool_regions
 from polytag.settings.config import Config
 from polytag.tagger.mining import hardest_in_batch, image_errors
 from polytag.training.step.model_fn import EVAL, PREDICT, TRAIN, ModelFn, Params, StepSpec
 from polytag.training.step.optimizers import ramped_decay
-from polytag.training.variable_names import NEG_COUNT, POS_COUNT
 
 _SHOWN_IMAGES = 6
 
@@ -51,6 +51,14 @@ class Tagger(ModelFn):
     network: Network
     config: Config
     exemplar_count: int = 0
+
+    def __post_init__(self) -> None:
+        self.training_only = ("loss/", "vpl/")
+        self.scales_loss = self.config.precision == "float16"
+
+    def relative_rate(self, name: str) -> float:
+        config = self.config
+        return config.head_lr / config.lr if config.lr and name.startswith(HEAD) else 1.0
 
     @property
     def _memory(self) -> PrototypeMemory:

@@ -11,20 +11,19 @@ from polytag.models.heads.linear import prior_log_odds
 from polytag.models.importing import transfer
 from polytag.models.network import BIAS, KERNEL, Network
 from polytag.models.ops import glorot_uniform
-from polytag.settings import defaults
 from polytag.settings.checks import check_watched_metric
 from polytag.settings.config import Config
+from polytag.support.arrays import Arrays
 from polytag.support.console import log
 from polytag.support.errors import UserError
-from polytag.tagger import recipes
+from polytag.tagger import defaults, recipes
 from polytag.tagger.datasets import training_split, validation_splits
-from polytag.tagger.evaluation import explained_failures
 from polytag.tagger.mining import EpochMiner
 from polytag.tagger.trained_model import Classes, TrainedModel, described_network, load_pretrained
 from polytag.tagger.validation import Validator
 from polytag.training.controller import Run, Task
+from polytag.training.engines.failures import explained_failures
 from polytag.training.launch import Launch
-from polytag.training.step.variable_store import Arrays
 
 
 def _adopt(config: Config, pretrained: TrainedModel) -> Config:

@@ -8,10 +8,11 @@ import tensorflow as tf
 
 from polytag.settings.clock import Clock
 from polytag.settings.config import Config
+from polytag.support.arrays import Arrays
 from polytag.training.engines.base import Engine, Reader
 from polytag.training.step.model_fn import ModelFn
 from polytag.training.step.train_step import TrainStep
-from polytag.training.step.variable_store import Arrays, VariableStore
+from polytag.training.step.variable_store import VariableStore
 
 
 class StepRecorder:

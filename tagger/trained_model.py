@@ -16,11 +16,11 @@ from polytag.models import importing
 from polytag.models.heads import exemplars
 from polytag.models.network import Network
 from polytag.settings.config import Config, stored_config
+from polytag.support.arrays import Arrays
 from polytag.support.errors import UserError
 from polytag.support.files import existing_folder, read_versioned, write_json
 from polytag.tagger.model_fn import Tagger
 from polytag.training.model_folder import ModelFolder, read_weights, weights_step
-from polytag.training.step.variable_store import Arrays
 
 _THRESHOLDS_VERSION = 1
 

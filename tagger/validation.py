@@ -10,15 +10,15 @@ from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.thresholds import tune_thresholds
 from polytag.models.heads import exemplars
+from polytag.support.arrays import Arrays
 from polytag.support.console import log
-from polytag.tagger.evaluation import measure, shown, write_metrics
+from polytag.tagger.evaluation import measure, write_metrics
 from polytag.tagger.mining import image_errors
 from polytag.tagger.trained_model import TrainedModel, load_model
 from polytag.training.controller import Run
 from polytag.training.engines.base import Engine
-from polytag.training.engines.predictor import Predictor
+from polytag.training.engines.predictor import Predictor, with_progress
 from polytag.training.model_folder import ModelFolder, write_weights
-from polytag.training.step.variable_store import Arrays
 
 
 class _Validation(NamedTuple):
@@ -58,7 +58,9 @@ class Validator:
     def _measure(self, weights: Arrays, step: int) -> _Validation:
         results, thresholds = {}, np.empty(0)
         for name, split in self._splits.items():
-            outputs = shown(self._predictor.run(weights, self._batches(name)), len(split), name)
+            outputs = with_progress(
+                self._predictor.run(weights, self._batches(name)), len(split), name
+            )
             results[name], evaluator = measure(self._model, outputs)
             if len(results) == 1:
                 thresholds = tune_thresholds(evaluator.table)[0]
@@ -81,7 +83,7 @@ class Validator:
         outputs = self._predictor.run(weights, self._dataset(split, positions[own]))
         found = [
             image_errors(batch["predictions"]["scores"], batch["labels"]).numpy()
-            for batch in shown(outputs, len(own), "mining")
+            for batch in with_progress(outputs, len(own), "mining")
         ]
         errors[own] = np.concatenate([np.empty(0), *found])
         return self._engine.sum_over_workers(errors)
@@ -89,7 +91,7 @@ class Validator:
     def _fit_exemplars(self, model: TrainedModel, split: Split) -> Arrays:
         descriptors, labels = [], []
         outputs = self._predictor.run(model.weights, self._dataset(split))
-        for batch in shown(outputs, len(split), "exemplars"):
+        for batch in with_progress(outputs, len(split), "exemplars"):
             found = batch["predictions"]
             descriptors.append(found["descriptors"])
             labels.append(np.where(batch["labels"] >= 0, batch["labels"], found["scores"]))

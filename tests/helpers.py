@@ -85,8 +85,8 @@ def train(hooks=(), **settings):
 
 
 def trial(engine, batches, devices=1, values=None, watch=(), model_fn=None, **settings):
-    from polytag.settings import defaults
     from polytag.settings.config import make_config
+    from polytag.tagger import defaults
     from polytag.tagger.model_fn import Tagger
     from polytag.tagger.preparation import build_network
     from polytag.tagger.step_recorder import StepRecorder
@@ -96,7 +96,7 @@ def trial(engine, batches, devices=1, values=None, watch=(), model_fn=None, **se
 
     size, classes = batches[0][1].shape
     fixed = {"resnet_size": 18, "batch_size": size, "class_num": classes, "max_iter": len(batches)}
-    config = defaults.for_any_model(make_config(fixed | settings), size * len(batches), devices)
+    config = defaults.for_length(make_config(fixed | settings), size * len(batches), devices)
     runner = make_engine(engine, Devices(cpus=devices), Cluster())
     return StepRecorder(batches, watch).run(
         runner, (model_fn or Tagger)(build_network(config), config), config, values

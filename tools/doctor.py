@@ -13,7 +13,7 @@ import numpy as np
 from absl import flags as absl_flags
 
 from polytag import flags
-from polytag.settings.checks import checked_config
+from polytag.settings.checks import checked_config, native_only
 from polytag.settings.config import Config, make_config
 from polytag.support import cli
 from polytag.support.errors import UserError
@@ -38,14 +38,14 @@ def _print_versions() -> None:
 def _compare(asked: Config) -> None:
     import tensorflow as tf
 
-    from polytag.settings import defaults
+    from polytag.losses.adaptive import NEG_COUNT, POS_COUNT
+    from polytag.tagger import defaults
     from polytag.tagger.model_fn import Tagger
     from polytag.tagger.preparation import build_network
     from polytag.tagger.step_recorder import StepRecorder
     from polytag.training.cluster import Cluster
     from polytag.training.engines import choose_engine, make_engine
     from polytag.training.engines.devices import Devices, gpu_advice, set_up_devices
-    from polytag.training.variable_names import NEG_COUNT, POS_COUNT
 
     devices = set_up_devices(dataclasses.replace(asked, cpu_devices=2))
     for number, gpu in enumerate(tf.config.list_physical_devices("GPU")):
@@ -53,10 +53,13 @@ def _compare(asked: Config) -> None:
         print(f"GPU {number}: {details.get('device_name', gpu.name)}")
     if not devices.gpus:
         print(f"No GPU is in use. {gpu_advice()}".strip())
-    name, batch = choose_engine(asked, 1), _IMAGES_PER_DEVICE * len(devices.names)
+    name, batch = (
+        choose_engine(asked, lacking=native_only(asked, 1)),
+        _IMAGES_PER_DEVICE * len(devices.names),
+    )
     settings = {"resnet_size": 18, "class_num": _CLASSES, "batch_size": batch, "lr": 1e-4}
     plain = make_config(settings | {"sync_batch_norm": True, "max_iter": _STEPS})
-    plain = defaults.for_any_model(plain, batch * _STEPS, 1)
+    plain = defaults.for_length(plain, batch * _STEPS, 1)
     nchw = devices.gpus and asked.data_format in ("NCHW", "channels_first")
     tested = dataclasses.replace(
         plain, precision=asked.precision, data_format="NCHW" if nchw else "NHWC"

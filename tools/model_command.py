@@ -67,8 +67,9 @@ class Command:
         self, model: "TrainedModel", ten_crop: bool = False, boxes: str = ""
     ) -> Iterator[tuple[list[Picture], "Rows"]]:
         """Runs the model over `--images`; unreadable ones are listed beside `--result`."""
-        from polytag.tagger.evaluation import BATCH_SIZE, explained_failures
+        from polytag.settings.defaults import IMAGES_PER_DEVICE
         from polytag.tagger.prediction import Prediction
+        from polytag.training.engines.failures import explained_failures
 
         result = Path(self.values.result)
         if result.resolve() in [Path(p).resolve() for p in (self.values.images, boxes) if p]:
@@ -76,7 +77,7 @@ class Command:
         pictures, total = find_pictures(self.values.images, self.values.image_root)
         if boxes:
             pictures, total = with_boxes(pictures, Path(boxes)), None
-        inference = Prediction(model, self.devices, self.config.batch_size or BATCH_SIZE)
+        inference = Prediction(model, self.devices, self.config.batch_size or IMAGES_PER_DEVICE)
         done = 0
         with progress(total=total, desc="images") as bar, explained_failures([]):
             for batch, rows in inference.run(pictures, ten_crop, bool(boxes)):

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from polytag.support.arrays import Arrays
 from polytag.support.console import log
 from polytag.support.errors import DivergedError, UserError
 from polytag.support.files import PARTIAL, atomic_open, read_versioned, temporary_name, write_json
-from polytag.training.step.variable_store import Arrays
 
 FORMAT_VERSION = 1
 _PREFIX, _STATE = "model.ckpt", "state.json"

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from polytag.data_processing.pipeline.order import Order, Share
 from polytag.settings.clock import Clock
-from polytag.settings.config import Config
+from polytag.settings.config import TrainingConfig
+from polytag.support.arrays import Arrays
 from polytag.support.console import log
 from polytag.support.errors import DivergedError, UserError
 from polytag.tagger.mining import EpochMiner
@@ -23,7 +24,7 @@ from polytag.training.hooks.summaries import Summaries
 from polytag.training.model_folder import ModelFolder, write_weights
 from polytag.training.step.model_fn import TRAIN, ModelFn
 from polytag.training.step.train_step import STEP_MODULUS, TrainStep
-from polytag.training.step.variable_store import Arrays, VariableStore
+from polytag.training.step.variable_store import VariableStore
 from polytag.training.variable_names import model_weights
 
 Metrics = dict[str, float]
@@ -49,7 +50,7 @@ class Task:
 @dataclass
 class Run:
     task: Task
-    config: Config
+    config: TrainingConfig
     engine: Engine
     folder: ModelFolder
     step: int = 0
@@ -60,7 +61,11 @@ class Run:
     signalled: bool = False
 
     def __post_init__(self) -> None:
-        self.clock = Clock.of(self.config, len(self.task.source))
+        self.clock = Clock.of(
+            len(self.task.source),
+            self.config.batch_size,
+            self.task.miner.share if self.task.miner else 1,
+        )
         self.is_chief = self.engine.cluster.is_chief
         self.store: VariableStore | None = None
         self._checkpoints = Checkpoints(self.folder.path)
@@ -90,7 +95,7 @@ class Run:
     def weights(self, averaged: bool = True) -> Arrays:
         """The model's weights; their moving average, if the run keeps one."""
         live = self.store.variables if self._reader and self.store else self._values
-        sources = model_weights(live, averaged)
+        sources = model_weights(live, self.task.model_fn.training_only, averaged)
         values = self.read(sources.values())
         return {name: values[source] for name, source in sources.items()}
 
@@ -114,8 +119,10 @@ class Run:
         self.store, self._reader = store, read
         if self._hooks:
             return
-        missing = sorted(model_weights(store.initialized))
-        if self._resumed and (odd := missing or list(model_weights(store.unused()))):
+        missing = sorted(model_weights(store.initialized, self.task.model_fn.training_only))
+        if self._resumed and (
+            odd := missing or list(model_weights(store.unused(), self.task.model_fn.training_only))
+        ):
             raise UserError(f"{self.folder.path} is from another architecture: {odd[0]} differs")
         self._hooks = [self._history, *filter(None, [self.task.miner])]
         if self.is_chief:

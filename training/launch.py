@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from polytag.flags import OPTIONS
-from polytag.settings.checks import check_resolved
+from polytag.settings.checks import check_resolved, native_only
 from polytag.settings.config import Config
 from polytag.settings.inheritance import inherit
 from polytag.support.console import log
@@ -67,7 +67,9 @@ class Launch:
             config, data_format="NCHW" if wants_nchw and devices.gpus else "NHWC"
         )
         name = choose_engine(
-            config, cluster.workers, (previous or {}).get("engine", ""), needs_native
+            config,
+            (previous or {}).get("engine", ""),
+            [*native_only(config, cluster.workers), *filter(None, [needs_native])],
         )
         machines = f" of each of {cluster.workers} machines" if cluster.workers > 1 else ""
         log.info("engine: %s, on %s%s", name, devices, machines)
@@ -84,7 +86,7 @@ class Launch:
                 f"--model_dir, with --pretrain_ckpt={self.folder.path} to keep the weights"
             )
         _print_derived(config)
-        run = Run(task, config, self.engine, self.folder)
+        run = Run(task, config.general(), self.engine, self.folder)
         with self.folder.locked() if run.is_chief else contextlib.nullcontext():
             run.restore()
             if run.is_chief:

@@ -2,18 +2,16 @@
 
 from collections.abc import Collection
 
-STEP = "global_step"
-HEAD = "logits/"
-OPTIMIZER, AVERAGE, MINING = "optimizer/", "average/", "mining/"
-POS_COUNT, NEG_COUNT = "loss/pos_count", "loss/neg_count"
+STEP, OPTIMIZER, AVERAGE = "global_step", "optimizer/", "average/"
 RATE_SCALE = OPTIMIZER + "rate_scale"
-_TRAINING_ONLY = (STEP, OPTIMIZER, AVERAGE, MINING, "loss/", "vpl/")
 
 
-def model_weights(names: Collection[str], averaged: bool = True) -> dict[str, str]:
+def model_weights(
+    names: Collection[str], training_only: tuple[str, ...] = (), averaged: bool = True
+) -> dict[str, str]:
     """Maps each weight of the model to the variable that holds it: its moving average, if any."""
     return {
         name: AVERAGE + name if averaged and AVERAGE + name in names else name
         for name in names
-        if not name.startswith(_TRAINING_ONLY)
+        if not name.startswith((STEP, OPTIMIZER, AVERAGE, *training_only))
     }

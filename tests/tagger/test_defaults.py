@@ -3,9 +3,8 @@ import dataclasses
 import pytest
 
 from polytag.data_processing.records.split import open_split
-from polytag.settings import defaults
 from polytag.settings.config import make_config
-from polytag.tagger import recipes
+from polytag.tagger import defaults, recipes
 
 
 def sized(data, images, image_bytes=1000):

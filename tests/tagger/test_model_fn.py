@@ -21,7 +21,7 @@ def test_channels_first_gives_the_same_losses():
 def test_frozen_stages_have_no_gradient_and_do_not_change():
     before = trial("native", small_batches(1), lr=0, batch_norm_decay=1).variables
     after = trial("native", small_batches(), freeze_stages=2).variables
-    for name in model_weights(after):
+    for name in model_weights(after, ("loss/",)):
         frozen = name.startswith(("init/", "stages_0", "stages_1"))
         assert np.array_equal(before[name], after[name]) == frozen, name
         assert not (frozen and f"optimizer/momentum/{name}" in after)
@@ -49,4 +49,4 @@ def test_vpl_memory_is_written_used_and_expires(engine, devices):
     prototypes[:, :2] = unit(0.85 * prototypes[:, :2] + 0.15 * memory.T, 0)
     expected = np.logaddexp(0, 20 * unit(batches[2][0][:, 0, 0]) @ prototypes).sum() / 4
     assert done.outputs[2]["scalars"]["cross_entropy"] == pytest.approx(expected, rel=1e-4)
-    assert set(model_weights(done.variables)) == {KERNEL, BIAS}
+    assert set(model_weights(done.variables, ("vpl/",))) == {KERNEL, BIAS}

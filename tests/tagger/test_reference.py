@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from polytag.losses.adaptive import NEG_COUNT, POS_COUNT
 from polytag.models.network import BIAS, KERNEL, Network
 from polytag.tagger.model_fn import Tagger
 from polytag.tagger.trained_model import load_model
 from polytag.training.cluster import Cluster
 from polytag.training.engines import make_engine
 from polytag.training.engines.devices import Devices
-from polytag.training.variable_names import NEG_COUNT, POS_COUNT
 from tests.helpers import reference, ruled, ruled_weights, trial
 
 pytestmark = pytest.mark.engines

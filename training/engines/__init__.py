@@ -1,9 +1,10 @@
 """The two engines that run a model function, and the choice between them."""
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 
-from polytag.settings.checks import native_only
-from polytag.settings.config import Config
+from polytag.settings.config import TrainingConfig
 from polytag.support.errors import UserError
 from polytag.training.cluster import Cluster
 from polytag.training.engines.base import Engine
@@ -16,10 +17,8 @@ def has_estimator() -> bool:
     return hasattr(tf, "estimator")
 
 
-def choose_engine(config: Config, workers: int, previous: str = "", needs_native: str = "") -> str:
-    """`previous` is the model folder's engine; `needs_native` names a further native-only need."""
-    lacking = native_only(config, workers) if config.mode == "train" else []
-    lacking += [needs_native] if needs_native else []
+def choose_engine(config: TrainingConfig, previous: str = "", lacking: Sequence[str] = ()) -> str:
+    """`previous` is the model folder's engine; `lacking` names what only the native one can do."""
     if config.engine == "estimator":
         if lacking:
             raise UserError(f"{', '.join(lacking)} needs --engine=native")

@@ -6,11 +6,12 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
+from polytag.support.arrays import Arrays
 from polytag.training.cluster import Cluster
 from polytag.training.engines.devices import Devices
 from polytag.training.step.model_fn import ModelFn
 from polytag.training.step.train_step import TrainStep
-from polytag.training.step.variable_store import Arrays, VariableStore
+from polytag.training.step.variable_store import VariableStore
 
 # Takes a tf.distribute.InputContext; gives this worker's batches, one per local device per step.
 InputFn = Callable[[Any], tf.data.Dataset]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import tensorflow as tf
 
-from polytag.settings.config import Config
+from polytag.settings.config import TrainingConfig
 from polytag.support.console import log
 from polytag.support.errors import UserError
 
@@ -37,7 +37,7 @@ def gpu_advice() -> str:
     )
 
 
-def choose_gpus(config: Config, present: int) -> tuple[int, ...]:
+def choose_gpus(config: TrainingConfig, present: int) -> tuple[int, ...]:
     asked = config.visiable_gpu or tuple(range(config.num_gpus))
     if not present:
         if asked:
@@ -48,7 +48,7 @@ def choose_gpus(config: Config, present: int) -> tuple[int, ...]:
     return asked if asked or "num_gpus" in config.given else tuple(range(present))
 
 
-def set_up_devices(config: Config) -> Devices:
+def set_up_devices(config: TrainingConfig) -> Devices:
     """Hides the other GPUs and lets memory grow on demand. Must precede any TensorFlow op."""
     physical = tf.config.list_physical_devices("GPU")
     gpus = choose_gpus(config, len(physical))

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from polytag.support.arrays import Arrays
 from polytag.support.errors import UserError
 from polytag.training.engines.base import Driver, Engine, InputFn
 from polytag.training.step.model_fn import ModelFn
 from polytag.training.step.replica import Replica
 from polytag.training.step.train_step import TrainStep
-from polytag.training.step.variable_store import Arrays, VariableStore
+from polytag.training.step.variable_store import VariableStore
 from polytag.training.variable_names import STEP
 
 # The Estimator's distribution code triggers this notice itself.

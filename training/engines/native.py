@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from polytag.support.arrays import Arrays
 from polytag.training.cluster import Cluster
 from polytag.training.engines.base import Driver, Engine, InputFn
 from polytag.training.engines.devices import Devices
@@ -15,7 +16,7 @@ from polytag.training.engines.predictor import Predictor, to_numpy
 from polytag.training.step.model_fn import ModelFn
 from polytag.training.step.replica import Replica
 from polytag.training.step.train_step import TrainStep
-from polytag.training.step.variable_store import Arrays, VariableStore
+from polytag.training.step.variable_store import VariableStore
 
 _VARIABLE_ARGUMENTS = inspect.signature(tf.Variable.__init__).parameters
 

@@ -1,14 +1,16 @@
 """Prediction on this machine's devices."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from polytag.support.arrays import Arrays
+from polytag.support.console import progress
 from polytag.training.engines.devices import Devices
 from polytag.training.step.model_fn import ModelFn
-from polytag.training.step.variable_store import Arrays, ConstantStore, VariableStore
+from polytag.training.step.variable_store import ConstantStore, VariableStore
 
 
 def to_numpy(values: Any) -> Any:
@@ -57,3 +59,13 @@ class Predictor:
             if len(started) == len(self._devices):
                 yield to_numpy(started.pop(0))
         yield from map(to_numpy, started)
+
+
+def with_progress(
+    outputs: Iterable[dict[str, Any]], total: int, label: str
+) -> Iterator[dict[str, Any]]:
+    """Passes batches on, with a progress bar."""
+    with progress(total=total, desc=label) as bar:
+        for batch in outputs:
+            yield batch
+            bar.update(len(tf.nest.flatten(batch["predictions"])[0]))

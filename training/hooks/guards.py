@@ -9,6 +9,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
+from polytag.evaluation.names import main_metric
 from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.training.hooks.base import Hook, StepResult
@@ -80,7 +81,7 @@ class BestModel(Hook):
         if not watched and not run.config.early_stop_patience:
             return
         first = next(iter(metrics.values()))
-        watched = watched or ("mAP" if "mAP" in first else "loss")
+        watched = watched or main_metric(first)
         choices = first | {f"{s}/{m}": v for s, found in metrics.items() for m, v in found.items()}
         if watched not in choices:
             raise UserError(f"--keep_best={watched} is none of {', '.join(choices)}")

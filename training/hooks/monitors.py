@@ -6,20 +6,15 @@ from typing import Any
 
 import tensorflow as tf
 
+from polytag.evaluation.names import headline
 from polytag.support.console import log, progress
 from polytag.training.hooks.base import Hook, StepResult
 
-_HEADLINES = ("loss", "mAP", "CF1@5", "top1", "top5", "accuracy")
 _SLOW_INPUT_SHARE, _SLOW_INPUT_STEPS, _WARM_UP_STEPS = 0.2, 20, 5
 
 
 def log_folder(run: Any) -> Path:
     return Path(run.config.log_dir or run.folder.path / "logs")
-
-
-def headline(metrics: dict[str, float]) -> str:
-    chosen = {k: v for k, v in metrics.items() if k.rpartition("/")[2] in _HEADLINES}
-    return ", ".join(f"{name} {value:.4f}" for name, value in chosen.items())
 
 
 class Progress(Hook):

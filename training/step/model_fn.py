@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from polytag.models.ops import Initializer
+from polytag.support.arrays import Initializer
 from polytag.support.errors import UserError
 from polytag.training.hooks.base import Hook
 from polytag.training.step.replica import Replica
@@ -32,7 +32,7 @@ class Params:
         self,
         name: str,
         shape: Sequence[int],
-        initializer: Initializer | float = 0.0,
+        initializer: Initializer = 0.0,
         *,
         trainable: bool = True,
         decay: bool = True,
@@ -89,6 +89,9 @@ class ModelFn:
 
     # The spec of the latest call in each mode, for its hooks and metrics.
     specs: Mapping[str, StepSpec] = MappingProxyType({})
+    # Beginnings of the names of variables that checkpoints hold, but that are no model weights.
+    training_only: tuple[str, ...] = ()
+    scales_loss = False  # Whether its gradients are float16, and so need dynamic loss scaling.
 
     def build(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
         raise NotImplementedError
@@ -100,6 +103,10 @@ class ModelFn:
     def finish(self, per_image: dict[str, Any], labels: Any, params: Params) -> tuple[Any, Any]:
         """Returns new values of variables by name, and further outputs of the step."""
         return {}, {}
+
+    def relative_rate(self, name: str) -> float:
+        """What the learning rate is multiplied by for the variable of that name."""
+        return 1.0
 
     def __call__(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
         spec = self.build(features, labels, mode, params)

@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from polytag.settings.config import Config
+from polytag.settings.config import TrainingConfig
 from polytag.training.step.model_fn import Params
-from polytag.training.variable_names import AVERAGE, HEAD, OPTIMIZER
+from polytag.training.variable_names import AVERAGE, OPTIMIZER
 
 _SLOTS = {
     "sgd": (),
@@ -28,7 +28,7 @@ def ramped_decay(limit: float, step: tf.Tensor, horizon: float) -> tf.Tensor:
 class Optimizer:
     """Its state is in the store, so making one again finds the same slots."""
 
-    def __init__(self, config: Config, params: Params, names: Iterable[str]) -> None:
+    def __init__(self, config: TrainingConfig, params: Params, names: Iterable[str]) -> None:
         self._config = config
         store = params.store
         self._weights = {name: params.replica.local(store.variables[name]) for name in names}
@@ -86,21 +86,20 @@ class Optimizer:
             grad=gradient,
         )
 
-    def apply(self, gradients: Mapping[str, tf.Tensor], rate: tf.Tensor, step: tf.Tensor) -> Any:
+    def apply(self, gradients: Mapping[str, tf.Tensor], rates: Any, step: tf.Tensor) -> Any:
+        """`rates` has the learning rate of each variable, by name."""
         config = self._config
-        head_rate = rate * (config.head_lr / config.lr) if config.lr else rate
         powers = [beta ** tf.cast(step + 1, tf.float32) for beta in (_BETA1, _BETA2)]
         updates = []
         for name, gradient in gradients.items():
-            own_rate = head_rate if name.startswith(HEAD) else rate
-            shrunk = []
+            rate, shrunk = rates[name], []
             if self._decoupled and config.weight_decay and name in self._decayed:
                 weight = self._weights[name]
                 shrunk = [
-                    weight.assign(weight * (1 - own_rate * config.weight_decay), read_value=False)
+                    weight.assign(weight * (1 - rate * config.weight_decay), read_value=False)
                 ]
             with tf.control_dependencies(shrunk):
-                updates.append(self._update(name, gradient, own_rate, powers))
+                updates.append(self._update(name, gradient, rate, powers))
         return tf.group(updates)
 
 
@@ -113,7 +112,7 @@ def averages(params: Params, names: Iterable[str]) -> list[tuple[tf.Variable, tf
     return pairs
 
 
-def update_averages(config: Config, params: Params, names: Iterable[str]) -> Any:
+def update_averages(config: TrainingConfig, params: Params, names: Iterable[str]) -> Any:
     """The first step copies the weights, so their starting values never weigh on a short run."""
     share = 1 - ramped_decay(config.ema_decay, params.step, 9)
     return tf.group(

@@ -5,7 +5,7 @@ import math
 import tensorflow as tf
 
 from polytag.settings.clock import Clock
-from polytag.settings.config import Config
+from polytag.settings.config import TrainingConfig
 
 _MAX_DECAYS = 4
 
@@ -24,12 +24,12 @@ def _power(base: float, exponent: tf.Tensor) -> tf.Tensor:
     return tf.pow(tf.constant(base, tf.float64), exponent)
 
 
-def _warmed_up(config: Config, step: tf.Tensor, start: float, rate: tf.Tensor) -> tf.Tensor:
+def _warmed_up(config: TrainingConfig, step: tf.Tensor, start: float, rate: tf.Tensor) -> tf.Tensor:
     rising = start + (config.lr - start) * step / max(config.warmup, 1)
     return tf.where(step < config.warmup, rising, rate)
 
 
-def _piecewise(config: Config, clock: Clock, step: tf.Tensor) -> tf.Tensor:
+def _piecewise(config: TrainingConfig, clock: Clock, step: tf.Tensor) -> tf.Tensor:
     stairs = tf.floor(step / config.lr_warmup_decay_step)
     warm = config.lr_warmup * _power(config.lr_warmup_decay_factor, stairs)
     spacing = config.lr_decay_epochs
@@ -41,7 +41,7 @@ def _piecewise(config: Config, clock: Clock, step: tf.Tensor) -> tf.Tensor:
     return tf.where(step < config.warmup, warm, config.lr * _power(config.lr_decay_factor, decays))
 
 
-def cosine_cycles(config: Config, clock: Clock) -> list[tuple[int, int]]:
+def cosine_cycles(config: TrainingConfig, clock: Clock) -> list[tuple[int, int]]:
     """(first step, length) of each cycle that starts within the run."""
 
     def after(step: int, steps: float, epochs: float) -> int:
@@ -61,7 +61,7 @@ def cosine_cycles(config: Config, clock: Clock) -> list[tuple[int, int]]:
     return cycles
 
 
-def _cosine(config: Config, clock: Clock, step: tf.Tensor) -> tf.Tensor:
+def _cosine(config: TrainingConfig, clock: Clock, step: tf.Tensor) -> tf.Tensor:
     if config.lr_per_epoch:
         step = _start_of_epoch(clock, step)
     cycles = tf.constant(cosine_cycles(config, clock), tf.float64)
@@ -72,13 +72,13 @@ def _cosine(config: Config, clock: Clock, step: tf.Tensor) -> tf.Tensor:
     return _warmed_up(config, step, config.lr_min, rate)
 
 
-def _exponential(config: Config, clock: Clock, step: tf.Tensor) -> tf.Tensor:
+def _exponential(config: TrainingConfig, clock: Clock, step: tf.Tensor) -> tf.Tensor:
     since_warmup = _epoch(clock, step) - clock.epoch_at(config.warmup)
     rate = tf.maximum(config.lr * tf.exp(-config.lr_decay_rate * since_warmup), config.lr_min)
     return _warmed_up(config, _start_of_epoch(clock, step), config.lr_min, rate)
 
 
-def _milestones(config: Config, clock: Clock, step: tf.Tensor) -> tf.Tensor:
+def _milestones(config: TrainingConfig, clock: Clock, step: tf.Tensor) -> tf.Tensor:
     reached = _epoch(clock, step) >= tf.constant(config.lr_milestones, tf.float64)
     rate = config.lr * _power(config.lr_decay_factor, tf.reduce_sum(tf.cast(reached, tf.float64)))
     final = config.lr * config.lr_decay_factor ** len(config.lr_milestones)
@@ -93,7 +93,7 @@ _SCHEDULES = {
 }
 
 
-def learning_rate(config: Config, clock: Clock, step: tf.Tensor) -> tf.Tensor:
+def learning_rate(config: TrainingConfig, clock: Clock, step: tf.Tensor) -> tf.Tensor:
     """The rate of the update that starts at `step`. float32 could not count a long run's steps."""
     rate = _SCHEDULES[config.lr_schedule](config, clock, tf.cast(step, tf.float64))
     return tf.cast(rate, tf.float32)

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from polytag.settings.clock import Clock
-from polytag.settings.config import Config
+from polytag.settings.config import TrainingConfig
 from polytag.support.errors import UserError
 from polytag.training.step.model_fn import TRAIN, ModelFn, Params, StepSpec
 from polytag.training.step.optimizers import Optimizer, averages, update_averages
@@ -71,7 +71,7 @@ def _apply_unless_overflowed(params: Params, gradients: Any, apply: Callable[[],
 @dataclass
 class TrainStep:
     model_fn: ModelFn
-    config: Config
+    config: TrainingConfig
     clock: Clock
 
     def _begin(self, store: VariableStore, replica: Replica, batch: Any) -> tuple[Params, Any]:
@@ -90,13 +90,13 @@ class TrainStep:
         _scalar(params, RATE_SCALE, 1.0)
         if self.config.ema_decay:
             averages(params, _averaged_names(store, names, spec.statistics))
-        if self.config.precision == "float16":
+        if self.model_fn.scales_loss:
             _loss_scale(params)
 
     def _forward_backward(self, params: Params, features: Any, labels: Any) -> dict[str, Any]:
         """Results in "summed" add up over replicas and accumulation steps."""
         parts = params.replica.count * self.config.grad_accum_steps
-        scale = _loss_scale(params)[0].read_value() if self.config.precision == "float16" else None
+        scale = _loss_scale(params)[0].read_value() if self.model_fn.scales_loss else None
         with tf.GradientTape() as tape:
             spec = self.model_fn(features, labels, TRAIN, params)
             extra = tf.add_n([0.0, *(tf.cast(x, tf.float32) for x in spec.regularization)]) / parts
@@ -144,7 +144,7 @@ class TrainStep:
         total: dict[str, Any] = {}
         for inputs in zip(*pieces, strict=True):
             batch = tf.nest.pack_sequence_as((features, labels), list(inputs))
-            # One micro_batch at a time, so that only one set of activations is alive.
+            # One micro-batch at a time, so that only one set of activations is alive.
             with tf.control_dependencies(tf.nest.flatten(total.get("summed", []))):
                 result = micro_batch(*batch, params.step, params.pooled)
             if total:
@@ -174,6 +174,8 @@ class TrainStep:
         optimizer = Optimizer(config, params, summed["gradients"])
         gradients = optimizer.complete(summed["gradients"])
         rate = learning_rate(config, self.clock, params.step) * _scalar(params, RATE_SCALE, 1.0)
+        factors = {name: self.model_fn.relative_rate(name) for name in gradients}
+        rates = {name: rate if factor == 1 else rate * factor for name, factor in factors.items()}
         scalars = summed["scalars"] | {"learning_rate": rate}
         scalars["regularization"] += optimizer.penalty()
         scalars["loss"] = scalars["cross_entropy"] + scalars["regularization"]
@@ -188,9 +190,9 @@ class TrainStep:
             ]
 
             def apply() -> Any:
-                return optimizer.apply(gradients, rate, params.step)
+                return optimizer.apply(gradients, rates, params.step)
 
-            scaled = config.precision == "float16"
+            scaled = self.model_fn.scales_loss
             changes.append(
                 _apply_unless_overflowed(params, gradients, apply) if scaled else apply()
             )

@@ -1,18 +1,15 @@
 """Variables by name, built once however often the model function runs."""
 
 import contextlib
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from polytag.models.ops import Initializer
+from polytag.support.arrays import Initializer, initial_value
 from polytag.support.errors import UserError
 from polytag.training.step.replica import copies_of
-
-Arrays = dict[str, np.ndarray]
 
 
 def tensorflow_variable(variable: Any) -> tf.Variable:
@@ -21,10 +18,7 @@ def tensorflow_variable(variable: Any) -> tf.Variable:
 
 
 class VariableStore:
-    """A variable starts from `values` if it is there, else from its seeded initializer.
-
-    Initial values depend only on the seed and the name, so all engines and workers agree.
-    """
+    """A variable starts from `values` if it is there, else from its seeded initializer."""
 
     def __init__(self, seed: int, values: Mapping[str, np.ndarray], strategy: Any = None) -> None:
         self.seed = seed
@@ -59,7 +53,7 @@ class VariableStore:
         self,
         name: str,
         shape: Sequence[int],
-        initializer: Initializer | float = 0.0,
+        initializer: Initializer = 0.0,
         *,
         trainable: bool = True,
         decay: bool = True,
@@ -69,12 +63,8 @@ class VariableStore:
             return self.variables[name]
         shape = tuple(shape)
         value = self._starting_value(name, shape)
-        if value is None and callable(initializer):
-            value = initializer(
-                np.random.default_rng([self.seed, zlib.crc32(name.encode())]), shape
-            )
-        elif value is None:
-            value = np.full(shape, initializer, dtype)
+        if value is None:
+            value = initial_value(self.seed, name, shape, initializer, dtype)
         with self._creating():
             if tf.executing_eagerly():
                 start: Any = np.asarray(value, dtype)

@@ -6,9 +6,9 @@ import signal
 import numpy as np
 import pytest
 
+from polytag.losses.adaptive import NEG_COUNT, POS_COUNT
 from polytag.support.errors import UserError
 from polytag.training.cluster import Cluster
-from polytag.training.variable_names import NEG_COUNT, POS_COUNT
 from tests.helpers import checkpoint, free_ports, history, start_training, train, wait_for
 
 pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("tiny")]

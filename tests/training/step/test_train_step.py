@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from polytag.losses.adaptive import NEG_COUNT, POS_COUNT
 from polytag.models.network import BIAS, KERNEL
-from polytag.training.variable_names import NEG_COUNT, POS_COUNT, model_weights
+from polytag.training.variable_names import model_weights
 from tests.helpers import feature_batches, small_batches, trial
 from tests.tagger.test_reference import Unchanged
 
