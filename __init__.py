@@ -21,6 +21,8 @@ _PUBLIC = {
     "EVAL": "training.step.model_fn",
     "PREDICT": "training.step.model_fn",
     "Hook": "training.hooks.base",
+    "StepResult": "training.hooks.base",
+    "Run": "training.run",
     "convert_arrays": "api.conversion",
     "UserError": "support.errors",
 }

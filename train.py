@@ -6,12 +6,21 @@ polytag train --mode=eval --data_dir=DATA --model_dir=MODEL
 
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from polytag import flags
 from polytag.settings.checks import checked_config
+from polytag.settings.config import Config
 from polytag.support import cli
 from polytag.support.files import existing_folder
 from polytag.support.process import load_tensorflow
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+
+    from polytag.data_processing.pipeline.order import Share
+    from polytag.training.hooks.base import Hook
+    from polytag.training.run import Run
 
 
 def main(argv: Sequence[str]) -> int:
@@ -20,13 +29,45 @@ def main(argv: Sequence[str]) -> int:
         existing_folder(config.data_dir, "--data_dir")
     load_tensorflow()  # Only now, so that --help and a mistyped flag answer at once.
     from polytag.tagger.evaluation import evaluate_tagger
-    from polytag.tagger.preparation import train_tagger
 
     if config.mode == "eval":
         evaluate_tagger(config)
         return 0
-    run = train_tagger(config)
+    run = train(config)
     return run.config.signal_exit_status if run.signalled and run.interrupted else 0
+
+
+def train(config: Config, hooks: Sequence["Hook"] = ()) -> "Run":
+    from polytag.data_processing.pipeline.input_fn import RecordInput
+    from polytag.tagger.model_fn import Tagger
+    from polytag.tagger.preparation import prepare
+    from polytag.training.engines.failures import explained_failures
+
+    # Unset flags take the values of the run being resumed, or else follow from data and hardware.
+    plan = prepare(config)
+    config, engine, model = plan.model.config, plan.engine, plan.model
+
+    def input_fn(share: "Share", batch_size: int) -> "tf.data.Dataset":
+        """A worker's share of the shuffled records: parsed, decoded, augmented and batched."""
+        records = RecordInput(
+            plan.split,
+            model.preprocessing,
+            augment=config.augment,
+            min_area=config.min_crop_area,
+            seed=config.random_seed,
+            threads=config.num_preprocess_threads,
+        )
+        return records.training(share, batch_size)
+
+    # Images to logits to a loss. The engine adds gradients, the learning rate and the optimizer.
+    model_fn = Tagger(model.network, config)
+
+    # The engine steps, as a tf.estimator or natively; the controller validates, saves and stops.
+    with explained_failures(plan.splits, engine.cluster.workers > 1):
+        run = engine.train(model_fn, input_fn, plan.controller(hooks))
+        if run.is_chief and not run.interrupted:
+            plan.validator.finish(run.folder, plan.split)  # Exemplars, metrics and thresholds.
+    return run
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from polytag.training.hooks.base import Hook, StepResult
+from polytag.training.run import Run
 from polytag.training.step.schedules import learning_rate
 from polytag.training.variable_names import RATE_SCALE, model_weights
 
@@ -13,7 +14,7 @@ from polytag.training.variable_names import RATE_SCALE, model_weights
 class _Optimizer:
     """Setting the rate scales the schedule from here on."""
 
-    def __init__(self, run: Any) -> None:
+    def __init__(self, run: Run) -> None:
         self._run = run
 
     def _scheduled(self) -> float:
@@ -21,12 +22,14 @@ class _Optimizer:
 
     @property
     def learning_rate(self) -> np.float32:
-        return np.float32(self._scheduled() * self._run.read([RATE_SCALE])[RATE_SCALE])
+        return np.float32(self._scheduled() * self._run.variables.read([RATE_SCALE])[RATE_SCALE])
 
     @learning_rate.setter
     def learning_rate(self, rate: float) -> None:
         if scheduled := self._scheduled():
-            self._run.store.assign({RATE_SCALE: np.float32(float(rate) / scheduled)})
+            self._run.variables.store.assign(
+                {RATE_SCALE: np.array(float(rate) / scheduled, "float32")}
+            )
 
     lr = learning_rate
 
@@ -34,19 +37,19 @@ class _Optimizer:
 class _Model:
     """What callbacks use of a Keras model. The rest, such as `save`, goes to the outermost part."""
 
-    def __init__(self, run: Any) -> None:
+    def __init__(self, run: Run) -> None:
         self._run, self.optimizer, self.stop_training = run, _Optimizer(run), False
-        self._sources = model_weights(run.store.variables)
+        self._sources = model_weights(run.variables.store.variables)
 
     def get_weights(self) -> list[np.ndarray]:
         return list(self._run.weights().values())
 
     def set_weights(self, weights: list[np.ndarray]) -> None:
         for names in (self._sources.keys(), self._sources.values()):
-            self._run.store.assign(dict(zip(names, weights, strict=True)))
+            self._run.variables.store.assign(dict(zip(names, weights, strict=True)))
 
     def __getattr__(self, name: str) -> Any:
-        parts = self._run.store.outer_parts()
+        parts = self._run.variables.store.outer_parts()
         if len(parts) != 1:
             raise AttributeError(
                 f"a callback wants model.{name}, which needs one outermost Keras part"
@@ -67,20 +70,20 @@ class KerasCallbacks(Hook):
         self._callbacks = callbacks
         self._latest: dict[str, float] = {}
 
-    def _call(self, run: Any, event: str, *arguments: Any) -> None:
+    def _call(self, run: Run, event: str, *arguments: Any) -> None:
         for callback in self._callbacks:
             getattr(callback, event)(*arguments)
         if self._model.stop_training:
             run.stop("a Keras callback asked to stop")
 
-    def _open_step(self, run: Any, new_epoch: bool) -> None:
+    def _open_step(self, run: Run, new_epoch: bool) -> None:
         epoch, batch = run.clock.locate(run.step)
         if run.step < run.config.max_iter and not run.stop_reason:
             if new_epoch:
                 self._call(run, "on_epoch_begin", epoch, {})
             self._call(run, "on_train_batch_begin", batch, {})
 
-    def begin(self, run: Any) -> None:
+    def begin(self, run: Run) -> None:
         self._model = _Model(run)
         settings = {"epochs": int(np.ceil(run.config.epochs)), "steps": run.clock.first_epoch}
         self._call(run, "set_model", self._model)
@@ -88,19 +91,19 @@ class KerasCallbacks(Hook):
         self._call(run, "on_train_begin", {})
         self._open_step(run, new_epoch=True)
 
-    def after_step(self, run: Any, result: StepResult) -> None:
+    def after_step(self, run: Run, result: StepResult) -> None:
         self._call(
             run, "on_train_batch_end", run.clock.locate(run.step - 1)[1], _logs(result.scalars)
         )
         if run.clock.locate(run.step)[1]:
             self._open_step(run, new_epoch=False)
 
-    def after_epoch(self, run: Any, entry: dict[str, Any]) -> None:
+    def after_epoch(self, run: Run, entry: dict[str, Any]) -> None:
         self._latest = _logs(entry)
         for name, metrics in entry["validation"].items():
             self._latest |= _logs(metrics, f"{name}_")
         self._call(run, "on_epoch_end", entry["epoch"], self._latest)
         self._open_step(run, new_epoch=True)
 
-    def end(self, run: Any) -> None:
+    def end(self, run: Run) -> None:
         self._call(run, "on_train_end", self._latest)

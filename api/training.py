@@ -25,20 +25,23 @@ from polytag.data_processing.records.split import open_split
 from polytag.evaluation.named import compute_metrics
 from polytag.flags import OPTIONS
 from polytag.settings import defaults
+from polytag.settings.checks import check_resolved, native_only
 from polytag.settings.config import Config, make_config, stored_config
-from polytag.settings.defaults import IMAGES_PER_DEVICE
+from polytag.settings.defaults import IMAGES_PER_DEVICE, log_derived
+from polytag.settings.inheritance import inherit
 from polytag.support.console import show_messages
 from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
 from polytag.training.cluster import Cluster
-from polytag.training.controller import Run, Task
-from polytag.training.engines import choose_engine, make_engine
+from polytag.training.controller import Controller
+from polytag.training.engines import choose_engine, make_engine, start_engine
 from polytag.training.engines.devices import set_up_devices
 from polytag.training.engines.failures import explained_failures
 from polytag.training.engines.predictor import Predictor, with_progress
 from polytag.training.hooks.base import Hook, StepResult
-from polytag.training.launch import Launch
 from polytag.training.model_folder import ModelFolder, read_weights
+from polytag.training.resume import earlier_run
+from polytag.training.run import Results, Run
 from polytag.training.step.model_fn import EVAL
 
 
@@ -120,11 +123,13 @@ def train(
     records. `validation` is one more of these, or a dict of several by name. `settings` are
     `train.py`'s flags.
     """
-    launch = Launch.prepare(_config(model_dir, settings), "Keras callbacks" if callbacks else "")
-    config, engine = launch.config, launch.engine
-    if launch.previous and "network" in launch.previous:
+    config, cluster = _config(model_dir, settings), Cluster.from_environment()
+    config = inherit(config, resumed := earlier_run(ModelFolder(model_dir)))
+    lacking = native_only(config, cluster.workers) + (["Keras callbacks"] if callbacks else [])
+    engine = start_engine(config.general(), cluster, resumed, lacking)
+    if resumed and "network" in resumed:
         raise UserError(f"{model_dir} holds a run of train.py; use a new model_dir")
-    if callbacks and engine.cluster.workers > 1:
+    if callbacks and cluster.workers > 1:
         raise UserError("Keras callbacks work on one machine only; use train_hooks across machines")
     if config.augment != "mlimages":
         config = config.with_defaults(resize="squash")
@@ -138,7 +143,7 @@ def train(
     per_device = max(1, config.batch_size // (engine.replicas * config.grad_accum_steps))
     batches = functools.cache(lambda name: held_out[name].evaluation(per_device))
 
-    def validate(run: Run) -> dict[str, dict[str, float]]:
+    def validate(run: Run) -> Results:
         weights = run.weights()
         return {
             name: _measure(jobs[name], predictor.run(weights, batches(name)), name, run)
@@ -146,14 +151,20 @@ def train(
         }
 
     keras.utils.set_random_seed(config.random_seed)
-    hooks = [KerasCallbacks(callbacks)] if callbacks else []
-    task = Task(
-        _job(model_fn, source), source, validate=validate if held_out else None, hooks=hooks
+    check_resolved(config, engine.replicas)
+    log_derived(config)
+    controller = Controller(
+        config.general(),
+        cluster,
+        images=len(source),
+        data_digest=source.split.digest() if isinstance(source, RecordInput) else source.digest(),
+        description=config.description(),
+        validate=validate if held_out else None,
+        hooks=[KerasCallbacks(callbacks)] if callbacks else [],
     )
     splits = [part.split for part in (source, *held_out.values()) if isinstance(part, RecordInput)]
-    digest = source.split.digest() if isinstance(source, RecordInput) else source.digest()
-    with explained_failures(splits, engine.cluster.workers > 1):
-        return launch.run(task, config, digest, {}).state["history"]
+    with explained_failures(splits, cluster.workers > 1):
+        return engine.train(_job(model_fn, source), source.training, controller).state["history"]
 
 
 def _infer(

@@ -5,7 +5,6 @@
 The backbone's feature maps are computed once; the ordinary trainer then trains the heads.
 """
 
-import functools
 import logging
 import sys
 import tempfile
@@ -38,8 +37,9 @@ from polytag.tagger.mining import EpochMiner, image_errors
 from polytag.tagger.model_fn import Tagger
 from polytag.tagger.preparation import build_network
 from polytag.tagger.trained_model import load_pretrained
-from polytag.training.controller import Task
-from polytag.training.launch import Launch
+from polytag.training.cluster import Cluster
+from polytag.training.controller import Controller
+from polytag.training.engines import start_engine
 from polytag.training.step.model_fn import Params
 from polytag.training.step.variable_store import ConstantStore
 
@@ -105,8 +105,9 @@ class Study:
         with tempfile.TemporaryDirectory() as folder:
             fixed = {"model_dir": folder, "batch_size": BATCH, "max_iter": self._steps(settings)}
             quiet = {"snapshot": 10**6, "log_interval": 10**6}
-            launch = Launch.prepare(make_config(BASE | fixed | quiet | settings))
-            config = defaults.for_tagging(launch.config, self.data, 1)
+            config = defaults.for_tagging(
+                make_config(BASE | fixed | quiet | settings), self.data, 1
+            )
             job = HeadOnly(build_network(config), config)
             bias = prior_log_odds(self.data.positives, self.data.known)
             if config.single_label:
@@ -120,11 +121,20 @@ class Study:
             def errors(weights: Arrays, at: np.ndarray) -> np.ndarray:
                 return image_errors(scores(weights, maps[at]), labels[at]).numpy()
 
-            task = Task(job, Maps((maps, labels)), functools.partial(dict, {BIAS: bias}))
-            if config.ohem == "epoch":
-                task.miner = EpochMiner(len(maps), config.ohem_ratio, errors)
+            miner = EpochMiner(len(maps), config.ohem_ratio, errors)
+            controller = Controller(
+                config.general(),
+                Cluster(),
+                images=len(maps),
+                data_digest="",
+                description=config.description(),
+                starting_weights=lambda: {BIAS: bias},
+                selector=miner if config.ohem == "epoch" else None,
+            )
+            engine = start_engine(config.general(), Cluster(), None, ())
+            run = engine.train(job, Maps((maps, labels)).training, controller)
             evaluator = Evaluator(config.class_num)
-            evaluator.add(scores(launch.run(task, config, "", {}).weights(), val_maps), val_labels)
+            evaluator.add(scores(run.weights(), val_maps), val_labels)
         return evaluator.result()["mAP"]
 
 

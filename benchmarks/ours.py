@@ -26,11 +26,12 @@ from polytag.settings.config import Config, make_config
 from polytag.tagger.defaults import for_tagging
 from polytag.tagger.model_fn import Tagger
 from polytag.tagger.prediction import Prediction
-from polytag.tagger.preparation import train_tagger
 from polytag.tagger.trained_model import Classes, TrainedModel
+from polytag.train import train as train_tagger
 from polytag.training.engines.devices import set_up_devices
-from polytag.training.hooks.base import Hook
+from polytag.training.hooks.base import Hook, StepResult
 from polytag.training.hooks.summaries import summary_of
+from polytag.training.run import Run
 
 # ResNet-50 at 224 px takes 4.09 G multiply-adds, and its backward pass twice that.
 _FLOPS_PER_IMAGE = 6 * (4.09e9 + 2048 * CLASSES)
@@ -41,7 +42,7 @@ def train(records: str, batch_size: int, steps: int, **settings: Any) -> float:
     times = []
 
     class Stopwatch(Hook):
-        def after_step(self, run: Any, result: Any) -> None:
+        def after_step(self, run: Run, result: StepResult) -> None:
             times.append(time.perf_counter())
 
     first_gpu = {"num_gpus": min(1, len(tf.config.list_physical_devices("GPU")))}

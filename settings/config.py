@@ -46,6 +46,9 @@ class Config(
     def explicit(self) -> dict[str, Any]:
         return {name: value for name, value in self.values().items() if name in self.given}
 
+    def description(self) -> dict[str, Any]:
+        return {"flags": self.values(), "given": self.explicit()}
+
     def general(self) -> TrainingConfig:
         values = {
             item.name: getattr(self, item.name) for item in dataclasses.fields(TrainingConfig)

@@ -3,11 +3,14 @@
 import dataclasses
 import math
 
+from polytag.flags import OPTIONS
 from polytag.settings.clock import Clock
 from polytag.settings.config import Config
+from polytag.support.console import log
 
 IMAGES_PER_DEVICE = 32
 DEFAULT_EPOCHS = 30
+_ALWAYS_SHOWN = ("batch_size", "max_iter", "lr", "warmup", "weight_decay")
 
 
 def default_batch_size(config: Config, images: int, replicas: int) -> int:
@@ -59,3 +62,20 @@ def for_any_model(config: Config, images: int, replicas: int) -> Config:
         snapshot=min(5000, epoch * math.ceil(100 / epoch)),
         log_interval=min(100, max(1, config.max_iter // 50)),
     )
+
+
+def log_derived(config: Config) -> None:
+    values = config.values()
+    unused: tuple[str, ...] = ("lr_warmup", "lr_decay_step")
+    if config.lr_schedule == "piecewise":
+        unused = ("lr_min",)
+    unused += ("head_lr",) if config.head_lr == config.lr else ()
+    unused += () if config.vpl else ("vpl",)
+    derived = [
+        f"--{name}={value:.4g}" if isinstance(value, float) else f"--{name}={value}"
+        for name, value in values.items()
+        if name not in config.given
+        and not name.startswith(unused)
+        and (name in _ALWAYS_SHOWN or value != OPTIONS[name].default)
+    ]
+    log.info("values for unset flags: %s", " ".join(derived))

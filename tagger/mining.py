@@ -1,14 +1,14 @@
 """Hard example mining, within a batch and over an epoch."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from polytag.settings.clock import kept_count
 from polytag.support.arrays import Arrays
-from polytag.training.hooks.base import Hook, StepResult
+from polytag.training.hooks.base import Selector, StepResult
+from polytag.training.run import Run
 from polytag.training.step.replica import Replica
 
 SCORES, SEEN, EPOCH = "mining/scores", "mining/seen", "mining/epoch"
@@ -37,14 +37,14 @@ def hardest(scores: np.ndarray, ratio: float) -> np.ndarray:
     return keep
 
 
-class EpochMiner(Hook):
+class EpochMiner(Selector):
     """Chooses each epoch's images. `score(weights, positions)` runs the forward passes."""
 
     def __init__(
         self, images: int, ratio: float, score: Callable[[Arrays, np.ndarray], np.ndarray]
     ) -> None:
         self.share, self._score = ratio, score
-        self.state: Arrays = {
+        self.state = {
             SCORES: np.zeros(images, np.float32),
             SEEN: np.zeros(images, bool),  # Scored by this epoch's training steps.
             EPOCH: np.array(0, np.int64),
@@ -52,26 +52,19 @@ class EpochMiner(Hook):
         self._training_errors = np.zeros(images, np.float32)
         self.state["mining/training_errors"] = self._training_errors
 
-    def restore(self, values: Arrays) -> None:
-        for name, array in self.state.items():
-            if name in values:
-                array[...] = values.pop(name)
-
-    def after_step(self, run: Any, result: StepResult) -> None:
+    def after_step(self, run: Run, result: StepResult) -> None:
         if "error" in result.reported:
             real = result.reported["position"] >= 0
             positions = result.reported["position"][real]
             self._training_errors[positions] = result.reported["error"][real]
             self.state[SEEN][positions] = True
 
-    def selection(self, epoch: int, weights: Arrays) -> np.ndarray | None:
-        """The images of `epoch`, scored with `weights` unless a checkpoint brought the scores."""
-        if epoch == 0:
-            return None
+    def select(self, run: Run) -> np.ndarray:
+        """Scores the images with the current weights, unless a checkpoint brought the scores."""
         scores, seen = self.state[SCORES], self.state[SEEN]
-        if self.state[EPOCH] != epoch:
+        if self.state[EPOCH] != run.epoch:
             scores[seen] = self._training_errors[seen]
             if len(unseen := np.flatnonzero(~seen)):
-                scores[unseen] = self._score(weights, unseen)
-            seen[:], self.state[EPOCH][...] = False, epoch
+                scores[unseen] = self._score(run.weights(averaged=False), unseen)
+            seen[:], self.state[EPOCH][...] = False, run.epoch
         return hardest(scores, self.share)

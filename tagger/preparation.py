@@ -1,18 +1,22 @@
-"""Trains polytag's own tagger on records: the work behind `train.py`."""
+"""Works out a run of `train.py` before it starts: its engine, data, settings and network."""
 
 import dataclasses
 import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.manifest import Manifest
+from polytag.data_processing.records.split import Split
 from polytag.models.heads.linear import prior_log_odds
 from polytag.models.importing import transfer
 from polytag.models.network import BIAS, KERNEL, Network
 from polytag.models.ops import glorot_uniform
-from polytag.settings.checks import check_watched_metric
+from polytag.settings.checks import check_resolved, check_watched_metric, native_only
 from polytag.settings.config import Config
+from polytag.settings.defaults import log_derived
+from polytag.settings.inheritance import inherit
 from polytag.support.arrays import Arrays
 from polytag.support.console import log
 from polytag.support.errors import UserError
@@ -21,9 +25,13 @@ from polytag.tagger.datasets import training_split, validation_splits
 from polytag.tagger.mining import EpochMiner
 from polytag.tagger.trained_model import Classes, TrainedModel, described_network, load_pretrained
 from polytag.tagger.validation import Validator
-from polytag.training.controller import Run, Task
-from polytag.training.engines.failures import explained_failures
-from polytag.training.launch import Launch
+from polytag.training.cluster import Cluster
+from polytag.training.controller import Controller
+from polytag.training.engines import start_engine
+from polytag.training.engines.base import Engine
+from polytag.training.hooks.base import Hook
+from polytag.training.model_folder import ModelFolder
+from polytag.training.resume import earlier_run
 
 
 def _adopt(config: Config, pretrained: TrainedModel) -> Config:
@@ -116,21 +124,61 @@ def _check_data(config: Config, data: Manifest) -> None:
         )
 
 
-def train_tagger(config: Config, hooks: tuple = (), needs_native: str = "") -> Run:
-    launch = Launch.prepare(config, needs_native)
-    config, engine = recipes.starting_weights(launch.config), launch.engine
+@dataclass
+class Plan:
+    engine: Engine
+    model: TrainedModel  # It has the resolved config, and no weights yet.
+    split: Split
+    held_out: dict[str, Split]
+    pretrained: TrainedModel | None
+
+    def __post_init__(self) -> None:
+        self.splits = [self.split, *self.held_out.values()]
+        self.validator = Validator(self.model, self.engine, self.held_out)
+
+    def controller(self, hooks: Sequence[Hook]) -> Controller:
+        config, errors = self.model.config, functools.partial(self.validator.errors, self.split)
+        mines = config.ohem == "epoch"
+        return Controller(
+            config.general(),
+            self.engine.cluster,
+            images=len(self.split),
+            data_digest=self.split.digest(),
+            description=config.description() | self.model.description(),
+            starting_weights=lambda: starting_weights(self.model, self.pretrained),
+            validate=self.validator.validate if self.held_out else None,
+            selector=EpochMiner(len(self.split), config.ohem_ratio, errors) if mines else None,
+            hooks=hooks,
+        )
+
+
+def _with_layout(config: Config, engine: Engine) -> Config:
+    wants_nchw = config.data_format in ("NCHW", "channels_first")
+    if wants_nchw and not engine.devices.gpus:
+        log.info("--data_format=%s has no effect on a CPU, which uses NHWC", config.data_format)
+    return dataclasses.replace(
+        config, data_format="NCHW" if wants_nchw and engine.devices.gpus else "NHWC"
+    )
+
+
+def prepare(config: Config) -> Plan:
+    """Raises UserError for whatever cannot work. Writes nothing."""
+    cluster, folder = Cluster.from_environment(), ModelFolder(config.model_dir)
+    config = inherit(config, resumed := earlier_run(folder))
+    engine = start_engine(config.general(), cluster, resumed, native_only(config, cluster.workers))
+    config = recipes.starting_weights(_with_layout(config, engine))
     check_watched_metric(config)
     split, held_out = training_split(config), validation_splits(config)
     earlier, pretrained = None, None
-    if launch.previous:
-        earlier, known = described_network(launch.previous, launch.folder)
+    if resumed:
+        earlier, known = described_network(resumed, folder)
         split = split.with_classes(known.names, known.named, f"the model {config.model_dir}")
     elif "class_num" in config.given:
         split = split.with_classes(Classes.unnamed(config.class_num).names, False, "--class_num")
     elif not split.manifest.named and not split.manifest.source and split.manifest.single_label:
         most = max(other.class_num for other in (split, *held_out.values()))
         split = split.with_classes(Classes.unnamed(most).names, False, "the validation set")
-    if config.pretrain_ckpt and not launch.previous:
+    if config.pretrain_ckpt and not resumed:
         pretrained = load_pretrained(config.pretrain_ckpt).without_exemplars()
         config, earlier = _adopt(config, pretrained), pretrained.network
     data = split.manifest
@@ -140,6 +188,7 @@ def train_tagger(config: Config, hooks: tuple = (), needs_native: str = "") -> R
     }
     config = defaults.for_tagging(config, data, engine.replicas)
     _check_data(config, data)
+    check_resolved(config, engine.replicas)
     sizes = ", ".join(f"{name} {len(part)}" for name, part in ({"train": split} | held_out).items())
     log.info(
         "%s ResNet-%d, %d classes; images: %s",
@@ -148,27 +197,7 @@ def train_tagger(config: Config, hooks: tuple = (), needs_native: str = "") -> R
         config.class_num,
         sizes,
     )
-
+    log_derived(config)
     classes = Classes(data.classes, data.named, data.parents, data.positives, data.known)
     model = TrainedModel(build_network(config, earlier), config, classes, {})
-    validator = Validator(model, engine, held_out)
-    source = RecordInput(
-        split,
-        model.preprocessing,
-        config.augment,
-        config.min_crop_area,
-        config.random_seed,
-        config.num_preprocess_threads,
-    )
-    task = Task(model.model_fn, source, lambda: starting_weights(model, pretrained), hooks=hooks)
-    if held_out:
-        task.validate = validator.validate
-    if config.ohem == "epoch":
-        task.miner = EpochMiner(
-            len(split), config.ohem_ratio, functools.partial(validator.errors, split)
-        )
-    with explained_failures([split, *held_out.values()], engine.cluster.workers > 1):
-        run = launch.run(task, config, split.digest(), model.description())
-        if run.is_chief and not run.interrupted:
-            validator.finish(run.folder, split)
-    return run
+    return Plan(engine, model, split, held_out, pretrained)

@@ -9,7 +9,8 @@ import tensorflow as tf
 from polytag.settings.clock import Clock
 from polytag.settings.config import Config
 from polytag.support.arrays import Arrays
-from polytag.training.engines.base import Engine, Reader
+from polytag.training.engines.base import Engine
+from polytag.training.run import Reader
 from polytag.training.step.model_fn import ModelFn
 from polytag.training.step.train_step import TrainStep
 from polytag.training.step.variable_store import VariableStore
@@ -58,5 +59,5 @@ class StepRecorder:
             return rows.batch(per_device, drop_remainder=True).repeat()
 
         step = TrainStep(model_fn, config, Clock(len(self._batches), len(self._batches)))
-        engine.train(step, input_fn, dict(values or {}), self)
+        engine.run_steps(step, input_fn, dict(values or {}), self)
         return self

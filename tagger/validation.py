@@ -15,15 +15,15 @@ from polytag.support.console import log
 from polytag.tagger.evaluation import measure, write_metrics
 from polytag.tagger.mining import image_errors
 from polytag.tagger.trained_model import TrainedModel, load_model
-from polytag.training.controller import Run
 from polytag.training.engines.base import Engine
 from polytag.training.engines.predictor import Predictor, with_progress
 from polytag.training.model_folder import ModelFolder, write_weights
+from polytag.training.run import Results, Run
 
 
 class _Validation(NamedTuple):
     step: int
-    results: dict[str, dict[str, float]]
+    results: Results
     thresholds: np.ndarray  # Tuned on the first split.
 
 
@@ -66,7 +66,7 @@ class Validator:
                 thresholds = tune_thresholds(evaluator.table)[0]
         return _Validation(step, results, thresholds)
 
-    def validate(self, run: Run) -> dict[str, dict[str, float]]:
+    def validate(self, run: Run) -> Results:
         self._latest = self._measure(run.weights(), run.step)
         return self._latest.results
 

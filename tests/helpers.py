@@ -14,11 +14,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import polytag
 from polytag import flags
 from polytag.settings.checks import checked_config
 from polytag.support import cli
-from polytag.training.hooks.base import Hook
+from polytag.support.process import load_tensorflow
 
+load_tensorflow()
 ROOT = Path(__file__).resolve().parent.parent
 TINY = {"resnet_size": 18, "image_size": 16, "batch_size": 8}
 CLASSES = ["red", "green", "blue", "<script>", "=1+1"]
@@ -79,7 +81,7 @@ def command(name, *arguments, **values):
 
 def train(hooks=(), **settings):
     from polytag.settings.config import make_config
-    from polytag.tagger.preparation import train_tagger
+    from polytag.train import train as train_tagger
 
     return train_tagger(make_config(TINY | settings), hooks)
 
@@ -146,7 +148,7 @@ def wait_for(condition, *processes, seconds=180):
         time.sleep(0.02)
 
 
-class StopAt(Hook):
+class StopAt(polytag.Hook):
     def __init__(self, step):
         self.step = step
 
@@ -180,9 +182,7 @@ def read_csv(path):
 
 
 if __name__ == "__main__":
-    from polytag.support.process import load_tensorflow
     from polytag.train import main
 
-    load_tensorflow()
     shrink_network(pytest.MonkeyPatch())
     sys.exit(cli.run(main))

@@ -6,7 +6,7 @@ from polytag.support.errors import UserError
 from polytag.training.model_folder import ModelFolder
 
 
-def previous_run(folder: ModelFolder) -> dict[str, Any] | None:
+def earlier_run(folder: ModelFolder) -> dict[str, Any] | None:
     """The description of the run to resume. None if the folder holds nothing to lose."""
     if folder.path.exists() and not folder.path.is_dir():
         raise UserError(f"--model_dir {folder.path} is a file, not a folder")
@@ -19,3 +19,11 @@ def previous_run(folder: ModelFolder) -> dict[str, Any] | None:
             "--pretrain_ckpt, with a new --model_dir"
         )
     return None
+
+
+def check_same_data(folder: ModelFolder, digest: str) -> None:
+    if (earlier := earlier_run(folder)) and earlier.get("data") != digest:
+        raise UserError(
+            f"the training data is not what {folder.path} was trained on. Use a new --model_dir, "
+            f"with --pretrain_ckpt={folder.path} to keep the weights"
+        )

@@ -1,14 +1,17 @@
 """The two engines that run a model function, and the choice between them."""
 
+import logging
 from collections.abc import Sequence
+from typing import Any
 
 import tensorflow as tf
 
 from polytag.settings.config import TrainingConfig
+from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.training.cluster import Cluster
 from polytag.training.engines.base import Engine
-from polytag.training.engines.devices import Devices
+from polytag.training.engines.devices import Devices, set_up_devices
 from polytag.training.engines.estimator import EstimatorEngine
 from polytag.training.engines.native import NativeEngine
 
@@ -34,3 +37,18 @@ def choose_engine(config: TrainingConfig, previous: str = "", lacking: Sequence[
 
 def make_engine(name: str, devices: Devices, cluster: Cluster) -> Engine:
     return (EstimatorEngine if name == "estimator" else NativeEngine)(devices, cluster)
+
+
+def start_engine(
+    config: TrainingConfig, cluster: Cluster, earlier: dict[str, Any] | None, lacking: Sequence[str]
+) -> Engine:
+    """Sets up a training run's devices and engine; `earlier` describes the one to resume."""
+    if not cluster.is_chief:
+        log.setLevel(logging.WARNING)
+    devices = set_up_devices(config)
+    if cluster.workers > 1 and devices.cpus > 1:
+        raise UserError("--cpu_devices is for one machine; each worker uses one CPU device")
+    name = choose_engine(config, (earlier or {}).get("engine", ""), lacking)
+    machines = f" of each of {cluster.workers} machines" if cluster.workers > 1 else ""
+    log.info("engine: %s, on %s%s", name, devices, machines)
+    return make_engine(name, devices, cluster)

@@ -1,6 +1,6 @@
-"""What an engine does, and what it expects of the run that drives it."""
+"""What an engine does, and what it expects of whoever drives its steps."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,14 +8,16 @@ import tensorflow as tf
 
 from polytag.support.arrays import Arrays
 from polytag.training.cluster import Cluster
+from polytag.training.controller import Controller
 from polytag.training.engines.devices import Devices
+from polytag.training.engines.runner import InputFn, StepRunner
+from polytag.training.run import Reader, Run
 from polytag.training.step.model_fn import ModelFn
 from polytag.training.step.train_step import TrainStep
 from polytag.training.step.variable_store import VariableStore
 
 # Takes a tf.distribute.InputContext; gives this worker's batches, one per local device per step.
-InputFn = Callable[[Any], tf.data.Dataset]
-Reader = Callable[[Iterable[str]], Arrays]
+DatasetFn = Callable[[Any], tf.data.Dataset]
 
 
 class Driver(Protocol):
@@ -50,7 +52,19 @@ class Engine:
             return tf.distribute.MirroredStrategy(self.devices.names, reduction)
         return None
 
-    def train(self, step: TrainStep, input_fn: InputFn, values: Arrays, driver: Driver) -> None:
+    def train(self, model_fn: ModelFn, input_fn: InputFn, controller: Controller) -> Run:
+        """Starts or resumes the controller's run, and steps until the controller ends it."""
+        run, runner = controller.run, StepRunner(model_fn, input_fn, controller, self.replicas)
+        run.variables.training_only = model_fn.training_only
+        step = TrainStep(model_fn, run.config, run.clock)
+        with controller.in_charge(self.name):
+            while not controller.finished:
+                self.run_steps(step, runner.next_input(), run.variables.at_rest, runner)
+        return run
+
+    def run_steps(
+        self, step: TrainStep, batches: DatasetFn, values: Arrays, driver: Driver
+    ) -> None:
         """Takes steps from the state `values`, which it empties, until the driver has enough."""
         raise NotImplementedError
 
@@ -61,5 +75,5 @@ class Engine:
         raise NotImplementedError
 
     def sum_over_workers(self, values: np.ndarray) -> np.ndarray:
-        """Between calls of `train`. Only the native engine can do it across machines."""
+        """Between calls of `run_steps`. Only the native engine can do it across machines."""
         return values

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from polytag.support.arrays import Arrays
 from polytag.support.errors import UserError
-from polytag.training.engines.base import Driver, Engine, InputFn
+from polytag.training.engines.base import DatasetFn, Driver, Engine
 from polytag.training.step.model_fn import ModelFn
 from polytag.training.step.replica import Replica
 from polytag.training.step.train_step import TrainStep
@@ -124,7 +124,9 @@ class EstimatorEngine(Engine):
                 )
             yield tf.estimator.Estimator(model_fn, config=config)
 
-    def train(self, step: TrainStep, input_fn: InputFn, values: Arrays, driver: Driver) -> None:
+    def run_steps(
+        self, step: TrainStep, batches: DatasetFn, values: Arrays, driver: Driver
+    ) -> None:
         store, spanning = VariableStore(step.config.random_seed, values), self.cluster.workers > 1
         values.clear()
         with tf.Graph().as_default():  # Or a multi-worker strategy would start an eager server.
@@ -136,18 +138,18 @@ class EstimatorEngine(Engine):
             def model_fn(features: Any, labels: Any, mode: str) -> Any:
                 return bridge.model_fn(features, labels, mode)
 
-            def batches(input_context: Any = None) -> tf.data.Dataset:
-                return input_fn(input_context or tf.distribute.InputContext())
+            def input_fn(input_context: Any = None) -> tf.data.Dataset:
+                return batches(input_context or tf.distribute.InputContext())
 
             with self._estimator(model_fn, strategy, spanning) as estimator:
                 if spanning:
-                    training = tf.estimator.TrainSpec(batches, hooks=[bridge])
+                    training = tf.estimator.TrainSpec(input_fn, hooks=[bridge])
                     with tf.Graph().as_default():
                         tf.estimator.train_and_evaluate(
-                            estimator, training, tf.estimator.EvalSpec(batches)
+                            estimator, training, tf.estimator.EvalSpec(input_fn)
                         )
                 else:
-                    estimator.train(batches, hooks=[bridge])
+                    estimator.train(input_fn, hooks=[bridge])
 
     def predict(
         self, model_fn: ModelFn, weights: Arrays, dataset_fn: Callable[[], tf.data.Dataset]

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from polytag.support.arrays import Arrays
 from polytag.training.cluster import Cluster
-from polytag.training.engines.base import Driver, Engine, InputFn
+from polytag.training.engines.base import DatasetFn, Driver, Engine
 from polytag.training.engines.devices import Devices
 from polytag.training.engines.predictor import Predictor, to_numpy
 from polytag.training.step.model_fn import ModelFn
@@ -68,17 +68,19 @@ class NativeEngine(Engine):
         signature = [all_batches, tf.TensorSpec([], tf.bool)]
         return store, tf.function(on_all, input_signature=signature, autograph=False)
 
-    def train(self, step: TrainStep, input_fn: InputFn, values: Arrays, driver: Driver) -> None:
+    def run_steps(
+        self, step: TrainStep, batches: DatasetFn, values: Arrays, driver: Driver
+    ) -> None:
         specs = []
 
         def dataset_fn(context: Any) -> tf.data.Dataset:
-            dataset = input_fn(context)
+            dataset = batches(context)
             specs.append(dataset.element_spec)
             return dataset
 
-        batches = iter(self._strategy.distribute_datasets_from_function(dataset_fn))
+        iterator = iter(self._strategy.distribute_datasets_from_function(dataset_fn))
         if self._built is None:  # Later calls continue with the live variables.
-            self._built = self._build(step, values, specs[0], batches.element_spec)
+            self._built = self._build(step, values, specs[0], iterator.element_spec)
         values.clear()
         store, run_step = self._built
 
@@ -91,7 +93,7 @@ class NativeEngine(Engine):
         while more:
             stop_vote, summarise = driver.before_step()
             asked = time.perf_counter()
-            batch = next(batches)
+            batch = next(iterator)
             waited = time.perf_counter() - asked
             outputs = run_step(batch, stop_vote)
             more = driver.after_step(

@@ -3,6 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from polytag.support.arrays import Arrays
+from polytag.training.run import Results, Run
+
 
 @dataclass
 class StepResult:
@@ -23,17 +28,28 @@ class Hook:
     Validation hooks get `begin`, `after_step` for each batch, `after_validation` and `end`.
     """
 
-    def begin(self, run: Any) -> None:
+    def begin(self, run: Run) -> None:
         """Before the first step of this process."""
 
-    def after_step(self, run: Any, result: StepResult) -> None:
+    def after_step(self, run: Run, result: StepResult) -> None:
         """After each update."""
 
-    def after_validation(self, run: Any, metrics: dict[str, dict[str, float]]) -> None:
+    def after_validation(self, run: Run, metrics: Results) -> None:
         """`metrics` holds each validation set's results."""
 
-    def after_epoch(self, run: Any, entry: dict[str, Any]) -> None:
+    def after_epoch(self, run: Run, entry: dict[str, Any]) -> None:
         """`entry` is the epoch's line of `history.json`."""
 
-    def end(self, run: Any) -> None:
+    def end(self, run: Run) -> None:
         """After the last step, before the final weights are written."""
+
+
+class Selector(Hook):
+    """Chooses the images of each epoch after the first."""
+
+    share: float  # Of the images, those that such an epoch uses.
+    state: Arrays  # Saved with each checkpoint, and restored in place.
+
+    def select(self, run: Run) -> np.ndarray:
+        """A mask of the images for the epoch that `run` is in."""
+        raise NotImplementedError

@@ -13,10 +13,11 @@ from polytag.evaluation.names import main_metric
 from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.training.hooks.base import Hook, StepResult
+from polytag.training.run import Results, Run
 
 
 @contextlib.contextmanager
-def stop_on_signals(run: Any) -> Iterator[None]:
+def stop_on_signals(run: Run) -> Iterator[None]:
     """SIGTERM and Ctrl-C finish the step and save. A second Ctrl-C ends the process at once."""
 
     def handle(number: int, frame: Any) -> None:
@@ -38,7 +39,7 @@ def stop_on_signals(run: Any) -> Iterator[None]:
 class StopFile(Hook):
     """`touch MODEL_DIR/STOP`. The file is removed, so that the next launch carries on."""
 
-    def after_step(self, run: Any, result: StepResult) -> None:
+    def after_step(self, run: Run, result: StepResult) -> None:
         if run.folder.stop_file.exists():
             run.folder.stop_file.unlink(missing_ok=True)
             run.stop(f"found {run.folder.stop_file}", interrupted=True)
@@ -53,7 +54,7 @@ def _in_foreground() -> bool:
 
 
 class ContinuePrompt(Hook):
-    def after_epoch(self, run: Any, entry: dict[str, Any]) -> None:
+    def after_epoch(self, run: Run, entry: dict[str, Any]) -> None:
         seconds = run.config.ask_continue
         if (
             not seconds
@@ -73,10 +74,10 @@ class BestModel(Hook):
     """`--keep_best` and `--early_stop_patience`. Losses should fall and other metrics rise."""
 
     @staticmethod
-    def out_of_patience(run: Any) -> bool:
+    def out_of_patience(run: Run) -> bool:
         return 0 < run.config.early_stop_patience <= run.state.get("checks_since_best", 0)
 
-    def after_validation(self, run: Any, metrics: dict[str, dict[str, float]]) -> None:
+    def after_validation(self, run: Run, metrics: Results) -> None:
         watched = run.config.keep_best
         if not watched and not run.config.early_stop_patience:
             return

@@ -4,6 +4,7 @@ from typing import Any
 
 from polytag.support.files import write_json
 from polytag.training.hooks.base import Hook, StepResult
+from polytag.training.run import Results, Run
 
 FORMAT_VERSION = 1
 _RENAMED = {"cross_entropy": "data_loss", "regularization": "regularization_loss"}
@@ -33,27 +34,27 @@ class Averages:
 class History(Hook):
     """The checkpoint holds the truth, and the file is rewritten from it, so nothing repeats."""
 
-    def _write(self, run: Any) -> None:
+    def _write(self, run: Run) -> None:
         if run.is_chief:
             content = {"format_version": FORMAT_VERSION, "epochs": run.state["history"]}
             write_json(run.folder.history, content)
 
-    def begin(self, run: Any) -> None:
+    def begin(self, run: Run) -> None:
         run.state.setdefault("history", [])
         run.state.setdefault("epoch_sums", {})
         self._write(run)
 
-    def after_step(self, run: Any, result: StepResult) -> None:
+    def after_step(self, run: Run, result: StepResult) -> None:
         Averages(run.state["epoch_sums"]).add(result)
 
-    def after_validation(self, run: Any, metrics: dict[str, dict[str, float]]) -> None:
+    def after_validation(self, run: Run, metrics: Results) -> None:
         run.state["validation"] = metrics
 
-    def close_epoch(self, run: Any) -> dict[str, Any]:
+    def close_epoch(self, run: Run) -> dict[str, Any]:
         """Records the epoch so far. If a later launch finishes it, its line is replaced."""
         epoch = run.clock.locate(run.step - 1)[0]
         means = Averages(run.state["epoch_sums"]).means()
-        entry = {
+        entry: dict[str, Any] = {
             "epoch": epoch,
             "step": run.step,
             "images": int(run.state["epoch_sums"]["_images"]),

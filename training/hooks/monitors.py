@@ -9,16 +9,17 @@ import tensorflow as tf
 from polytag.evaluation.names import headline
 from polytag.support.console import log, progress
 from polytag.training.hooks.base import Hook, StepResult
+from polytag.training.run import Results, Run
 
 _SLOW_INPUT_SHARE, _SLOW_INPUT_STEPS, _WARM_UP_STEPS = 0.2, 20, 5
 
 
-def log_folder(run: Any) -> Path:
+def log_folder(run: Run) -> Path:
     return Path(run.config.log_dir or run.folder.path / "logs")
 
 
 class Progress(Hook):
-    def begin(self, run: Any) -> None:
+    def begin(self, run: Run) -> None:
         batch = run.config.batch_size
         self._bar = progress(
             total=run.config.max_iter * batch,
@@ -44,28 +45,28 @@ class Progress(Hook):
             )
         self._since, self._waited = now, 0.0
 
-    def after_step(self, run: Any, result: StepResult) -> None:
+    def after_step(self, run: Run, result: StepResult) -> None:
         self._bar.set_description_str(f"step {result.step}/{run.config.max_iter}", refresh=False)
         self._bar.set_postfix_str(f"loss {result.scalars['loss']:.4g}", refresh=False)
         self._bar.update(run.config.batch_size)
         self._watch_input(result)
 
-    def after_validation(self, run: Any, metrics: dict[str, dict[str, float]]) -> None:
+    def after_validation(self, run: Run, metrics: Results) -> None:
         for name, found in metrics.items():
             log.info("step %d, %s: %s", run.step, name, headline(found))
 
-    def after_epoch(self, run: Any, entry: dict[str, Any]) -> None:
+    def after_epoch(self, run: Run, entry: dict[str, Any]) -> None:
         line = "epoch {epoch} (step {step}): loss {loss:.4f}, rate {learning_rate:.3g}"
         log.info("%s", line.format_map(entry))
 
-    def end(self, run: Any) -> None:
+    def end(self, run: Run) -> None:
         self._bar.close()
 
 
 class Profiler(Hook):
     """`--profile_steps`: N steps once the run is warm, or the steps FIRST to LAST."""
 
-    def begin(self, run: Any) -> None:
+    def begin(self, run: Run) -> None:
         self._steps, self._tracing = range(0), False
         if len(asked := run.config.profile_steps) == 1:
             first = (
@@ -76,7 +77,7 @@ class Profiler(Hook):
             self._steps = range(asked[0], asked[1] + 1)
         self._switch(run, run.step + 1 in self._steps)
 
-    def _switch(self, run: Any, wanted: bool) -> None:
+    def _switch(self, run: Run, wanted: bool) -> None:
         if wanted and not self._tracing:
             tf.profiler.experimental.start(str(log_folder(run)))
         elif self._tracing and not wanted:
@@ -84,8 +85,8 @@ class Profiler(Hook):
             log.info("wrote a profile under %s", log_folder(run) / "plugins" / "profile")
         self._tracing = wanted
 
-    def after_step(self, run: Any, result: StepResult) -> None:
+    def after_step(self, run: Run, result: StepResult) -> None:
         self._switch(run, run.step + 1 in self._steps)
 
-    def end(self, run: Any) -> None:
+    def end(self, run: Run) -> None:
         self._switch(run, False)

@@ -14,6 +14,7 @@ from polytag.data_processing.records.tfrecord import write_frame
 from polytag.training.hooks.base import Hook, StepResult
 from polytag.training.hooks.history import Averages
 from polytag.training.hooks.monitors import log_folder
+from polytag.training.run import Results, Run
 
 _Summary, _Event = tf.compat.v1.Summary, tf.compat.v1.Event
 _BINS, _MOST_BINNED = 30, 1 << 18
@@ -70,17 +71,17 @@ class _EventFile:
 class Summaries(Hook):
     """Losses are those of the logged step; accuracy and speed cover the interval before it."""
 
-    def begin(self, run: Any) -> None:
+    def begin(self, run: Run) -> None:
         self._files: dict[str, _EventFile] = {}
         self._first_step = run.step + 1
         self._interval, self._since = Averages({}), time.monotonic()
 
-    def _write(self, run: Any, name: str, values: dict[str, Any]) -> None:
+    def _write(self, run: Run, name: str, values: dict[str, Any]) -> None:
         if name not in self._files:
             self._files[name] = _EventFile(log_folder(run) / name, self._first_step)
         self._files[name].add(step=run.step, summary=summary_of(values))
 
-    def after_step(self, run: Any, result: StepResult) -> None:
+    def after_step(self, run: Run, result: StepResult) -> None:
         self._interval.add(result)
         if not run.is_logged(result.step):
             return
@@ -92,6 +93,6 @@ class Summaries(Hook):
         self._write(run, "train", values)
         self._interval, self._since = Averages({}), now
 
-    def after_validation(self, run: Any, metrics: dict[str, dict[str, float]]) -> None:
+    def after_validation(self, run: Run, metrics: Results) -> None:
         for name, found in metrics.items():
             self._write(run, "eval_train" if name == "train" else name, found)

@@ -20,6 +20,7 @@ from polytag.data_processing.records.manifest import read_manifest
 from polytag.data_processing.records.split import open_split
 from polytag.support import limits
 from polytag.support.errors import UserError
+from polytag.tagger.trained_model import load_model
 from tests.helpers import command, history, train
 
 TAGS = {
@@ -302,7 +303,8 @@ def test_grey_arrays_are_lossless_and_train(tiny, tmp_path):
     for record in open_split(tmp_path / "data/train").read():
         assert np.array_equal(Image.open(io.BytesIO(record.image)), images[int(record.name)])
         assert record.labels == {int(record.name) % 3: 1}
-    config = train(data_dir=tmp_path / "data", model_dir=tmp_path / "model", max_iter=2).config
+    train(data_dir=tmp_path / "data", model_dir=tmp_path / "model", max_iter=2)
+    config = load_model(tmp_path / "model").config
     assert (config.image_channels, config.loss, config.min_crop_area) == (1, "softmax", 0.05)
     with pytest.raises(UserError, match="without loss"):
         polytag.convert_arrays(images / 7, np.zeros(16), tmp_path / "other/train")
