@@ -18,9 +18,9 @@ from polytag.support.options import Group, Scope, boolean, choice, integer, list
 
 # FIXED options decide the variables, their meaning, or which image comes at which step.
 FIXED, LAUNCH = Scope.FIXED, Scope.LAUNCH
-BACKBONES = ("mlimages", "standard")
-HEADS = ("linear", "csra", "cosine")
-LOSSES = ("adaptive", "bce", "focal", "asl", "softmax", "arcface")
+# The choices of these options are the names in a registry.
+BACKBONES, HEADS = "polytag.models.backbones:BACKBONES", "polytag.models.heads:HEADS"
+LOSSES = "polytag.losses:LOSSES"
 
 
 # fmt: off

@@ -60,7 +60,7 @@ def train(config: Config, hooks: Sequence["Hook"] = ()) -> "Run":
         return records.training(share, batch_size)
 
     # Images to logits to a loss. The engine adds gradients, the learning rate and the optimizer.
-    model_fn = Tagger(model.network, config)
+    model_fn = Tagger(model.backbone, model.head, model.loss, config)
 
     # The engine steps, as a tf.estimator or natively; the controller validates, saves and stops.
     with explained_failures(plan.splits, engine.cluster.workers > 1):

@@ -9,15 +9,12 @@ import tensorflow as tf
 
 from polytag.data_processing.pipeline.parsing import dense_labels
 from polytag.evaluation.named import check_metric
-from polytag.losses.asl import asl
-from polytag.losses.bce import bce
-from polytag.losses.focal import focal
-from polytag.losses.softmax import softmax
+from polytag.losses import LOSSES
 from polytag.support.errors import UserError
 from polytag.training.step.model_fn import PREDICT, ModelFn, Params, Spec, StepSpec
 
 UserFunction = Callable[[Any, Any, str, Params], Spec]
-_TAG_LOSSES: dict[str, Any] = {"bce": bce, "focal": focal, "asl": asl, "softmax": softmax}
+_TAG_LOSSES = ("bce", "focal", "asl", "softmax")  # Those that need no state and no special head.
 _DISTANCES = {"mse": tf.square, "mae": tf.abs}
 
 
@@ -73,7 +70,7 @@ def _named_loss(name: str, labels: tf.Tensor, output: tf.Tensor) -> tf.Tensor:
         )
     if name in _DISTANCES:
         return _DISTANCES[name](output - labels)
-    return tf.reduce_sum(_TAG_LOSSES[name](output, labels), -1)
+    return tf.reduce_sum(LOSSES.create(name, {})(output, labels), -1)
 
 
 def _share_of_batch(loss: tf.Tensor, rows: tf.Tensor, params: Params) -> tf.Tensor:

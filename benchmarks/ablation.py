@@ -28,19 +28,19 @@ from polytag.data_processing.pipeline.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.user_data import ArrayInput
 from polytag.data_processing.records.split import open_split
 from polytag.evaluation.metrics import Evaluator
-from polytag.models.heads.linear import prior_log_odds
-from polytag.models.network import BIAS
+from polytag.models.backbones.base import Backbone, Features
+from polytag.models.context import Context
+from polytag.models.heads.base import BIAS
 from polytag.settings.config import make_config
 from polytag.support.arrays import Arrays
 from polytag.tagger import defaults
+from polytag.tagger.loading import load_pretrained
 from polytag.tagger.mining import EpochMiner, image_errors
-from polytag.tagger.model_fn import Tagger
-from polytag.tagger.preparation import build_network
-from polytag.tagger.trained_model import load_pretrained
+from polytag.tagger.starting_weights import prior_log_odds
+from polytag.tagger.trained_model import Classes, TrainedModel
 from polytag.training.cluster import Cluster
 from polytag.training.controller import Controller
 from polytag.training.engines import start_engine
-from polytag.training.step.model_fn import Params
 from polytag.training.step.variable_store import ConstantStore
 
 EPOCHS, BATCH = 5, 32
@@ -63,11 +63,9 @@ VARIANTS: dict[str, dict[str, Any]] = {
 }
 
 
-class HeadOnly(Tagger):
-    def backbone(
-        self, images: tf.Tensor, training: bool, params: Params
-    ) -> tuple[list[tf.Tensor], Any]:
-        return [images], {}
+class Precomputed(Backbone):
+    def build(self, pixels: tf.Tensor, context: Context) -> Features:
+        return Features.of([pixels])
 
 
 class Maps(ArrayInput):
@@ -81,9 +79,9 @@ class Maps(ArrayInput):
 class Study:
     def __init__(self, data_dir: Path, weights: str, size: int) -> None:
         model = load_pretrained(weights)
-        params = Params(ConstantStore(0, model.weights))
+        context = Context(ConstantStore(0, model.weights).get)
         backbone = tf.function(
-            lambda images: model.model_fn.backbone(images, False, params)[0][-1], autograph=False
+            lambda images: model.backbone(images, context).maps[-1], autograph=False
         )
         self.parts = {}
         for name in ("train", "val"):
@@ -108,14 +106,14 @@ class Study:
             config = defaults.for_tagging(
                 make_config(BASE | fixed | quiet | settings), self.data, 1
             )
-            job = HeadOnly(build_network(config), config)
+            model_fn = TrainedModel(Precomputed(), config, Classes(self.data.classes)).model_fn
             bias = prior_log_odds(self.data.positives, self.data.known)
-            if config.single_label:
+            if model_fn.loss.single_label:
                 rarest = (labels / np.maximum(self.data.positives, 1)).argmax(1)
                 labels, bias = labels * np.eye(config.class_num, dtype=np.float32)[rarest], 0 * bias
 
             def scores(weights: Arrays, inputs: np.ndarray) -> np.ndarray:
-                found = job.infer(({"image": tf.constant(inputs)},), ConstantStore(0, weights))
+                found = model_fn.infer(({"image": tf.constant(inputs)},), ConstantStore(0, weights))
                 return found["predictions"]["scores"].numpy()
 
             def errors(weights: Arrays, at: np.ndarray) -> np.ndarray:
@@ -132,7 +130,7 @@ class Study:
                 selector=miner if config.ohem == "epoch" else None,
             )
             engine = start_engine(config.general(), Cluster(), None, ())
-            run = engine.train(job, Maps((maps, labels)).training, controller)
+            run = engine.train(model_fn, Maps((maps, labels)).training, controller)
             evaluator = Evaluator(config.class_num)
             evaluator.add(scores(run.weights(), val_maps), val_labels)
         return evaluator.result()["mAP"]

@@ -19,19 +19,18 @@ from polytag.data_processing.pipeline.order import Order, Share
 from polytag.data_processing.pipeline.preprocessing import Preprocessing
 from polytag.data_processing.prediction_inputs import find_pictures
 from polytag.data_processing.records.split import open_split, shard_files
-from polytag.losses import adaptive
-from polytag.losses.bce import bce
-from polytag.models.network import Network
+from polytag.models.context import Context
 from polytag.settings.config import Config, make_config
+from polytag.support.arrays import initial_value
 from polytag.tagger.defaults import for_tagging
-from polytag.tagger.model_fn import Tagger
 from polytag.tagger.prediction import Prediction
-from polytag.tagger.trained_model import Classes, TrainedModel
+from polytag.tagger.trained_model import untrained_model
 from polytag.train import train as train_tagger
 from polytag.training.engines.devices import set_up_devices
 from polytag.training.hooks.base import Hook, StepResult
 from polytag.training.hooks.summaries import summary_of
 from polytag.training.run import Run
+from polytag.training.step.variable_store import VariableStore
 
 # ResNet-50 at 224 px takes 4.09 G multiply-adds, and its backward pass twice that.
 _FLOPS_PER_IMAGE = 6 * (4.09e9 + 2048 * CLASSES)
@@ -126,28 +125,24 @@ def feed_plain(records: str, batch_size: int, steps: int) -> float:
 
 def predict(listing: str, batch_size: int, steps: int) -> float:
     """From image files to scores, as `polytag predict` does."""
-    network, random = Network("standard", 50, CLASSES), np.random.default_rng(0)
-    weights = {
-        name: np.array(
-            random.normal(0, np.prod(shape[:-1]) ** -0.5, shape)
-            if len(shape) > 1
-            else np.ones(shape),
-            np.float32,
-        )
-        for name, shape in network.shapes().items()
-    }
+    gpus = (0,) * bool(tf.config.list_physical_devices("GPU"))
     config = Config(
-        resize="center", visiable_gpu=(0,) * bool(tf.config.list_physical_devices("GPU"))
+        architecture="standard",
+        resnet_size=50,
+        class_num=CLASSES,
+        resize="center",
+        visiable_gpu=gpus,
     )
-    model = TrainedModel(network, config, Classes.unnamed(CLASSES), weights)
+    model = untrained_model(config)
+    model.weights = {name: initial_value(0, name, *v) for name, v in model.trace()[0].items()}
     batches = Prediction(model, set_up_devices(config), batch_size).run(find_pictures(listing)[0])
     return rate(batches, batch_size, WARM_UP_STEPS, steps)
 
 
 def loss_milliseconds(classes: int, batch_size: int, summaries: bool) -> float:
     """Per step: dense labels, counters, loss and gradient, and summaries every 100th step."""
-    model_fn = Tagger(Network("standard", 50, classes), Config())
-    counters = [tf.Variable(tf.zeros([classes])) for _ in range(2)]
+    model_fn = untrained_model(Config(class_num=classes)).model_fn
+    store = VariableStore(0, {})
     sparse = {
         "ids": tf.random.uniform([batch_size, TAGS], 1, classes, tf.int64),
         "values": tf.ones([batch_size, TAGS]),
@@ -157,15 +152,14 @@ def loss_milliseconds(classes: int, batch_size: int, summaries: bool) -> float:
     @tf.function(autograph=False)
     def step(logits: tf.Tensor, sparse: Any, number: tf.Tensor) -> Any:
         labels, pooled = model_fn.prepare(sparse, tf.ones([batch_size], tf.bool))
-        drawn = adaptive.draw_negatives(classes, 0.3, 0, number)
-        state = adaptive.adapt(counters[0], counters[1], pooled["present"] > 0, drawn)
-        counters[0].assign(state.pos_count)
-        counters[1].assign(state.neg_count)
+        context = Context(store.get, training=True, step=number)
         with tf.GradientTape() as tape:
             tape.watch(logits)
-            cells = bce(logits, labels, 12.0)
-            loss = tf.reduce_sum(cells * state.loss_coef) / batch_size
-        return loss, tape.gradient(loss, logits), state._asdict() | {"cell_loss": cells}
+            cells = model_fn.loss(logits, labels)
+            loss = tf.reduce_sum(model_fn.loss.in_training(cells, pooled, context)) / batch_size
+        for name, value in context.updates.items():
+            store.variables[name].assign(value)
+        return loss, tape.gradient(loss, logits), context.summaries | {"cell_loss": cells}
 
     logits = tf.random.normal([batch_size, classes])
     images = np.random.default_rng(0).integers(0, 256, (6, SIZE, SIZE, 3), np.uint8)

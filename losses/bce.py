@@ -1,12 +1,16 @@
 """Binary cross-entropy with a weight on positives."""
 
+from dataclasses import dataclass
+
 import tensorflow as tf
 
-
-def known_only(labels: tf.Tensor, cells: tf.Tensor) -> tf.Tensor:
-    return tf.where(labels >= 0, cells, 0.0)
+from polytag.losses.base import Loss, known_only
 
 
-def bce(logits: tf.Tensor, labels: tf.Tensor, pos_weight: float = 1.0) -> tf.Tensor:
-    positive, negative = tf.nn.softplus(-logits), tf.nn.softplus(logits)
-    return known_only(labels, pos_weight * labels * positive + (1 - labels) * negative)
+@dataclass(frozen=True)
+class Bce(Loss):
+    pos_weight: float = 1.0
+
+    def __call__(self, logits: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        positive, negative = tf.nn.softplus(-logits), tf.nn.softplus(logits)
+        return known_only(labels, self.pos_weight * labels * positive + (1 - labels) * negative)

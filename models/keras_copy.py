@@ -1,16 +1,21 @@
-"""The same network in stock Keras layers, so that a `.keras` file loads without polytag."""
+"""The ResNets and their heads in stock Keras layers, for a `.keras` file that needs no polytag."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from polytag.models.backbones.resnet import FAMILIES
+from polytag.models.backbones.resnet import ResNet
 from polytag.models.heads import exemplars
-from polytag.models.network import BIAS, KERNEL, Network
+from polytag.models.heads.base import BIAS, KERNEL, Head
+from polytag.models.heads.cosine import Cosine
+from polytag.models.heads.csra import Csra
+from polytag.models.heads.linear import Linear
 from polytag.models.ops import BATCH_NORM_VARIABLES
+from polytag.support.arrays import Arrays
+
+KERAS_HEADS = (Linear, Csra, Cosine)
 
 
 def _with_weights(layer: Any, x: Any, weights: list[np.ndarray]) -> Any:
@@ -20,11 +25,8 @@ def _with_weights(layer: Any, x: Any, weights: list[np.ndarray]) -> Any:
 
 
 class _KerasLayers:
-    def __init__(self, weights: Mapping[str, np.ndarray], epsilon: float) -> None:
+    def __init__(self, weights: Arrays, epsilon: float) -> None:
         self._weights, self._epsilon = weights, epsilon
-
-    def enter_stage(self, stage: int) -> None:
-        pass
 
     def conv(self, x: Any, name: str, filters: int, size: int, stride: int = 1) -> Any:
         if stride > 1 and size > 1:
@@ -60,23 +62,23 @@ class _KerasLayers:
         return keras.layers.MaxPooling2D(3, 2)(keras.layers.ZeroPadding2D(1)(x))
 
 
-def _logits(network: Network, weights: Mapping[str, np.ndarray], maps: Any, pooled: Any) -> Any:
+def _logits(head: Head, weights: Arrays, maps: Any, pooled: Any) -> Any:
     layers, kernel = keras.layers, weights[KERNEL]
-    if network.head == "cosine":
-        kernel = network.cosine_scale * tf.math.l2_normalize(kernel, 0).numpy()
+    if isinstance(head, Cosine):
+        kernel = head.cosine_scale * tf.math.l2_normalize(kernel, 0).numpy()
         pooled = layers.UnitNormalization()(pooled)
-    logits = _with_weights(layers.Dense(network.class_num), pooled, [kernel, weights[BIAS]])
-    if network.head != "csra":
+    logits = _with_weights(layers.Dense(head.class_num), pooled, [kernel, weights[BIAS]])
+    if not isinstance(head, Csra):
         return logits
     positions = layers.Reshape((maps.shape[1] * maps.shape[2], maps.shape[3]))(maps)
-    scores = _with_weights(layers.Dense(network.class_num, use_bias=False), positions, [kernel])
-    attention = layers.Softmax(axis=1)(layers.Rescaling(network.csra_temperature)(scores))
+    scores = _with_weights(layers.Dense(head.class_num, use_bias=False), positions, [kernel])
+    attention = layers.Softmax(axis=1)(layers.Rescaling(head.csra_temperature)(scores))
     mean = layers.GlobalAveragePooling1D()(layers.Multiply()([attention, scores]))
-    return layers.Add()([logits, layers.Rescaling(network.csra_lambda * positions.shape[1])(mean)])
+    return layers.Add()([logits, layers.Rescaling(head.csra_lambda * positions.shape[1])(mean)])
 
 
-def _blended(weights: Mapping[str, np.ndarray], maps: list[Any], logits: Any) -> Any:
-    """`exemplars.blend`."""
+def _blended(weights: Arrays, maps: list[Any], logits: Any) -> Any:
+    """`Exemplars.blend`."""
     layers, log = keras.layers, keras.ops.log if hasattr(keras, "ops") else tf.math.log
     scale, points = weights[exemplars.SCALE], weights[exemplars.POINTS]
     x = layers.Concatenate()([layers.GlobalAveragePooling2D()(each) for each in maps])
@@ -97,16 +99,14 @@ def _blended(weights: Mapping[str, np.ndarray], maps: list[Any], logits: Any) ->
     return layers.Add()(parts)
 
 
-def keras_model(
-    network: Network, weights: Mapping[str, np.ndarray], size: int, softmax: bool
-) -> Any:
+def keras_model(backbone: ResNet, head: Head, weights: Arrays, size: int, softmax: bool) -> Any:
     """Takes pixels in 0..255, already a square of `size`; gives {"scores", "features"}."""
-    pixels = keras.Input((size, size, network.channels), name="pixels")
-    scale, offset = network.pixel_transform()
+    pixels = keras.Input((size, size, backbone.image_channels), name="pixels")
+    scale, offset = backbone.pixel_transform()
     x = keras.layers.Rescaling(scale.tolist(), offset.tolist())(pixels)
-    maps = FAMILIES[network.architecture](_KerasLayers(weights, network.epsilon), x, network.depth)
+    maps = backbone.stages(_KerasLayers(weights, backbone.batch_norm_epsilon), x)
     pooled = keras.layers.GlobalAveragePooling2D(name="features")(maps[-1])
     activation = keras.layers.Activation("softmax" if softmax else "sigmoid", name="scores")
-    logits = _logits(network, weights, maps[-1], pooled)
+    logits = _logits(head, weights, maps[-1], pooled)
     scores = activation(_blended(weights, maps, logits) if exemplars.count(weights) else logits)
     return keras.Model(pixels, {"scores": scores, "features": pooled}, name="polytag")

@@ -1,44 +1,14 @@
-"""The few layers that the ResNets are made of, as TensorFlow ops on named variables."""
+"""Initializers and layers, as TensorFlow ops on a context's variables."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from polytag.support.arrays import Initializer
+from polytag.models.context import Context
 
 BATCH_NORM_VARIABLES = ("gamma", "beta", "moving_mean", "moving_variance")
-
-
-class Variables(Protocol):
-    """Gives the variable of that name, creating it on first use."""
-
-    def __call__(
-        self,
-        name: str,
-        shape: Sequence[int],
-        initializer: Initializer = 0.0,
-        *,
-        trainable: bool = True,
-        decay: bool = True,
-        dtype: str = "float32",
-    ) -> tf.Variable: ...
-
-
-class Layers(Protocol):
-    """What a ResNet is written against: TensorFlow ops, Keras layers, or only shapes."""
-
-    def enter_stage(self, stage: int) -> None: ...
-    def conv(self, x: Any, name: str, filters: int, size: int, stride: int = 1) -> Any: ...
-    def norm(self, x: Any, name: str) -> Any: ...
-    def conv_norm(
-        self, x: Any, conv: str, norm: str, filters: int, size: int, stride: int = 1
-    ) -> Any: ...
-    def relu(self, x: Any) -> Any: ...
-    def add(self, x: Any, shortcut: Any) -> Any: ...
-    def max_pool(self, x: Any) -> Any: ...
 
 
 def variance_scaling(random: np.random.Generator, shape: Sequence[int]) -> np.ndarray:
@@ -56,36 +26,23 @@ def glorot_uniform(random: np.random.Generator, shape: Sequence[int]) -> np.ndar
     return (random.random(tuple(shape), np.float32) * 2 - 1) * (6 / sum(shape)) ** 0.5
 
 
-@dataclass
-class GraphLayers:
-    """One pass through a network.
+def dense(features: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    """Acts on the last axis of input of any rank."""
+    if features.shape.rank == 2:
+        return tf.matmul(features, kernel)
+    return tf.tensordot(features, kernel, 1)
 
-    Frozen stages have untrainable variables and use their moving statistics, so no gradient
-    reaches them. New moving statistics are collected in `statistics`, not assigned.
-    """
 
-    variables: Variables
-    training: bool = False
-    epsilon: float = 1e-5
-    momentum: Any = 0.997
-    data_format: str = "NHWC"
-    frozen_stages: int = 0
-    frozen_norm: bool = False
-    mean_over_replicas: Callable[[tf.Tensor], tf.Tensor] | None = None
-    replicas: int = 1
-    statistics: dict[str, tf.Tensor] = field(default_factory=dict)
-    _frozen: bool = False
+class ConvLayers:
+    """Convolution and batch norm in the context's layout. Frozen norms use moving statistics."""
 
-    def enter_stage(self, stage: int) -> None:
-        self._frozen = stage < self.frozen_stages
+    def __init__(self, context: Context, epsilon: float) -> None:
+        self.context, self.epsilon, self.data_format = context, epsilon, context.data_format
+        self._channel_axis = 3 if context.data_format == "NHWC" else 1
 
-    @property
-    def _channel_axis(self) -> int:
-        return 3 if self.data_format == "NHWC" else 1
-
-    @property
-    def _uses_batch(self) -> bool:
-        return self.training and not (self._frozen or self.frozen_norm)
+    def _uses_batch(self, norm: str) -> bool:
+        frozen = self.context.frozen_norm or self.context.is_frozen(f"{norm}/gamma")
+        return self.context.training and not frozen
 
     def _pad(self, x: tf.Tensor, amount: int) -> tf.Tensor:
         paddings = [[0, 0], [amount, amount], [amount, amount]]
@@ -94,7 +51,7 @@ class GraphLayers:
 
     def _kernel(self, x: tf.Tensor, name: str, filters: int, size: int) -> tf.Variable:
         shape = [size, size, x.shape[self._channel_axis], filters]
-        return self.variables(f"{name}/kernel", shape, variance_scaling, trainable=not self._frozen)
+        return self.context.variable(f"{name}/kernel", shape, variance_scaling)
 
     def _convolve(self, x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
         kernel = tf.cast(kernel, x.dtype)
@@ -104,28 +61,26 @@ class GraphLayers:
         return tf.nn.conv2d(padded, kernel, stride, "VALID", self.data_format)
 
     def _norm_variables(self, name: str, channels: int) -> list[tf.Variable]:
-        learnt = not self._frozen
+        parts = zip(BATCH_NORM_VARIABLES, (1.0, 0.0, 0.0, 1.0), strict=True)
         return [
-            self.variables(f"{name}/{part}", [channels], start, trainable=trainable, decay=False)
-            for part, start, trainable in zip(
-                BATCH_NORM_VARIABLES,
-                (1.0, 0.0, 0.0, 1.0),
-                (learnt, learnt, False, False),
-                strict=True,
+            self.context.variable(
+                f"{name}/{part}", [channels], start, trainable="moving" not in part, decay=False
             )
+            for part, start in parts
         ]
 
     def conv(self, x: tf.Tensor, name: str, filters: int, size: int, stride: int = 1) -> tf.Tensor:
         return self._convolve(x, self._kernel(x, name, filters, size), stride)
 
     def _synchronised(self, x: tf.Tensor, gamma: Any, beta: Any) -> tuple[tf.Tensor, ...]:
-        assert self.mean_over_replicas is not None
+        over_replicas = self.context.mean_over_replicas
+        assert over_replicas is not None
         axes = [axis for axis in range(4) if axis != self._channel_axis]
         wide = tf.cast(x, tf.float32)
         # Two rounds, since E[x^2] - E[x]^2 cancels badly in float32.
-        mean = self.mean_over_replicas(tf.reduce_mean(wide, axes, keepdims=True))
+        mean = over_replicas(tf.reduce_mean(wide, axes, keepdims=True))
         centred = wide - mean
-        variance = self.mean_over_replicas(tf.reduce_mean(centred * centred, axes, keepdims=True))
+        variance = over_replicas(tf.reduce_mean(centred * centred, axes, keepdims=True))
         scale = tf.reshape(gamma, mean.shape) * tf.math.rsqrt(variance + self.epsilon)
         y = tf.cast(centred * scale + tf.reshape(beta, mean.shape), x.dtype)
         return y, tf.reshape(mean, [-1]), tf.reshape(variance, [-1])
@@ -135,28 +90,26 @@ class GraphLayers:
         gamma, beta, moving_mean, moving_variance = self._norm_variables(name, channels)
         options = {"epsilon": self.epsilon, "data_format": self.data_format}
         fused = tf.compat.v1.nn.fused_batch_norm
-        if not self._uses_batch:
+        if not self._uses_batch(name):
             moving = (moving_mean, moving_variance)
             return fused(x, gamma, beta, *moving, is_training=False, **options)[0]
-        if self.mean_over_replicas is None:
+        if self.context.mean_over_replicas is None:
             y, mean, variance = fused(x, gamma, beta, **options)
         else:
             y, mean, variance = self._synchronised(x, gamma, beta)
             # The fused op reports the unbiased variance.
-            count = tf.cast(tf.size(x) // channels, tf.float32) * self.replicas
+            count = tf.cast(tf.size(x) // channels, tf.float32) * self.context.replicas
             variance *= count / tf.maximum(count - 1, 1.0)
-        for part, old, new in (
-            ("mean", moving_mean, mean),
-            ("variance", moving_variance, variance),
-        ):
-            self.statistics[f"{name}/moving_{part}"] = new + (old - new) * self.momentum
+        momentum, statistics = self.context.norm_momentum, self.context.statistics
+        statistics[f"{name}/moving_mean"] = mean + (moving_mean - mean) * momentum
+        statistics[f"{name}/moving_variance"] = variance + (moving_variance - variance) * momentum
         return y
 
     def conv_norm(
         self, x: tf.Tensor, conv: str, norm: str, filters: int, size: int, stride: int = 1
     ) -> tf.Tensor:
         """With moving statistics, batch norm is folded into the convolution before it."""
-        if self._uses_batch:
+        if self._uses_batch(norm):
             return self.norm(self.conv(x, conv, filters, size, stride), norm)
         kernel = self._kernel(x, conv, filters, size)
         gamma, beta, mean, variance = self._norm_variables(norm, filters)
@@ -173,35 +126,3 @@ class GraphLayers:
     def max_pool(self, x: tf.Tensor) -> tf.Tensor:
         """3x3, stride 2. It follows a ReLU, so padding with zeros never wins."""
         return tf.nn.max_pool2d(self._pad(x, 1), 3, 2, "VALID", self.data_format)
-
-
-@dataclass
-class ShapeLayers:
-    """Lists a network's variables without building it: `x` is only a number of channels."""
-
-    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)
-
-    def enter_stage(self, stage: int) -> None:
-        pass
-
-    def conv(self, x: int, name: str, filters: int, size: int, stride: int = 1) -> int:
-        self.shapes[f"{name}/kernel"] = (size, size, x, filters)
-        return filters
-
-    def norm(self, x: int, name: str) -> int:
-        self.shapes |= {f"{name}/{part}": (x,) for part in BATCH_NORM_VARIABLES}
-        return x
-
-    def conv_norm(
-        self, x: int, conv: str, norm: str, filters: int, size: int, stride: int = 1
-    ) -> int:
-        return self.norm(self.conv(x, conv, filters, size), norm)
-
-    def relu(self, x: int) -> int:
-        return x
-
-    def add(self, x: int, shortcut: int) -> int:
-        return x
-
-    def max_pool(self, x: int) -> int:
-        return x

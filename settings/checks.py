@@ -51,8 +51,6 @@ def check_resolved(config: Config, replicas: int) -> None:
     check_flags(config)
     if config.vpl and config.head != "cosine":
         raise UserError("--vpl needs --head=cosine")
-    if config.loss == "arcface" and config.head != "cosine":
-        raise UserError("--loss=arcface needs --head=cosine")
     if config.ohem_reuse and config.ohem != "epoch":
         raise UserError("--ohem_reuse needs --ohem=epoch")
     if config.lr_schedule == "milestones" and not config.lr_milestones:

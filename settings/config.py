@@ -32,14 +32,6 @@ class Config(
     flags.LossFlags,
     flags.ScoreFlags,
 ):
-    @property
-    def single_label(self) -> bool:
-        return self.loss in ("softmax", "arcface")
-
-    @property
-    def softmax_scores(self) -> bool:
-        return self.single_label if self.scores == "auto" else self.scores == "softmax"
-
     def values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in flags.OPTIONS}
 

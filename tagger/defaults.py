@@ -1,6 +1,7 @@
 """Working values for the tagger's unset options, from the data and the hardware."""
 
 from polytag.data_processing.records.manifest import Manifest
+from polytag.losses import LOSSES
 from polytag.settings.config import Config
 from polytag.settings.defaults import default_batch_size, for_any_model
 from polytag.tagger.recipes import apply_recipe
@@ -17,16 +18,13 @@ def for_tagging(config: Config, data: Manifest, replicas: int) -> Config:
         batch_size=default_batch_size(config, data.images, replicas),
     )
     config = apply_recipe(config, data)
-    angular = config.loss == "arcface"
-    if angular or config.vpl:
-        config = config.with_defaults(head="cosine")
-    single_label_area = 0.05 if config.augment == "mlimages" and config.single_label else 0.7
+    loss, full_recipe = LOSSES.load(config.loss), config.augment == "mlimages"
     config = config.with_defaults(
-        cosine_scale=64.0 if angular else 20.0,
-        pos_weight=12.0 if config.loss == "adaptive" else 1.0,
-        resize="crop" if config.augment == "mlimages" else "squash",
-        min_crop_area=single_label_area,
-    )
+        head=loss.needs_head or ("cosine" if config.vpl else config.head),
+        pos_weight=1.0,
+        resize="crop" if full_recipe else "squash",
+        min_crop_area=0.05 if full_recipe and loss.single_label else 0.7,
+    ).with_defaults(**loss.defaults)
     config = for_length(config, data.images, replicas)
     # Two windows of encoded images are in memory at a time, so large photos get smaller ones.
     fitting = _WINDOW_BYTES * data.images // sum(shard["bytes"] for shard in data.shards)

@@ -16,7 +16,8 @@ from polytag.support.console import log
 from polytag.support.errors import DivergedError, UserError
 from polytag.support.files import write_json
 from polytag.tagger.datasets import validation_splits
-from polytag.tagger.trained_model import TrainedModel, load_model
+from polytag.tagger.loading import load_model
+from polytag.tagger.trained_model import TrainedModel
 from polytag.training.cluster import Cluster
 from polytag.training.engines import choose_engine, make_engine
 from polytag.training.engines.devices import set_up_devices
@@ -31,7 +32,7 @@ _OVERRIDES = ("image_size", "resize", "scores", "prior_adjust")
 def measure(
     model: TrainedModel, outputs: Iterable[dict[str, Any]]
 ) -> tuple[dict[str, float], Evaluator]:
-    evaluator, loss = Evaluator(model.network.class_num), 0.0
+    evaluator, loss = Evaluator(model.config.class_num), 0.0
     offsets = model.ranking_offsets()
     for batch in outputs:
         found = batch["predictions"]
@@ -46,11 +47,11 @@ def measure(
 def model_for_use(config: Config) -> TrainedModel:
     """The model in `--model_dir`, with the flags that may override its own."""
     model = load_model(config.model_dir, config.weights)
-    network = model.network
-    facts = {"class_num": network.class_num, "resnet_size": network.depth, "head": network.head}
-    for name, value in (facts | {"architecture": network.architecture}).items():
-        if name in config.given and getattr(config, name) != value:
-            raise UserError(f"--{name}={getattr(config, name)}, but {config.model_dir} has {value}")
+    for name in ("class_num", "resnet_size", "head", "architecture"):
+        if name in config.given and (asked := getattr(config, name)) != getattr(model.config, name):
+            raise UserError(
+                f"--{name}={asked}, but {config.model_dir} has {getattr(model.config, name)}"
+            )
     changes = {name: getattr(config, name) for name in _OVERRIDES if name in config.given}
     model.config = dataclasses.replace(model.config, **changes)
     return model

@@ -5,7 +5,8 @@ from pathlib import Path
 import tensorflow as tf
 
 from polytag.data_processing.pipeline.preprocessing import evaluation_view
-from polytag.models.keras_copy import keras_model
+from polytag.models.backbones.resnet import ResNet
+from polytag.models.keras_copy import KERAS_HEADS, keras_model
 from polytag.support.files import write_json
 from polytag.tagger.trained_model import TrainedModel
 from polytag.training.step.variable_store import VariableStore
@@ -36,16 +37,19 @@ def _save_serving_model(model: TrainedModel, folder: Path) -> None:
 
 
 def export(model: TrainedModel, folder: Path) -> None:
-    """Fills the empty `folder` with a SavedModel, a Keras file and a description of both."""
+    """Fills `folder` with a SavedModel, its description, and for a ResNet a Keras file."""
     _save_serving_model(model, folder)
-    size, softmax = model.config.image_size, model.config.softmax_scores
-    keras_model(model.network, model.weights, size, softmax).save(folder / KERAS_FILE)
+    if isinstance(model.backbone, ResNet) and type(model.head) in KERAS_HEADS:
+        size, softmax = model.config.image_size, model.model_fn.softmax_scores
+        keras_model(model.backbone, model.head, model.weights, size, softmax).save(
+            folder / KERAS_FILE
+        )
     write_json(
         folder / DESCRIPTION,
         {
             "format_version": 1,
             "classes": model.classes.names,
             "thresholds": None if model.thresholds is None else model.thresholds.tolist(),
-            "preprocessing": vars(model.preprocessing),
+            "preprocessing": model.preprocessing.description(),
         },
     )

@@ -3,6 +3,7 @@
 import math
 
 from polytag.data_processing.records.manifest import Manifest
+from polytag.losses import LOSSES
 from polytag.settings.config import Config
 
 FINETUNE_WEIGHTS = "timm/resnet50.a1_in1k"
@@ -29,7 +30,7 @@ def apply_recipe(config: Config, data: Manifest) -> Config:
         lr_schedule="cosine",
         augment="light",
         exemplars=allows_exemplars(data),
-        loss=config.loss if config.single_label else "bce",
+        loss=config.loss if LOSSES.load(config.loss).single_label else "bce",
         lr=1.2e-3 * math.sqrt(config.batch_size / 32),
         # Small sets need more passes to get enough steps; large ones need fewer.
         epochs=float(min(30, max(4, round(10 * (4000 / data.images) ** 0.35)))),

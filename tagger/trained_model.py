@@ -1,10 +1,7 @@
-"""A trained tagger, loaded from wherever it is kept."""
+"""A tagger with its classes and weights, and how a model folder describes it."""
 
 import dataclasses
-import json
-import re
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,17 +9,31 @@ import tensorflow as tf
 
 from polytag.data_processing.pipeline.preprocessing import Preprocessing
 from polytag.evaluation.ranking import prior_offsets
-from polytag.models import importing
-from polytag.models.heads import exemplars
-from polytag.models.network import Network
+from polytag.losses import LOSSES
+from polytag.losses.base import Loss
+from polytag.models.backbones import BACKBONES
+from polytag.models.backbones.base import Backbone
+from polytag.models.context import Context, Traced
+from polytag.models.heads import HEADS, exemplars
+from polytag.models.heads.base import Head
 from polytag.settings.config import Config, stored_config
 from polytag.support.arrays import Arrays
 from polytag.support.errors import UserError
-from polytag.support.files import existing_folder, read_versioned, write_json
+from polytag.support.files import read_versioned, write_json
 from polytag.tagger.model_fn import Tagger
 from polytag.training.model_folder import ModelFolder, read_weights, weights_step
 
 _THRESHOLDS_VERSION = 1
+# model.json's "network" has its own names for three fields, and these settings for every head.
+_STORED_AS = {"resnet_size": "depth", "image_channels": "channels", "batch_norm_epsilon": "epsilon"}
+_STORED_SETTINGS = (
+    "architecture",
+    "class_num",
+    "head",
+    "csra_lambda",
+    "csra_temperature",
+    "cosine_scale",
+)
 
 
 @dataclass(frozen=True)
@@ -40,22 +51,50 @@ class Classes:
 
 @dataclass
 class TrainedModel:
-    network: Network
+    backbone: Backbone
     config: Config
     classes: Classes
-    weights: Arrays
+    weights: Arrays = field(default_factory=dict)
     engine: str = ""
     step: int = -1
     thresholds: np.ndarray | None = None
+    imported: bool = False  # From another program's weights, and not from a model folder.
     skipped: int = 0  # Tensors of the source that are no weights of the network.
 
     @property
+    def head(self) -> Head:
+        return HEADS.create(self.config.head, self.config.values())
+
+    @property
+    def loss(self) -> Loss:
+        return LOSSES.create(self.config.loss, self.config.values())
+
+    @property
     def preprocessing(self) -> Preprocessing:
-        return Preprocessing(self.config.image_size, self.network.channels, self.config.resize)
+        size, resize, backbone = self.config.image_size, self.config.resize, self.backbone
+        return Preprocessing(size, backbone.image_channels, resize, backbone.interpolation)
 
     @property
     def model_fn(self) -> Tagger:
-        return Tagger(self.network, self.config, exemplars.count(self.weights))
+        second = exemplars.Exemplars(self.config.class_num, exemplars.count(self.weights))
+        return Tagger(
+            self.backbone,
+            self.head,
+            self.loss,
+            self.config,
+            second if self.config.exemplars else None,
+        )
+
+    def trace(self) -> tuple[Traced, int]:
+        """The variables of the backbone and the head, and the pooled feature's width."""
+        size, variables = self.config.image_size, Traced()
+        with tf.Graph().as_default():
+            images = tf.compat.v1.placeholder(
+                tf.uint8, [1, size, size, self.backbone.image_channels]
+            )
+            features = self.backbone(images, Context(variables))
+            self.head(features, Context(variables))
+        return variables, features.pooled.shape[1]
 
     def without_exemplars(self) -> "TrainedModel":
         return dataclasses.replace(self, weights=exemplars.without(self.weights))
@@ -69,11 +108,10 @@ class TrainedModel:
         return prior_offsets(self.classes.positives, self.classes.known, self.config.prior_adjust)
 
     def description(self) -> dict[str, Any]:
-        return {
-            "network": dataclasses.asdict(self.network),
-            "preprocessing": dataclasses.asdict(self.preprocessing),
-            "classes": vars(self.classes),
-        }
+        network = {name: getattr(self.config, name) for name in _STORED_SETTINGS}
+        network |= {_STORED_AS.get(name, name): v for name, v in vars(self.backbone).items()}
+        images = self.preprocessing.description()
+        return {"network": network, "preprocessing": images, "classes": vars(self.classes)}
 
     def save_thresholds(self, folder: ModelFolder, thresholds: np.ndarray, **notes: Any) -> None:
         content = {"format_version": _THRESHOLDS_VERSION, "step": self.step} | notes
@@ -81,126 +119,46 @@ class TrainedModel:
         write_json(folder.thresholds, content | {"thresholds": thresholds.tolist()})
 
 
-def described_network(description: dict[str, Any], folder: ModelFolder) -> tuple[Network, Classes]:
+def untrained_model(config: Config) -> TrainedModel:
+    backbone = BACKBONES.create(config.architecture, config.values())
+    return TrainedModel(backbone, config, Classes.unnamed(config.class_num))
+
+
+def described_model(description: dict[str, Any], folder: ModelFolder) -> TrainedModel:
+    """The model of a folder's model.json, without weights."""
     if "network" not in description:
         raise UserError(
             f"{folder.path} holds a model_fn's own network; use polytag.predict with it"
         )
     try:
-        fields: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value
-            for key, value in description["network"].items()
+        stored: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in description["network"].items()
         }
-        return Network(**fields), Classes(**description["classes"])
+        stored |= {name: stored[key] for name, key in _STORED_AS.items() if key in stored}
+        backbone = BACKBONES.create(stored["architecture"], stored)
+        config = stored_config(description["flags"] | stored, description["given"])
+        return TrainedModel(
+            backbone, config, Classes(**description["classes"]), engine=description["engine"]
+        )
     except (TypeError, KeyError, AttributeError) as error:
         raise UserError(f"{folder.description} is damaged: {error}") from None
 
 
-def _from_folder(folder: ModelFolder, which: str) -> TrainedModel:
-    description = folder.read_description()
-    network, classes = described_network(description, folder)
-    config = stored_config(description["flags"], description["given"])
-    path = folder.weights_file(which)
-    model = TrainedModel(
-        network, config, classes, read_weights(path), description["engine"], weights_step(path)
-    )
+def read_model(folder: ModelFolder, which: str) -> TrainedModel:
+    model, path = described_model(folder.read_description(), folder), folder.weights_file(which)
+    model.weights, model.step = read_weights(path), weights_step(path)
     # Exemplars and thresholds of other weights would mislead.
     if folder.exemplars.exists() and weights_step(folder.exemplars) == model.step:
         model.weights |= read_weights(folder.exemplars)
     if folder.thresholds.exists():
         tuned = read_versioned(folder.thresholds, _THRESHOLDS_VERSION, ("step", "thresholds"))
-        if len(tuned["thresholds"]) != network.class_num:
-            raise UserError(f"{folder.thresholds} does not have {network.class_num} thresholds")
+        if len(tuned["thresholds"]) != model.config.class_num:
+            raise UserError(
+                f"{folder.thresholds} does not have {model.config.class_num} thresholds"
+            )
         if tuned["step"] == model.step:
             model.thresholds = np.asarray(tuned["thresholds"], np.float32)
-            model.config = dataclasses.replace(config, prior_adjust=tuned.get("prior_adjust", 0.0))
+            model.config = dataclasses.replace(
+                model.config, prior_adjust=tuned.get("prior_adjust", 0.0)
+            )
     return model
-
-
-def _imported(weights: Arrays, tensors: int, source: str, multi_label: bool) -> TrainedModel:
-    network = importing.recognise(weights, source)
-    config = Config(loss="adaptive" if multi_label else "softmax", resize="center")
-    classes = Classes.unnamed(network.class_num)
-    return TrainedModel(network, config, classes, weights, skipped=tensors - len(weights))
-
-
-def _checkpoint_prefix(path: Path) -> str:
-    """The TensorFlow 1 checkpoint that `path` means, or ""."""
-    if path.is_dir():
-        # ML-Images' `checkpoint` file holds absolute paths, which a copied folder outlives.
-        indexes = sorted(
-            path.glob("*.index"), key=lambda p: [int(n) for n in re.findall(r"\d+", p.name)]
-        )
-        return str(indexes[-1].with_suffix("")) if indexes else ""
-    prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", str(path))
-    return prefix if Path(prefix + ".index").exists() else ""
-
-
-def _from_mlimages(prefix: str) -> TrainedModel:
-    try:
-        reader = tf.train.load_checkpoint(prefix)
-        shapes = reader.get_variable_to_shape_map()
-        weights = {
-            name: reader.get_tensor(name) for name in importing.without_training_state(shapes)
-        }
-    except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
-        raise UserError(f"cannot read the checkpoint {prefix}: {str(error)[:200]}") from None
-    return _imported(weights, len(shapes), prefix, multi_label="Variable_1" in shapes)
-
-
-def _from_safetensors(path: Path, source: str) -> TrainedModel:
-    tensors = read_weights(path)
-    weights = importing.from_torch(tensors) if "conv1.weight" in tensors else tensors
-    model = _imported(weights, len(tensors), source, multi_label=False)
-    if (settings := path.with_name("config.json")).exists():
-        try:
-            stated = json.loads(settings.read_text(encoding="utf-8")).get("pretrained_cfg", {})
-        except (ValueError, AttributeError) as error:
-            raise UserError(f"{settings} is damaged: {error}") from None
-        normalisation: dict[str, Any] = {
-            k: tuple(stated[k]) for k in ("mean", "std") if k in stated
-        }
-        model.network = dataclasses.replace(model.network, **normalisation)
-    return model
-
-
-def _download(name: str) -> Path:
-    import huggingface_hub  # Slow to import, and rarely needed.
-
-    try:
-        huggingface_hub.hf_hub_download(name, "config.json")
-        return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
-    except Exception as error:  # The hub's client passes on its HTTP library's errors.
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        raise UserError(
-            f"{name} is no local path, and Hugging Face did not serve it: {cause}"
-        ) from None
-
-
-def load_model(model_dir: str | Path, which: str = "auto") -> TrainedModel:
-    """Loads a polytag model folder or an ML-Images checkpoint."""
-    folder = ModelFolder(model_dir)
-    if folder.description.exists():
-        return _from_folder(folder, which)
-    if prefix := _checkpoint_prefix(folder.path):
-        return _from_mlimages(prefix)
-    existing_folder(model_dir, "the model folder")
-    raise UserError(f"{model_dir} holds no model: it has no model.json and no ML-Images checkpoint")
-
-
-def load_pretrained(source: str) -> TrainedModel:
-    """Also takes a safetensors file or a Hugging Face name."""
-    path = Path(source).expanduser()
-    if (path / "model.safetensors").is_file():
-        path /= "model.safetensors"
-    folder = ModelFolder(path.parent)
-    if path in (folder.last, folder.best) and folder.description.exists():
-        return _from_folder(folder, "best" if path == folder.best else "last")
-    if path.is_dir() or _checkpoint_prefix(path):
-        return load_model(path)
-    if path.is_file():
-        return _from_safetensors(path, source)
-    is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and path.suffix != ".safetensors"
-    if is_name and not path.parent.is_dir():
-        return _from_safetensors(_download(source), source)
-    raise UserError(f"--pretrain_ckpt {source} does not exist")

@@ -10,11 +10,14 @@ from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.thresholds import tune_thresholds
 from polytag.models.heads import exemplars
+from polytag.models.heads.base import FittedHead
 from polytag.support.arrays import Arrays
 from polytag.support.console import log
 from polytag.tagger.evaluation import measure, write_metrics
+from polytag.tagger.loading import load_model
 from polytag.tagger.mining import image_errors
-from polytag.tagger.trained_model import TrainedModel, load_model
+from polytag.tagger.model_fn import descriptor_key
+from polytag.tagger.trained_model import TrainedModel
 from polytag.training.engines.base import Engine
 from polytag.training.engines.predictor import Predictor, with_progress
 from polytag.training.model_folder import ModelFolder, write_weights
@@ -88,14 +91,15 @@ class Validator:
         errors[own] = np.concatenate([np.empty(0), *found])
         return self._engine.sum_over_workers(errors)
 
-    def _fit_exemplars(self, model: TrainedModel, split: Split) -> Arrays:
+    def fit(self, split: Split, head: FittedHead, weights: Arrays) -> Arrays:
+        """Fits `head` to the images of `split`. The model's scores stand in for unknown labels."""
         descriptors, labels = [], []
-        outputs = self._predictor.run(model.weights, self._dataset(split))
-        for batch in with_progress(outputs, len(split), "exemplars"):
+        outputs = self._predictor.run(weights, self._dataset(split))
+        for batch in with_progress(outputs, len(split), "fitting"):
             found = batch["predictions"]
-            descriptors.append(found["descriptors"])
+            descriptors.append(found[descriptor_key(head)])
             labels.append(np.where(batch["labels"] >= 0, batch["labels"], found["scores"]))
-        return exemplars.fit(np.concatenate(descriptors), np.concatenate(labels))
+        return head.fit(np.concatenate(descriptors), np.concatenate(labels))
 
     def finish(self, folder: ModelFolder, training: Split) -> None:
         """Writes exemplars, metrics and thresholds for the weights that will be used."""
@@ -107,7 +111,8 @@ class Validator:
         if as_wanted and (measured or not self._splits):
             return
         model = model.without_exemplars()
-        fitted = self._fit_exemplars(model, training) if model.config.exemplars else {}
+        second = model.model_fn.exemplars
+        fitted = self.fit(training, second, model.weights) if second else {}
         found = self._validated(model) if self._splits else None
         if fitted and found:
             blended = dataclasses.replace(model, weights=model.weights | fitted)

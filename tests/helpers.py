@@ -1,6 +1,7 @@
 """Shared by the tests. `python -m tests.helpers FLAGS` is train.py with a tiny network."""
 
 import csv
+import dataclasses
 import io
 import json
 import os
@@ -17,6 +18,7 @@ import pytest
 import polytag
 from polytag import flags
 from polytag.settings.checks import checked_config
+from polytag.settings.config import make_config
 from polytag.support import cli
 from polytag.support.process import load_tensorflow
 
@@ -80,18 +82,27 @@ def command(name, *arguments, **values):
 
 
 def train(hooks=(), **settings):
-    from polytag.settings.config import make_config
     from polytag.train import train as train_tagger
 
     return train_tagger(make_config(TINY | settings), hooks)
 
 
-def trial(engine, batches, devices=1, values=None, watch=(), model_fn=None, **settings):
-    from polytag.settings.config import make_config
+def untrained(architecture, depth, class_num, **settings):
+    from polytag.tagger.trained_model import untrained_model
+
+    sizes = {"architecture": architecture, "resnet_size": depth, "class_num": class_num}
+    return untrained_model(make_config(sizes | settings))
+
+
+def shapes_of(model):
+    return {name: shape for name, (shape, _) in model.trace()[0].items()}
+
+
+def trial(engine, batches, devices=1, values=None, watch=(), change=None, **settings):
+    """`change` may replace parts of the tagger."""
     from polytag.tagger import defaults
-    from polytag.tagger.model_fn import Tagger
-    from polytag.tagger.preparation import build_network
     from polytag.tagger.step_recorder import StepRecorder
+    from polytag.tagger.trained_model import untrained_model
     from polytag.training.cluster import Cluster
     from polytag.training.engines import make_engine
     from polytag.training.engines.devices import Devices
@@ -99,10 +110,20 @@ def trial(engine, batches, devices=1, values=None, watch=(), model_fn=None, **se
     size, classes = batches[0][1].shape
     fixed = {"resnet_size": 18, "batch_size": size, "class_num": classes, "max_iter": len(batches)}
     config = defaults.for_length(make_config(fixed | settings), size * len(batches), devices)
-    runner = make_engine(engine, Devices(cpus=devices), Cluster())
-    return StepRecorder(batches, watch).run(
-        runner, (model_fn or Tagger)(build_network(config), config), config, values
+    tagger, runner = (
+        untrained_model(config).model_fn,
+        make_engine(engine, Devices(cpus=devices), Cluster()),
     )
+    return StepRecorder(batches, watch).run(
+        runner, change(tagger) if change else tagger, config, values
+    )
+
+
+def without_backbone(tagger):
+    """Makes the tagger take its input as the feature map."""
+    from tests.models.toys import Unchanged
+
+    return dataclasses.replace(tagger, backbone=Unchanged())
 
 
 def small_batches(steps=3, size=8):

@@ -29,7 +29,7 @@ def main(argv: Sequence[str]) -> None:
     from polytag.tagger.evaluation import measure, score_split, splits_for
     from polytag.training.model_folder import ModelFolder
 
-    if model.step < 0:
+    if model.imported:
         raise UserError("thresholds are stored in a polytag model folder, not with a checkpoint")
     name, split = next(iter(splits_for(model, config).items()))
     classes = model.classes

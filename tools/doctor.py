@@ -40,9 +40,8 @@ def _compare(asked: Config) -> None:
 
     from polytag.losses.adaptive import NEG_COUNT, POS_COUNT
     from polytag.tagger import defaults
-    from polytag.tagger.model_fn import Tagger
-    from polytag.tagger.preparation import build_network
     from polytag.tagger.step_recorder import StepRecorder
+    from polytag.tagger.trained_model import untrained_model
     from polytag.training.cluster import Cluster
     from polytag.training.engines import choose_engine, make_engine
     from polytag.training.engines.devices import Devices, gpu_advice, set_up_devices
@@ -75,7 +74,7 @@ def _compare(asked: Config) -> None:
         engine = make_engine(name, where, Cluster())
         with tf.device(device):
             trials.append(
-                StepRecorder(batches).run(engine, Tagger(build_network(config), config), config)
+                StepRecorder(batches).run(engine, untrained_model(config).model_fn, config)
             )
         print(f"{name} engine on {where}: losses", ", ".join(f"{x:.5f}" for x in trials[-1].losses))
     gap = np.abs(np.divide(trials[0].losses, trials[1].losses) - 1).max()

@@ -2,8 +2,8 @@
 
   polytag export --model_dir MODEL --output serving/1
 
-The folder is a SavedModel that takes encoded images. It also holds model.keras, which takes
-pixels, and polytag.json with the class names, thresholds and preprocessing.
+The folder is a SavedModel that takes encoded images. It also holds polytag.json with the class
+names, thresholds and preprocessing, and for a ResNet model.keras, which takes pixels.
 """
 
 import shutil
@@ -41,7 +41,8 @@ def main(argv: Sequence[str]) -> None:
     finally:
         shutil.rmtree(new, ignore_errors=True)
     shutil.rmtree(old, ignore_errors=True)
-    print(f"wrote a SavedModel, model.keras and polytag.json to {output}")
+    keras_file = ", model.keras" if (output / "model.keras").exists() else ""
+    print(f"wrote a SavedModel{keras_file} and polytag.json to {output}")
 
 
 if __name__ == "__main__":

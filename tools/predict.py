@@ -50,10 +50,10 @@ def _selection(model: Any, values: Any) -> Selection:
     classes = ClassList(model.classes.names, parents=model.classes.parents)
     if values.dictionary:
         classes = read_class_list(TextFile(Path(values.dictionary)))
-        if len(classes.names) != model.network.class_num:
+        if len(classes.names) != model.config.class_num:
             raise UserError(
                 f"{values.dictionary} has {len(classes.names)} classes, the model "
-                f"{model.network.class_num}"
+                f"{model.config.class_num}"
             )
     if values.hierarchy and not classes.parents:
         raise UserError(
@@ -61,7 +61,7 @@ def _selection(model: Any, values: Any) -> Selection:
         )
     most, thresholds = values.top_k_pred or 0, values.threshold or 0.0
     if values.top_k_pred is None and values.threshold is None:
-        if model.thresholds is None or model.config.single_label or values.boxes:
+        if model.thresholds is None or model.loss.single_label or values.boxes:
             most = 5
         else:
             thresholds = model.thresholds

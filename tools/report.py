@@ -61,7 +61,7 @@ def main(argv: Sequence[str]) -> None:
         # Exemplars would only repeat the training labels.
         judge = model.without_exemplars() if part == "train" else model
         for batch in score_split(judge, config, splits[part]):
-            logits = None if model.config.softmax_scores else batch["predictions"]["logits"]
+            logits = None if model.model_fn.softmax_scores else batch["predictions"]["logits"]
             found[part].add(batch["predictions"]["scores"], batch["labels"], logits)
             yield batch
 

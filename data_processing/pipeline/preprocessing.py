@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import tensorflow as tf
 
@@ -18,6 +18,11 @@ class Preprocessing:
     size: int
     channels: int = 3
     resize: str = "crop"
+    interpolation: str = "bilinear"
+
+    def description(self) -> dict[str, object]:
+        """For JSON files, in which bilinear interpolation goes without saying."""
+        return {name: value for name, value in vars(self).items() if value != "bilinear"}
 
 
 def _decode_other(data: tf.Tensor, channels: int) -> tf.Tensor:
@@ -92,14 +97,18 @@ def to_bytes(pixels: tf.Tensor) -> tf.Tensor:
 
 
 def to_square(pixels: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
-    """Resizes bilinearly, with half-pixel centres, to float32 [size, size, channels]."""
-    size = settings.size
+    """Resizes, with half-pixel centres, to float32 [size, size, channels]."""
+    size, method = settings.size, settings.interpolation
     if settings.resize == "pad":
         shape = tf.cast(tf.shape(pixels)[:2], tf.float32)
         inner = tf.maximum(1, tf.cast(tf.round(shape * size / tf.reduce_max(shape)), tf.int32))
-        square = tf.image.resize_with_crop_or_pad(tf.image.resize(pixels, inner), size, size)
+        square = tf.image.resize_with_crop_or_pad(
+            tf.image.resize(pixels, inner, method), size, size
+        )
     else:
-        square = tf.image.resize(pixels, [size, size])
+        square = tf.image.resize(pixels, [size, size], method)
+    if method != "bilinear":  # The others overshoot, or keep the integer type.
+        square = tf.clip_by_value(tf.cast(square, tf.float32), 0.0, 255.0)
     return tf.ensure_shape(square, [size, size, settings.channels])
 
 
@@ -126,7 +135,7 @@ def evaluation_view(
 
 def ten_views(image: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
     """The corners and the centre at ML-Images' 224-of-256 scale, each also mirrored."""
-    crops = Preprocessing(settings.size, settings.channels, "center")
+    crops = replace(settings, resize="center")
     places = [(0.0, 0.0), (0.0, 1.0), (1.0, 0.0), (1.0, 1.0), (0.5, 0.5)]
     views = tf.stack([evaluation_view(image, crops, place) for place in places])
     return tf.concat([views, tf.reverse(views, [2])], 0)

@@ -1,1 +1,13 @@
-"""Backbones."""
+"""Backbones, by their name in `--architecture`. A new one is a file and a line here."""
+
+from typing import TYPE_CHECKING
+
+from polytag.support.registry import Registry
+
+if TYPE_CHECKING:
+    from polytag.models.backbones.base import Backbone
+
+BACKBONES: Registry["Backbone"] = Registry(
+    mlimages="polytag.models.backbones.mlimages_resnet:MlImagesResNet",
+    standard="polytag.models.backbones.standard_resnet:StandardResNet",
+)

@@ -1,9 +1,16 @@
-"""The two ResNet families, from normalised pixels to the maps of the stem and the four stages."""
+"""What the two ResNet families share. Their maps are those of the stem and the four stages."""
 
+import re
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from polytag.models.ops import Layers
+import tensorflow as tf
+
+from polytag.models.backbones.base import Backbone, Features
+from polytag.models.context import Context
+from polytag.models.ops import ConvLayers
+from polytag.support.arrays import Arrays
 
 FIRST_WIDTH = 64
 BLOCKS = {
@@ -16,64 +23,50 @@ BLOCKS = {
 }
 
 
-def _blocks(layers: Layers, depth: int) -> Iterator[tuple[int, int]]:
-    for stage, count in enumerate(BLOCKS[depth]):
-        layers.enter_stage(stage)
-        for block in range(count):
-            yield stage, block
+@dataclass(frozen=True)
+class ResNet(Backbone):
+    resnet_size: int = 101
+    batch_norm_epsilon: float = 1e-5
+    block_name: ClassVar[str]  # A pattern whose groups are a block's stage and its number.
 
+    def __str__(self) -> str:
+        return f"{type(self).__name__}-{self.resnet_size}"
 
-def _convolutions(depth: int, stage: int, stride: int) -> list[tuple[int, int, int]]:
-    """(filters, kernel size, stride) along a block's main branch."""
-    width = FIRST_WIDTH << stage
-    if depth < 50:
-        return [(width, 3, stride), (width, 3, 1)]
-    return [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
+    def stages(self, layers: Any, x: Any) -> list[Any]:
+        """`layers` is `ConvLayers`, or its copy in stock Keras."""
+        raise NotImplementedError
 
+    @property
+    def stem_width(self) -> int:
+        return FIRST_WIDTH
 
-def mlimages_resnet(layers: Layers, x: Any, depth: int) -> list[Any]:
-    """Pre-activation, no pooling in the stem, and stride 2 in every stage.
+    def blocks(self) -> Iterator[tuple[int, int]]:
+        for stage, count in enumerate(BLOCKS[self.resnet_size]):
+            yield from ((stage, block) for block in range(count))
 
-    The names are those in ML-Images' checkpoints.
-    """
-    layers.enter_stage(0)
-    x = layers.conv(x, "init/init_conv/conv2d", FIRST_WIDTH, 7, 2)
-    maps = []
-    for stage, block in _blocks(layers, depth):
-        conv = f"stages_{stage}_block_{block}/conv{{}}_b{{}}/conv2d".format
-        norm = f"stages_{stage}_block_{block}/conv{{}}_b{{}}_bn/batch_normalization".format
-        *inner, last = _convolutions(depth, stage, 1 if block else 2)
-        shortcut = x
-        if block == 0:
-            maps.append(x)
-            shortcut = layers.relu(layers.norm(x, norm(1, 1)))
-            shortcut = layers.conv(shortcut, conv(1, 1), last[0], 1, 2)
-        x = layers.relu(layers.norm(x, norm(1, 2)))
-        for number, shape in enumerate(inner, 1):
-            x = layers.relu(layers.conv_norm(x, conv(number, 2), norm(number + 1, 2), *shape))
-        x = layers.add(layers.conv(x, conv(len(inner) + 1, 2), *last), shortcut)
-    return [*maps, layers.relu(layers.norm(x, "global_pool/bn/batch_normalization"))]
+    def convolutions(self, stage: int, stride: int) -> list[tuple[int, int, int]]:
+        """(filters, kernel size, stride) along a block's main branch."""
+        width = FIRST_WIDTH << stage
+        if self.resnet_size < 50:
+            return [(width, 3, stride), (width, 3, 1)]
+        return [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
 
+    def build(self, pixels: tf.Tensor, context: Context) -> Features:
+        channels_first = context.data_format == "NCHW"
+        x = tf.transpose(pixels, [0, 3, 1, 2]) if channels_first else pixels
+        maps = self.stages(ConvLayers(context, self.batch_norm_epsilon), x)
+        maps = [tf.transpose(each, [0, 2, 3, 1]) for each in maps] if channels_first else maps
+        return Features.of([tf.cast(each, tf.float32) for each in maps])
 
-def standard_resnet(layers: Layers, x: Any, depth: int) -> list[Any]:
-    """ResNet v1.5, with the module names of timm and torchvision."""
-    layers.enter_stage(0)
-    x = layers.max_pool(layers.relu(layers.conv_norm(x, "conv1", "bn1", FIRST_WIDTH, 7, 2)))
-    maps = []
-    for stage, block in _blocks(layers, depth):
-        if block == 0:
-            maps.append(x)
-        name = f"layer{stage + 1}.{block}"
-        stride = 2 if stage and not block else 1
-        shapes = _convolutions(depth, stage, stride)
-        shortcut = x
-        if block == 0 and (stage or depth >= 50):
-            projection = (f"{name}.downsample.0", f"{name}.downsample.1")
-            shortcut = layers.conv_norm(x, *projection, shapes[-1][0], 1, stride)
-        for number, shape in enumerate(shapes, 1):
-            x = layers.conv_norm(x, f"{name}.conv{number}", f"{name}.bn{number}", *shape)
-            x = layers.relu(layers.add(x, shortcut) if number == len(shapes) else x)
-    return [*maps, x]
-
-
-FAMILIES = {"mlimages": mlimages_resnet, "standard": standard_resnet}
+    @classmethod
+    def fitting(cls, weights: Arrays, stem: str, hub_config: Any) -> tuple[Backbone, Arrays] | None:
+        """The depth whose kind and number of blocks come closest to those in `weights`."""
+        if stem not in weights or weights[stem].ndim != 4:
+            return None
+        blocks = {match.groups() for name in weights if (match := re.match(cls.block_name, name))}
+        bottlenecks = any("conv3" in name for name in weights)
+        depths = [depth for depth in BLOCKS if (depth >= 50) == bottlenecks]
+        depth = min(depths, key=lambda depth: abs(sum(BLOCKS[depth]) - len(blocks)))
+        stated = hub_config.get("pretrained_cfg", {})
+        scaling: dict[str, Any] = {k: tuple(stated[k]) for k in ("mean", "std") if k in stated}
+        return cls(weights[stem].shape[2], resnet_size=depth, **scaling), weights

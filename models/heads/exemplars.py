@@ -4,12 +4,16 @@ A head has one direction per class, which a handful of positives barely determin
 an image by its likeness to each training image instead, in colour and texture as well as content.
 """
 
-from collections.abc import Mapping, Sequence
+import functools
+from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
 
-from polytag.models.ops import Variables
+from polytag.models.backbones.base import Features
+from polytag.models.context import Context
+from polytag.models.heads.base import FittedHead
+from polytag.support.arrays import Arrays
 
 PREFIX = "exemplars/"
 CENTRE, SCALE, POINTS, COEFFICIENTS, PRIOR = (
@@ -20,46 +24,53 @@ SHARPNESS, SHARE, STEEPNESS, FLOOR = 2.0, 0.8, 60.0, 1e-30
 _RIDGE = 0.3
 
 
-def count(weights: Mapping[str, np.ndarray]) -> int:
+def count(weights: Arrays) -> int:
     return len(weights.get(POINTS, ()))
 
 
-def without(weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def without(weights: Arrays) -> Arrays:
     return {name: value for name, value in weights.items() if not name.startswith(PREFIX)}
-
-
-def describe(maps: Sequence[tf.Tensor]) -> tf.Tensor:
-    """The channel means of the stem and of every stage."""
-    return tf.concat([tf.reduce_mean(each, [1, 2]) for each in maps], 1)
 
 
 def _likeness(points: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
     return tf.exp(SHARPNESS * (tf.matmul(points, others, transpose_b=True) - 1))
 
 
-def fit(descriptors: np.ndarray, labels: np.ndarray) -> dict[str, np.ndarray]:
-    """Returns the exemplars' weights. `labels` lie in 0..1."""
-    centre, scale = descriptors.mean(0), 1 / (descriptors.std(0) + 1e-3)
-    prior = labels.mean(0)
-    with tf.device("/device:CPU:0"):  # A GPU's reduced-precision products would spoil the solve.
-        points = tf.math.l2_normalize((descriptors - centre) * scale, 1)
-        system = _likeness(points, points)
-        system = tf.linalg.set_diag(system, tf.linalg.diag_part(system) + _RIDGE)
-        coefficients = tf.linalg.cholesky_solve(tf.linalg.cholesky(system), labels - prior)
-    found = {POINTS: points.numpy(), COEFFICIENTS: coefficients.numpy()}
-    return found | {CENTRE: centre, SCALE: scale, PRIOR: prior}
+@dataclass(frozen=True)
+class Exemplars(FittedHead):
+    count: int = 0  # Of the training images; 0 until they are fitted.
 
+    def describe(self, features: Features) -> tf.Tensor:
+        """The channel means of every map."""
+        return tf.concat([tf.reduce_mean(each, [1, 2]) for each in features.maps], 1)
 
-def blend(variables: Variables, size: int, descriptors: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-    """The head's `logits`, mixed with those from `size` exemplars."""
-    width, classes = descriptors.shape[1], logits.shape[1]
-    centre, scale = (variables(name, [width], trainable=False) for name in (CENTRE, SCALE))
-    points = tf.math.l2_normalize((descriptors - centre) * scale, 1)
-    likeness = _likeness(points, variables(POINTS, [size, width], trainable=False))
-    estimate = tf.matmul(likeness, variables(COEFFICIENTS, [size, classes], trainable=False))
-    estimate += variables(PRIOR, [classes], trainable=False)
-    # A regression strays outside 0..1. Soft edges keep the order there, where clipping would tie.
-    present, absent = (
-        tf.math.log(tf.nn.softplus(STEEPNESS * side) + FLOOR) for side in (estimate, 1 - estimate)
-    )
-    return SHARE * (present - absent) + (1 - SHARE) * logits
+    def fit(self, descriptors: np.ndarray, labels: np.ndarray) -> Arrays:
+        centre, scale = descriptors.mean(0), 1 / (descriptors.std(0) + 1e-3)
+        prior = labels.mean(0)
+        with tf.device("/device:CPU:0"):  # A GPU's reduced precision would spoil the solve.
+            points = tf.math.l2_normalize((descriptors - centre) * scale, 1)
+            system = _likeness(points, points)
+            system = tf.linalg.set_diag(system, tf.linalg.diag_part(system) + _RIDGE)
+            coefficients = tf.linalg.cholesky_solve(tf.linalg.cholesky(system), labels - prior)
+        found = {POINTS: points.numpy(), COEFFICIENTS: coefficients.numpy()}
+        return found | {CENTRE: centre, SCALE: scale, PRIOR: prior}
+
+    def __call__(self, features: Features, context: Context) -> tf.Tensor:
+        descriptors, saved = (
+            self.describe(features),
+            functools.partial(context.variable, trainable=False),
+        )
+        width = descriptors.shape[1]
+        points = tf.math.l2_normalize(
+            (descriptors - saved(CENTRE, [width])) * saved(SCALE, [width]), 1
+        )
+        likeness = _likeness(points, saved(POINTS, [self.count, width]))
+        estimate = tf.matmul(likeness, saved(COEFFICIENTS, [self.count, self.class_num]))
+        estimate += saved(PRIOR, [self.class_num])
+        # A regression strays outside 0..1. Soft edges keep the order there; clipping would tie.
+        sides = [tf.nn.softplus(STEEPNESS * side) + FLOOR for side in (estimate, 1 - estimate)]
+        return tf.math.log(sides[0]) - tf.math.log(sides[1])
+
+    def blend(self, features: Features, context: Context, logits: tf.Tensor) -> tf.Tensor:
+        """Mixes its logits with another head's."""
+        return SHARE * self(features, context) + (1 - SHARE) * logits

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from polytag.losses.arcface import arcface
-from polytag.losses.asl import asl
-from polytag.losses.bce import bce
-from polytag.losses.focal import focal
-from polytag.losses.softmax import softmax
+from polytag.losses.arcface import ArcFace
+from polytag.losses.asl import Asl
+from polytag.losses.bce import Bce
+from polytag.losses.focal import Focal
+from polytag.losses.softmax import Softmax
 
 RANDOM = np.random.RandomState(0)
 LOGITS = RANDOM.randn(6, 7) * 3
@@ -44,12 +44,12 @@ def plain_arcface(x, y):
 
 
 CASES = {
-    "bce": (lambda x, y: bce(x, y, 12), lambda x, y: plain_bce(x, y, 12), SOFT),
-    "focal": (focal, plain_focal, SOFT),
-    "asl": (lambda x, y: asl(x, y, 1.0), plain_asl, SOFT),
-    "asl without focus": (lambda x, y: asl(x, y, 0.0, 0.0, 0.0), plain_bce, SOFT),
-    "softmax": (softmax, plain_softmax, SINGLE),
-    "arcface": (lambda x, y: arcface(x, y, 8), plain_arcface, SINGLE),
+    "bce": (Bce(12), lambda x, y: plain_bce(x, y, 12), SOFT),
+    "focal": (Focal(), plain_focal, SOFT),
+    "asl": (Asl(1.0), plain_asl, SOFT),
+    "asl without focus": (Asl(0.0, 0.0, 0.0), plain_bce, SOFT),
+    "softmax": (Softmax(), plain_softmax, SINGLE),
+    "arcface": (ArcFace(8), plain_arcface, SINGLE),
 }
 
 
@@ -86,5 +86,5 @@ def test_arcface_is_monotonic_in_the_angle():
     cosines = np.float32(np.cos(np.linspace(0, np.pi, 200)))
     logits = 4 * np.stack([cosines, np.zeros_like(cosines)], 1)
     assert (
-        np.diff(arcface(tf.constant(logits), tf.constant([[1.0, 0.0]] * 200), 4.0)[:, 0]) > 0
+        np.diff(ArcFace(4.0)(tf.constant(logits), tf.constant([[1.0, 0.0]] * 200))[:, 0]) > 0
     ).all()

@@ -1,31 +1,32 @@
+import dataclasses
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from PIL import Image
 
-from polytag.models.heads.linear import csra, linear
-from polytag.models.importing import recognise
+from polytag.models.backbones.base import Features
+from polytag.models.heads.csra import Csra
 from polytag.models.keras_copy import keras_model
-from polytag.models.network import Network
+from polytag.models.ops import dense
 from polytag.models.regions import pool_regions
-from polytag.settings.config import Config
 from polytag.support.errors import UserError
-from polytag.tagger.model_fn import Tagger
-from polytag.tagger.trained_model import load_pretrained
+from polytag.tagger.loading import load_pretrained, recognise
 from polytag.training.step.variable_store import ConstantStore
 from tests.helpers import (
     reference,
     ruled_weights,
+    shapes_of,
     unavailable,
+    untrained,
 )
 
 RANDOM = np.random.RandomState(0)
 
 
-def predictions(network, weights, images):
-    return Tagger(network, Config()).infer(
-        ({"image": tf.constant(images)},), ConstantStore(0, weights)
-    )["predictions"]
+def predictions(model, images):
+    batch = ({"image": tf.constant(images)},)
+    return model.model_fn.infer(batch, ConstantStore(0, model.weights))["predictions"]
 
 
 def test_region_pooling_against_numpy():
@@ -49,36 +50,37 @@ def test_region_pooling_against_numpy():
 
 def test_heads_against_numpy():
     maps, kernel = np.float32(RANDOM.randn(2, 3, 4, 5)), np.float32(RANDOM.randn(5, 6))
-    np.testing.assert_allclose(linear(tf.constant(maps), kernel), maps @ kernel, atol=1e-5)
+    np.testing.assert_allclose(dense(tf.constant(maps), kernel), maps @ kernel, atol=1e-5)
     scores = (maps @ kernel).reshape(2, 12, 6)
     attended = (np.exp(2 * scores) * scores).sum(1) / np.exp(2 * scores).sum(1)
     np.testing.assert_allclose(
-        csra(tf.constant(maps), kernel, 0.3, 2), scores.mean(1) + 0.3 * attended, atol=1e-5
+        Csra(6, 0.3, 2).project(Features.of([tf.constant(maps)]), kernel, None),
+        scores.mean(1) + 0.3 * attended,
+        atol=1e-5,
     )
 
 
 @pytest.mark.parametrize("family", ["mlimages", "standard"])
 @pytest.mark.parametrize("depth", [18, 34, 50, 101, 152, 200])
 def test_every_network_is_recognised_by_its_weights(family, depth):
-    weights = {n: np.broadcast_to(0, s) for n, s in Network(family, depth, 3).shapes().items()}
-    found = recognise(weights, "x")
-    assert (found.architecture, found.depth, found.class_num) == (family, depth, 3)
+    weights = {n: np.broadcast_to(0, s) for n, s in shapes_of(untrained(family, depth, 3)).items()}
+    found = recognise(weights, "x", {}).config
+    assert (found.architecture, found.resnet_size, found.class_num) == (family, depth, 3)
     del weights[missing := list(weights)[9]]
     with pytest.raises(UserError, match=f"{missing} is missing"):
-        recognise(weights, "x")
+        recognise(weights, "x", {})
 
 
 @pytest.mark.parametrize(("family", "head"), [("mlimages", "csra"), ("standard", "cosine")])
 def test_the_keras_twin_agrees(tiny, family, head):
-    network = Network(family, 18, 4, head=head, mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.25))
-    weights, images = (
-        ruled_weights(network.shapes()),
+    model, images = (
+        untrained(family, 18, 4, head=head),
         RANDOM.randint(0, 256, (2, 70, 70, 3), np.uint8),
     )
-    found = keras_model(network, weights, 70, False)(np.float32(images))
-    np.testing.assert_allclose(
-        found["scores"], predictions(network, weights, images)["scores"], atol=1e-5
-    )
+    model.backbone = dataclasses.replace(model.backbone, mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.25))
+    model.weights = ruled_weights(shapes_of(model))
+    found = keras_model(model.backbone, model.head, model.weights, 70, False)(np.float32(images))
+    np.testing.assert_allclose(found["scores"], predictions(model, images)["scores"], atol=1e-5)
 
 
 @pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet50.a1_in1k"])
@@ -90,5 +92,5 @@ def test_hub_weights_give_timms_logits(real_data, name):
     photo = np.asarray(Image.open(real_data / "voc100/JPEGImages/2007_000027.jpg"))[
         100:324, 150:374
     ]
-    logits = predictions(model.network, model.weights, photo[None])["logits"][0]
+    logits = predictions(model, photo[None])["logits"][0]
     np.testing.assert_allclose(logits[::10], reference("timm")[name], atol=1e-3)

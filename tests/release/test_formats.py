@@ -20,7 +20,7 @@ WRITERS = ["native", "estimator"]
 @pytest.fixture(autouse=True)
 def _released_files(tmp_path, monkeypatch, tiny):
     monkeypatch.setattr(
-        resnet, "_convolutions", lambda depth, stage, stride: [(16, 3, stride), (16, 3, 1)]
+        resnet.ResNet, "convolutions", lambda self, stage, stride: [(16, 3, stride), (16, 3, 1)]
     )
     monkeypatch.chdir(shutil.copytree(VERSION_1, tmp_path / "copy"))
 

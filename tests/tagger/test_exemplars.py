@@ -6,10 +6,12 @@ import pytest
 import tensorflow as tf
 from sklearn.kernel_ridge import KernelRidge
 
+from polytag.models.backbones.base import Features
+from polytag.models.context import Context
 from polytag.models.heads import exemplars
 from polytag.support.errors import UserError
 from polytag.tagger import recipes
-from polytag.tagger.trained_model import load_model
+from polytag.tagger.loading import load_model
 from tests.helpers import command, train
 
 pytestmark = pytest.mark.usefixtures("tiny")
@@ -19,10 +21,9 @@ def test_the_blend_against_scikit_learn():
     random = np.random.RandomState(0)
     known, new = (np.float32(random.rand(n, 7) * np.arange(7)) for n in (60, 9))
     labels, logits = np.float32(known[:, 1:4] > 0.8), np.float32(random.randn(9, 3))
-    weights = exemplars.fit(known, labels)
-    found = exemplars.blend(
-        lambda name, *_, **__: weights[name], 60, tf.constant(new), tf.constant(logits)
-    )
+    head = exemplars.Exemplars(3, 60)
+    weights, features = head.fit(known, labels), Features.of([tf.constant(new[:, None, None])])
+    found = head.blend(features, Context(lambda name, *_, **__: weights[name]), tf.constant(logits))
 
     def unit(rows):
         rows = (rows - known.mean(0)) / (known.std(0) + 1e-3)
@@ -59,8 +60,10 @@ def test_they_are_kept_where_they_help_and_only_for_their_weights(data, tmp_path
 
 
 def test_they_are_left_out_where_they_hurt(trained, data, monkeypatch, capsys):
-    fit = exemplars.fit
-    monkeypatch.setattr(exemplars, "fit", lambda points, labels: fit(points, 1 - labels))
+    fit = exemplars.Exemplars.fit
+    monkeypatch.setattr(
+        exemplars.Exemplars, "fit", lambda head, points, labels: fit(head, points, 1 - labels)
+    )
     before = json.loads((trained / "metrics.json").read_text())["mAP"]
     train(data_dir=data, model_dir=trained, exemplars=True)
     assert "left out" in capsys.readouterr().err

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from polytag.data_processing.records.split import open_split
-from polytag.models.network import KERNEL
+from polytag.models.heads.base import KERNEL
 from polytag.tagger import mining
 from polytag.training.hooks.base import Hook
 from tests.helpers import (
@@ -15,8 +15,8 @@ from tests.helpers import (
     history,
     train,
     trial,
+    without_backbone,
 )
-from tests.tagger.test_reference import Unchanged
 
 pytestmark = pytest.mark.usefixtures("tiny")
 
@@ -78,7 +78,7 @@ def test_epoch_mining_scores_with_the_current_model(data, tmp_path):
 def test_batch_mining_trains_on_exactly_the_hardest(engine, devices):
     ((features, labels),) = batches = feature_batches(1, size=8)
     kernel = np.random.RandomState(1).randn(6, 3).astype(np.float32)
-    common = {"values": {KERNEL: kernel}, "model_fn": Unchanged, "lr": 0.1, "loss": "bce"}
+    common = {"values": {KERNEL: kernel}, "change": without_backbone, "lr": 0.1, "loss": "bce"}
     errors = np.abs(1 / (1 + np.exp(-features[:, 0, 0] @ kernel)) - labels).mean(1)
     hardest = np.argsort(-errors)[:3]
     mined = trial(engine, batches, devices, ohem="batch", ohem_ratio=3 / 8, **common)

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
 
-from polytag.models.heads.prototypes import MEMORY, WRITTEN
-from polytag.models.network import BIAS, KERNEL
+from polytag.models.heads.base import BIAS, KERNEL
+from polytag.models.heads.cosine import MEMORY, WRITTEN
 from polytag.training.variable_names import model_weights
-from tests.helpers import feature_batches, small_batches, trial
-from tests.tagger.test_reference import Unchanged
+from tests.helpers import feature_batches, small_batches, trial, without_backbone
 
 pytestmark = pytest.mark.usefixtures("tiny")
 
@@ -34,7 +33,7 @@ def test_vpl_memory_is_written_used_and_expires(engine, devices):
     for _, labels in batches:
         labels[:] = 0
     batches[0][1][[0, 3], 0], batches[0][1][1, 1], batches[0][1][2, 2] = 1, 0.9, 0.5
-    common = {"model_fn": Unchanged, "head": "cosine", "lr": 0, "loss": "bce", "pos_weight": 1}
+    common = {"change": without_backbone, "head": "cosine", "lr": 0, "loss": "bce", "pos_weight": 1}
     done = trial(engine, batches, devices, vpl=True, vpl_start=2, vpl_max_age=3, **common)
     plain = trial(engine, batches, devices, **common)
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from polytag.models.network import BIAS, KERNEL, Network
+from polytag.models.heads.base import BIAS, KERNEL
 from polytag.support.errors import UserError
-from polytag.tagger.trained_model import load_pretrained
+from polytag.tagger.loading import load_pretrained
 from polytag.training.model_folder import read_weights
 from tests.helpers import (
     CLASSES,
@@ -14,7 +14,9 @@ from tests.helpers import (
     coloured_images,
     command,
     ruled_weights,
+    shapes_of,
     train,
+    untrained,
 )
 
 
@@ -49,7 +51,7 @@ def test_recipe_on_a_safetensors_file_yields_to_flags(tiny, data, tmp_path):
         name.rpartition("/")[0] + "." + torch_names[name.rpartition("/")[2]]: np.ascontiguousarray(
             value.transpose(3, 2, 0, 1) if value.ndim == 4 else value
         )
-        for name, value in ruled_weights(Network("standard", 18, 1).shapes()).items()
+        for name, value in ruled_weights(shapes_of(untrained("standard", 18, 1))).items()
         if name not in (KERNEL, BIAS)
     }
     safetensors.numpy.save_file(tensors, tmp_path / "net.safetensors")

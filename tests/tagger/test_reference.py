@@ -4,24 +4,26 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from polytag.losses.adaptive import NEG_COUNT, POS_COUNT
-from polytag.models.network import BIAS, KERNEL, Network
+from polytag.losses.adaptive import NEG_COUNT, POS_COUNT, Adaptive
+from polytag.models.heads.base import BIAS, KERNEL
+from polytag.tagger.loading import load_model
 from polytag.tagger.model_fn import Tagger
-from polytag.tagger.trained_model import load_model
 from polytag.training.cluster import Cluster
 from polytag.training.engines import make_engine
 from polytag.training.engines.devices import Devices
-from tests.helpers import reference, ruled, ruled_weights, trial
+from tests.helpers import (
+    reference,
+    ruled,
+    ruled_weights,
+    shapes_of,
+    trial,
+    untrained,
+    without_backbone,
+)
+from tests.models.toys import Unchanged
 
 pytestmark = pytest.mark.engines
 IMAGES = ruled("images", (4, 96, 96, 3)).astype(np.float32)
-
-
-class Unchanged(Tagger):
-    """Takes its input as the feature map."""
-
-    def backbone(self, images, training, params):
-        return [images], {}
 
 
 @pytest.mark.parametrize("devices", [1, 2])
@@ -29,16 +31,22 @@ class Unchanged(Tagger):
 def test_adaptive_loss(engine, case, devices):
     steps = case["steps"]
 
-    class Scripted(Unchanged):
-        def drawn(self, params):
-            return tf.gather([step["drawn"] for step in steps], params.step) > 0
+    class ScriptedDraws(Adaptive):
+        def draw_negatives(self, class_num, context):
+            return tf.gather([step["drawn"] for step in steps], context.step) > 0
 
+    class WithGradient(Tagger):
         def build(self, features, labels, mode, params):
             with tf.GradientTape() as tape:
                 tape.watch(features["image"])
                 spec = super().build(features, labels, mode, params)
             spec.summaries["d_logits"] = tape.gradient(spec.loss, features["image"])[:, 0, 0]
             return spec
+
+    def scripted(tagger):
+        return WithGradient(
+            Unchanged(), tagger.head, ScriptedDraws(**vars(tagger.loss)), tagger.config
+        )
 
     batches = [(np.float32(s["logits"])[:, None, None], np.float32(s["labels"])) for s in steps]
     identity = {KERNEL: np.eye(10, dtype=np.float32)}
@@ -48,7 +56,7 @@ def test_adaptive_loss(engine, case, devices):
         devices,
         identity,
         [POS_COUNT, NEG_COUNT],
-        Scripted,
+        scripted,
         lr=0,
         mask_thres=case["mask_thres"],
     )
@@ -70,7 +78,12 @@ def test_piecewise_rate_inside_the_engine(engine, step):
     case = reference("learning_rate")["piecewise"]
     batches = [(np.ones((2, 1, 1, 3), np.float32), np.ones((2, 3), np.float32))] * 2
     done = trial(
-        engine, batches, 1, {"global_step": np.array(step)}, model_fn=Unchanged, **case["flags"]
+        engine,
+        batches,
+        1,
+        {"global_step": np.array(step)},
+        change=without_backbone,
+        **case["flags"],
     )
     for at, output in enumerate(done.outputs, step):
         if expected := case["learning_rate_at_step"].get(str(at)):
@@ -80,7 +93,7 @@ def test_piecewise_rate_inside_the_engine(engine, step):
 @pytest.mark.parametrize("depth", [50, 101])
 def test_resnet_outputs_from_a_tensorflow_1_checkpoint(engine, depth, tmp_path):
     case = reference("resnet")[f"resnet{depth}"]
-    shapes = Network("mlimages", depth, 7).shapes()
+    shapes = shapes_of(untrained("mlimages", depth, 7))
     assert {name: list(shape) for name, shape in shapes.items()} == case["variables"]
     state = {"global_step": 7, "Variable": np.zeros(7), "Variable_1": np.zeros(7)}
     tensors = ruled_weights(shapes) | state | {f"{BIAS}/Momentum": np.zeros(7)}
@@ -92,8 +105,8 @@ def test_resnet_outputs_from_a_tensorflow_1_checkpoint(engine, depth, tmp_path):
         )
         session.run(save, feeds)
     model = load_model(tmp_path)
-    assert (model.network.depth, model.network.class_num, model.skipped) == (depth, 7, 4)
-    assert (model.config.resize, model.config.softmax_scores) == ("center", False)
+    assert (model.backbone.resnet_size, model.config.class_num, model.skipped) == (depth, 7, 4)
+    assert (model.config.resize, model.model_fn.softmax_scores) == ("center", False)
     outputs = make_engine(engine, Devices(), Cluster()).predict(
         model.model_fn, model.weights, lambda: tf.data.Dataset.from_tensors(({"image": IMAGES},))
     )
@@ -106,7 +119,7 @@ def test_resnet_outputs_from_a_tensorflow_1_checkpoint(engine, depth, tmp_path):
 
 def test_five_training_steps(engine):
     case = reference("resnet")["training"]
-    start = ruled_weights(Network("mlimages", 50, 7).shapes())
+    start = ruled_weights(shapes_of(untrained("mlimages", 50, 7)))
     done = trial(engine, [(IMAGES, np.float32(case["labels"]))] * 5, values=start, **case["flags"])
     for number, (output, step) in enumerate(zip(done.outputs, case["steps"], strict=True)):
         for name in ("loss", "cross_entropy"):
@@ -125,6 +138,9 @@ def test_five_training_steps(engine):
 def test_unknown_labels_are_masked_in_the_engines_graph(engine):
     labels = np.full((2, 3), -1, np.float32)
     done = trial(
-        engine, [(np.ones((2, 1, 1, 3), np.float32), labels)], model_fn=Unchanged, weight_decay=0
+        engine,
+        [(np.ones((2, 1, 1, 3), np.float32), labels)],
+        change=without_backbone,
+        weight_decay=0,
     )
     assert done.losses == [0] and not done.variables[BIAS].any()

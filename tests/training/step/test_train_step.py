@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 
 from polytag.losses.adaptive import NEG_COUNT, POS_COUNT
-from polytag.models.network import BIAS, KERNEL
+from polytag.models.heads.base import BIAS, KERNEL
 from polytag.training.variable_names import model_weights
-from tests.helpers import feature_batches, small_batches, trial
-from tests.tagger.test_reference import Unchanged
+from tests.helpers import feature_batches, small_batches, trial, without_backbone
 
 pytestmark = pytest.mark.usefixtures("tiny")
 
@@ -81,7 +80,7 @@ def test_optimizers_against_numpy(engine, name):
         engine,
         batches,
         values={KERNEL: np.float32(kernel)},
-        model_fn=Unchanged,
+        change=without_backbone,
         loss="bce",
         pos_weight=1,
         optimizer=name,

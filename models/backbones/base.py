@@ -1,0 +1,70 @@
+"""What a backbone provides."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from polytag.models.context import Context
+from polytag.models.regions import pool_regions
+from polytag.support.arrays import Arrays
+
+
+class Features(NamedTuple):
+    maps: list[tf.Tensor]  # Each float32 [batch, height, width, channels], from shallow to deep.
+    pooled: tf.Tensor  # float32 [batch, width]
+
+    @classmethod
+    def of(cls, maps: list[tf.Tensor]) -> "Features":
+        return cls(maps, tf.reduce_mean(maps[-1], [1, 2]))
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """Its fields are stored with the model, and rebuild it around its weights."""
+
+    image_channels: int = 3
+    # Of pixels in 0..1. These values give ML-Images' range of -1 to 1.
+    mean: tuple[float, ...] = (0.5,)
+    std: tuple[float, ...] = (0.5,)
+    interpolation: ClassVar[str] = "bilinear"  # A method of `tf.image.resize`.
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+    def build(self, pixels: tf.Tensor, context: Context) -> Features:
+        """`pixels` are normalised, [batch, size, size, channels], in the context's precision."""
+        raise NotImplementedError
+
+    def stage_of(self, variable: str) -> int:
+        """From 0, which includes the stem, to 3. Stages are frozen from the first on."""
+        raise NotImplementedError
+
+    def defaults(self) -> Mapping[str, Any]:
+        """How it wants its images: values for `image_size` and `resize`, if they are unset."""
+        return {}
+
+    @classmethod
+    def recognise(cls, tensors: Arrays, hub_config: Any) -> "tuple[Backbone, Arrays] | None":
+        """If the pretrained tensors are its own: the backbone, and those under its names."""
+        return None
+
+    def regions(self, features: Features, boxes: tf.Tensor, sizes: tf.Tensor) -> Features:
+        """A row for each box in place of each image."""
+        return Features.of([pool_regions(features.maps[-1], boxes, sizes)])
+
+    def pixel_transform(self) -> tuple[np.ndarray, np.ndarray]:
+        """The scale and offset, per channel, that normalise values in 0..255."""
+        mean, std = (
+            np.resize(np.array(x, "f"), self.image_channels) for x in (self.mean, self.std)
+        )
+        return 1 / (255 * std), -mean / std
+
+    def __call__(self, images: tf.Tensor, context: Context) -> Features:
+        """uint8 pixels are normalised here; floats already are."""
+        if images.dtype == tf.uint8:
+            scale, offset = self.pixel_transform()
+            images = tf.cast(images, tf.float32) * scale + offset
+        return self.build(tf.cast(images, context.precision), context)

@@ -1,0 +1,52 @@
+"""All that a backbone, a head or a loss knows of the pass that it is part of."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import tensorflow as tf
+
+from polytag.support.arrays import Initializer
+
+
+@dataclass
+class Context:
+    get_variable: Callable[..., tf.Variable]
+    training: bool = False
+    step: Any = None  # An int64 scalar, in training.
+    seed: int = 0
+    precision: str = "float32"
+    data_format: str = "NHWC"  # The layout that is fastest for convolutions.
+    replica: int = 0
+    replicas: int = 1
+    # Set if batch statistics are to be taken over all replicas.
+    mean_over_replicas: Callable[[tf.Tensor], tf.Tensor] | None = None
+    norm_momentum: Any = 0.997
+    frozen_norm: bool = False
+    is_frozen: Callable[[str], bool] = lambda name: False
+    # New values of variables, which the step assigns once everything has been read. `statistics`
+    # are averaged over the replicas; `updates` must be the same on all.
+    statistics: dict[str, tf.Tensor] = field(default_factory=dict)
+    updates: dict[str, tf.Tensor] = field(default_factory=dict)
+    summaries: dict[str, tf.Tensor] = field(default_factory=dict)
+
+    def variable(
+        self, name: str, shape: Sequence[int], initializer: Initializer = 0.0, **options: Any
+    ) -> tf.Variable:
+        """The variable of that name, made on first use. `options`: trainable, decay and dtype."""
+        trainable = options.pop("trainable", True) and not self.is_frozen(name)
+        return self.get_variable(name, shape, initializer, trainable=trainable, **options)
+
+    def random_key(self, name: str) -> tf.Tensor:
+        """A seed for `tf.random.stateless_*` in training, by name, step and replica."""
+        stream = tf.constant((zlib.crc32(name.encode()) << 31) ^ self.seed, tf.int64)
+        return tf.stack([stream, self.step * self.replicas + self.replica])
+
+
+class Traced(dict[str, tuple[tuple[int, ...], Initializer]]):
+    """As a context's `get_variable` in a graph, it only notes each one's shape and initializer."""
+
+    def __call__(self, name: str, shape: Sequence[int], start: Initializer, **options: Any) -> Any:
+        self[name] = tuple(shape), start
+        return tf.compat.v1.placeholder(options.get("dtype", "float32"), shape)

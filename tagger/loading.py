@@ -1,0 +1,127 @@
+"""Loads a model from a model folder, an ML-Images checkpoint, a safetensors file or the hub."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from polytag.models.backbones import BACKBONES
+from polytag.models.heads.base import BIAS, HEAD
+from polytag.settings.config import stored_config
+from polytag.support.arrays import Arrays
+from polytag.support.errors import UserError
+from polytag.support.files import existing_folder
+from polytag.tagger.trained_model import Classes, TrainedModel, read_model
+from polytag.training.model_folder import ModelFolder, read_weights
+
+_MLIMAGES_TRAINING_STATE = re.compile(r"global_step|Variable(_\d+)?|.*/Momentum")
+
+
+def recognise(tensors: Arrays, source: str, hub_config: Any, loss: str = "softmax") -> TrainedModel:
+    """The model that these tensors fill exactly, with or without a linear head."""
+    for name in BACKBONES:
+        if found := BACKBONES.load(name).recognise(tensors, hub_config):
+            break
+    else:
+        raise UserError(f"{source} has the tensors of none of the backbones {', '.join(BACKBONES)}")
+    backbone, weights = found
+    classes = Classes.unnamed(len(weights.get(BIAS, ())))
+    settings = {
+        "architecture": name,
+        "class_num": len(classes.names),
+        "loss": loss,
+        "resize": "center",
+    }
+    config = stored_config({**settings, **backbone.defaults(), **vars(backbone)}, {})
+    model = TrainedModel(backbone, config, classes, weights, imported=True)
+    needed = {
+        n: v[0] for n, v in model.trace()[0].items() if classes.names or not n.startswith(HEAD)
+    }
+    shapes = {n: value.shape for n, value in weights.items()}
+    if odd := sorted(n for n in needed.keys() | shapes.keys() if needed.get(n) != shapes.get(n)):
+        state = "missing" if odd[0] not in shapes else "unexpected or of another shape"
+        raise UserError(
+            f"{source} does not fit the {backbone}: {odd[0]} is {state} "
+            f"({len(odd)} differences in all)"
+        )
+    model.skipped = len(tensors) - len(weights)
+    return model
+
+
+def _checkpoint_prefix(path: Path) -> str:
+    """The TensorFlow 1 checkpoint that `path` means, or ""."""
+    if path.is_dir():
+        # ML-Images' `checkpoint` file holds absolute paths, which a copied folder outlives.
+        indexes = sorted(
+            path.glob("*.index"), key=lambda p: [int(n) for n in re.findall(r"\d+", p.name)]
+        )
+        return str(indexes[-1].with_suffix("")) if indexes else ""
+    prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", str(path))
+    return prefix if Path(prefix + ".index").exists() else ""
+
+
+def _from_mlimages(prefix: str) -> TrainedModel:
+    try:
+        reader = tf.train.load_checkpoint(prefix)
+        names = reader.get_variable_to_shape_map()
+        weights = {
+            n: reader.get_tensor(n) for n in names if not _MLIMAGES_TRAINING_STATE.fullmatch(n)
+        }
+    except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
+        raise UserError(f"cannot read the checkpoint {prefix}: {str(error)[:200]}") from None
+    model = recognise(weights, prefix, {}, "adaptive" if "Variable_1" in names else "softmax")
+    model.skipped += len(names) - len(weights)
+    return model
+
+
+def _from_safetensors(path: Path, source: str) -> TrainedModel:
+    beside = path.with_name("config.json")
+    try:
+        hub_config = {**json.loads(beside.read_text(encoding="utf-8"))} if beside.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{beside} is damaged: {error}") from None
+    return recognise(read_weights(path), source, hub_config)
+
+
+def _download(name: str) -> Path:
+    import huggingface_hub  # Slow to import, and rarely needed.
+
+    try:
+        huggingface_hub.hf_hub_download(name, "config.json")
+        return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
+    except Exception as error:  # The hub's client passes on its HTTP library's errors.
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise UserError(
+            f"{name} is no local path, and Hugging Face did not serve it: {cause}"
+        ) from None
+
+
+def load_model(model_dir: str | Path, which: str = "auto") -> TrainedModel:
+    """Loads a polytag model folder or an ML-Images checkpoint."""
+    folder = ModelFolder(model_dir)
+    if folder.description.exists():
+        return read_model(folder, which)
+    if prefix := _checkpoint_prefix(folder.path):
+        return _from_mlimages(prefix)
+    existing_folder(model_dir, "the model folder")
+    raise UserError(f"{model_dir} holds no model: it has no model.json and no ML-Images checkpoint")
+
+
+def load_pretrained(source: str) -> TrainedModel:
+    """Also takes a safetensors file or a Hugging Face name."""
+    path = Path(source).expanduser()
+    if (path / "model.safetensors").is_file():
+        path /= "model.safetensors"
+    folder = ModelFolder(path.parent)
+    if path in (folder.last, folder.best) and folder.description.exists():
+        return read_model(folder, "best" if path == folder.best else "last")
+    if path.is_dir() or _checkpoint_prefix(path):
+        return load_model(path)
+    if path.is_file():
+        return _from_safetensors(path, source)
+    is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and path.suffix != ".safetensors"
+    if is_name and not path.parent.is_dir():
+        return _from_safetensors(_download(source), source)
+    raise UserError(f"--pretrain_ckpt {source} does not exist")
