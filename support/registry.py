@@ -11,7 +11,7 @@ Entry = TypeVar("Entry")
 
 
 class Registry(dict[str, str], Generic[Entry]):
-    """Maps each name to "module:Class", where the class is a dataclass."""
+    """Maps each name to "module:Class"."""
 
     def load(self, name: str) -> type[Entry]:
         if name not in self:
@@ -19,7 +19,7 @@ class Registry(dict[str, str], Generic[Entry]):
         return pkgutil.resolve_name(self[name])
 
     def create(self, name: str, settings: Mapping[str, Any]) -> Entry:
-        """Each field of the entry takes the setting of the same name, if there is one."""
+        """Each dataclass field of the entry takes the setting of that name, if there is one."""
         entry: Any = self.load(name)
         fields = [item.name for item in dataclasses.fields(entry) if item.name in settings]
         return entry(**{field: settings[field] for field in fields})

@@ -15,11 +15,9 @@ from absl import flags
 
 from polytag.data_processing.conversion.converter import Conversion, convert
 from polytag.data_processing.readers import READERS, detect_format
-from polytag.data_processing.readers.arrays import ArrayReader
 from polytag.data_processing.readers.base import Reader, ReadOptions
 from polytag.data_processing.readers.class_lists import read_class_list
 from polytag.data_processing.readers.text import TextFile
-from polytag.data_processing.readers.tfds import TfdsReader
 from polytag.data_processing.records.manifest import REJECTED
 from polytag.support import cli
 from polytag.support.console import log
@@ -63,7 +61,11 @@ def define_flags() -> flags.FlagValues:
 
 def make_reader(values: flags.FlagValues) -> Reader:
     options = ReadOptions(
-        values.encoding, values.group_column, values.image_column, values.tag_separator
+        values.encoding,
+        values.group_column,
+        values.image_column,
+        values.tag_separator,
+        tfds_data_dir=values.tfds_data_dir,
     )
     if values.classes:
         options.classes = read_class_list(TextFile(Path(values.classes), values.encoding))
@@ -75,13 +77,10 @@ def make_reader(values: flags.FlagValues) -> Reader:
     else:
         name = values.format or detect_format(source, options)
     log.info("reading %s in the format `%s`", source, name)
-    split = values.split or Path(values.output).name
-    if name == "tfds":
-        split = "validation" if split == "val" and not values.split else split
-        return TfdsReader(source, options, data_dir=values.tfds_data_dir, split=split)
-    if name == "npz":
-        return ArrayReader(source, options, split=split)
-    return READERS[name](source, options)
+    options.split = values.split or Path(values.output).name
+    if name == "tfds" and options.split == "val" and not values.split:
+        options.split = "validation"
+    return READERS.load(name)(source, options)
 
 
 def main(argv: Sequence[str]) -> None:
@@ -92,7 +91,7 @@ def main(argv: Sequence[str]) -> None:
     if values.images and not values.images.lower().endswith(".npz"):
         existing_folder(values.images, "--images")
     reader = make_reader(values)
-    if not values.images and not isinstance(reader, ArrayReader | TfdsReader):
+    if not values.images and not reader.holds_images:
         raise cli.UsageError("give --images, the folder that the listed names are relative to")
     chosen: dict[str, Any] = {
         field.name: values[field.name].value for field in dataclasses.fields(Conversion)

@@ -10,6 +10,7 @@ import numpy as np
 
 from polytag.data_processing.readers.base import Entry, Reader, Tag
 from polytag.data_processing.readers.class_lists import ClassList
+from polytag.data_processing.readers.glimpse import Glimpse
 from polytag.data_processing.records.examples import UNKNOWN, png_bytes
 from polytag.support.errors import UserError
 from polytag.support.limits import MAX_CLASSES
@@ -33,10 +34,14 @@ def _as_bytes(pixels: np.ndarray, scale: float, where: str) -> np.ndarray:
 @dataclass
 class ArrayReader(Reader):
     arrays: Mapping[str, Any] | None = None  # In place of the file.
-    split: str = ""  # Picks x_train, x_test and so on from a file that has several.
+    holds_images = True
+
+    @classmethod
+    def claims(cls, glimpse: Glimpse) -> bool:
+        return glimpse.path.suffix.lower() == ".npz" and not glimpse.path.is_dir()
 
     def _pick(self, arrays: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
-        split = self.split
+        split = self.options.split
         named = [(f"x_{split}", f"y_{split}"), (f"{split}_images", f"{split}_labels")]
         for images, labels in (*_KEYS, *named):
             if images in arrays and labels in arrays:

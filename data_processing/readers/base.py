@@ -4,11 +4,15 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.errors import UserError
+
+if TYPE_CHECKING:
+    from polytag.data_processing.readers.glimpse import Glimpse
 
 Tag = str | int  # A class by name or by index.
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
@@ -32,6 +36,8 @@ class ReadOptions:
     group_column: str = ""
     image_column: str = ""
     tag_separator: str = ""
+    split: str = ""  # Of a source that has several, such as x_train and x_test.
+    tfds_data_dir: str = ""
     classes: ClassList | None = None
 
 
@@ -43,9 +49,14 @@ class Reader:
     classes: ClassList | None = None
     single_label: bool = False
 
-    # Whether files with the same bytes are one image, and whether entries can carry a group.
-    merges_copies = False
+    merges_copies = False  # Files with the same bytes are one image.
     has_groups = False
+    holds_images = False
+
+    @classmethod
+    def claims(cls, glimpse: "Glimpse") -> bool:
+        """Whether this looks like its format. It raises UserError for a file that is ambiguous."""
+        return False
 
     def entries(self) -> Iterator[Entry]:
         raise NotImplementedError

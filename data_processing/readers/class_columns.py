@@ -4,7 +4,15 @@ from collections.abc import Iterator
 
 from polytag.data_processing.readers.base import Entry, Reader, Tag, checked_value
 from polytag.data_processing.readers.class_lists import ClassList, canonical
-from polytag.data_processing.readers.headers import NAME_HEADERS, Table, open_table
+from polytag.data_processing.readers.glimpse import Glimpse
+from polytag.data_processing.readers.headers import (
+    NAME_HEADERS,
+    TAG_HEADERS,
+    Table,
+    cell_at,
+    open_table,
+)
+from polytag.data_processing.readers.tag_column import tag_column
 from polytag.data_processing.readers.text import header_key, number
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.console import log
@@ -20,6 +28,11 @@ def cell_value(cell: str) -> float | None:
     return _WORDS.get(cell.lower(), number(cell))
 
 
+def is_flag(cell: str) -> bool:
+    value = cell_value(cell)
+    return value is not None and -1 <= value <= 1
+
+
 def class_columns(table: Table) -> list[int]:
     """All named columns but those that identify the image."""
     return [
@@ -33,6 +46,16 @@ def class_columns(table: Table) -> list[int]:
 
 class ClassColumnsReader(Reader):
     has_groups = True
+
+    @classmethod
+    def claims(cls, glimpse: Glimpse) -> bool:
+        table, columns = glimpse.table, class_columns(glimpse.table)
+        flags = [is_flag(cell_at(row, column)) for row in table.sample() for column in columns]
+        if (named := table.column(TAG_HEADERS)) is not None:
+            return all(flags) and named > 0 and len(columns) > 2
+        if tag_column(table) is None:
+            return sum(flags) * 2 > len(flags)
+        return bool(table.header) and all(flags)
 
     def _columns(self, table: Table) -> dict[int, Tag]:
         known = self.options.classes

@@ -8,6 +8,7 @@ import ijson
 
 from polytag.data_processing.readers.base import Entry, Reader
 from polytag.data_processing.readers.class_lists import ClassList, canonical, distinct
+from polytag.data_processing.readers.glimpse import Glimpse
 from polytag.data_processing.readers.text import TextFile
 from polytag.support.errors import UserError, quoted
 from polytag.support.limits import MAX_NESTING
@@ -56,6 +57,10 @@ def _section(file: TextFile, section: str, *keys: str) -> Iterator[tuple[Any, ..
 
 
 class CocoReader(Reader):
+    @classmethod
+    def claims(cls, glimpse: Glimpse) -> bool:
+        return glimpse.start.startswith("{")
+
     def entries(self) -> Iterator[Entry]:
         file = self.text()
         _check_nesting(file)

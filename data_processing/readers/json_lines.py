@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from polytag.data_processing.readers.base import Entry, Reader, Tag, checked_value
+from polytag.data_processing.readers.glimpse import Glimpse
 from polytag.data_processing.readers.headers import NAME_HEADERS, TAG_HEADERS
 from polytag.data_processing.readers.text import header_key
 from polytag.data_processing.records.examples import UNKNOWN
@@ -60,6 +61,17 @@ def _labels(found: Any, where: str) -> list[tuple[Tag, float]]:
 
 class JsonLinesReader(Reader):
     has_groups = True
+
+    @classmethod
+    def claims(cls, glimpse: Glimpse) -> bool:
+        """The first line is a whole object, and that holds no list of objects."""
+        if re.match(r'\[\s*[\[{"]', glimpse.start):
+            raise UserError(
+                f"{glimpse.path} is a JSON array; save it as JSON Lines, one object per line"
+            )
+        first = glimpse.start.split("\n", 1)[0].strip()
+        nested = re.search(r'"(images|annotations|categories|licenses)"\s*:\s*\[\s*\{', first)
+        return first[:1] + first[-1:] == "{}" and not nested and len(first) < 60_000
 
     def entries(self) -> Iterator[Entry]:
         options = self.options

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from polytag.data_processing.readers.base import Entry, Reader, Tag, checked_value, walk_files
-from polytag.data_processing.readers.headers import NAME_HEADERS, looks_like_image
+from polytag.data_processing.readers.class_columns import is_flag
+from polytag.data_processing.readers.glimpse import Glimpse
+from polytag.data_processing.readers.headers import NAME_HEADERS, TAG_HEADERS, looks_like_image
 from polytag.data_processing.readers.text import (
     TextFile,
     header_key,
@@ -90,6 +92,28 @@ def read_list(file: TextFile) -> Iterator[Entry]:
 
 
 class ListReader(Reader):
+    @classmethod
+    def claims(cls, glimpse: Glimpse) -> bool:
+        if glimpse.path.is_dir() or has_pairs(glimpse.lines):
+            return True
+        table, is_list = glimpse.table, looks_like_list(glimpse.lines)
+        if table.header:
+            return is_list and table.column(TAG_HEADERS) is not None and table.group_column is None
+        rows = (
+            [split_entry(t)[1] for t in glimpse.lines]
+            if is_list
+            else [r[1:] for r in table.sample()]
+        )
+        # Class indices do not repeat within a row, as flags do.
+        flags = [row for row in rows if len(row) > 1 and all(map(is_flag, row)) and any(row)]
+        if len(flags) * 2 > len(rows) and any(len(set(r)) < len(r) or r[0] == "1" for r in flags):
+            raise UserError(
+                f"{glimpse.path} looks like a column per class, but has no header to name them; "
+                "add one, or give --format=columns with --classes (or --format=list if these are "
+                "class indices)"
+            )
+        return is_list
+
     def entries(self) -> Iterator[Entry]:
         paths: list[Path] = [self.path]
         if self.path.is_dir():

@@ -4,7 +4,9 @@ import re
 from collections.abc import Iterator
 
 from polytag.data_processing.readers.base import Entry, Reader, checked_value
+from polytag.data_processing.readers.glimpse import Glimpse
 from polytag.data_processing.readers.headers import Table, cell_at, open_table
+from polytag.data_processing.readers.mlimages_list import has_pairs
 from polytag.data_processing.readers.text import number
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.errors import UserError, quoted
@@ -23,6 +25,11 @@ def label_columns(table: Table) -> tuple[int, int] | None:
 
 class OpenImagesReader(Reader):
     has_groups = True
+
+    @classmethod
+    def claims(cls, glimpse: Glimpse) -> bool:
+        is_table = not glimpse.path.is_dir() and not has_pairs(glimpse.lines)
+        return is_table and label_columns(glimpse.table) is not None
 
     def entries(self) -> Iterator[Entry]:
         table = open_table(self.text(), self.options)

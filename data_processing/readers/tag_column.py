@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from polytag.data_processing.readers.base import Entry, Reader, Tag
 from polytag.data_processing.readers.class_lists import ClassList
+from polytag.data_processing.readers.glimpse import Glimpse
 from polytag.data_processing.readers.headers import TAG_HEADERS, Table, cell_at, open_table
 from polytag.support.console import log
 from polytag.support.errors import UserError, quoted
@@ -85,6 +86,10 @@ def _choose_separator(table: Table, column: int, classes: ClassList | None) -> s
 
 class TagColumnReader(Reader):
     has_groups = True
+
+    @classmethod
+    def claims(cls, glimpse: Glimpse) -> bool:
+        return tag_column(glimpse.table) is not None
 
     def entries(self) -> Iterator[Entry]:
         table = open_table(self.text(), self.options)

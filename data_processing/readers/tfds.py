@@ -1,22 +1,24 @@
 """One split of a prepared TFDS data set."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from polytag.data_processing.readers.base import Entry, Reader
 from polytag.data_processing.readers.class_lists import ClassList, distinct
+from polytag.data_processing.readers.glimpse import Glimpse
 from polytag.data_processing.records.tfds import PreparedDataset
 
 
-@dataclass
 class TfdsReader(Reader):
     """`path` is the data set's name or folder."""
 
-    data_dir: str = ""
-    split: str = "train"
+    holds_images = True
+
+    @classmethod
+    def claims(cls, glimpse: Glimpse) -> bool:
+        return (glimpse.path / "dataset_info.json").exists()
 
     def entries(self) -> Iterator[Entry]:
-        split = PreparedDataset(str(self.path), self.data_dir).open(self.split)
+        split = PreparedDataset(str(self.path), self.options.tfds_data_dir).open(self.options.split)
         names = split.manifest.classes
         self.classes = ClassList(distinct(names, [str(index) for index in range(len(names))]))
         self.single_label = split.manifest.single_label

@@ -7,6 +7,7 @@ from typing import Any
 from defusedxml import DefusedXmlException, ElementTree
 
 from polytag.data_processing.readers.base import Entry, Reader, Tag, walk_files
+from polytag.data_processing.readers.glimpse import Glimpse
 from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.errors import UserError, quoted
@@ -39,6 +40,12 @@ def _parse(file: TextFile) -> Any:
 
 
 class VocReader(Reader):
+    @classmethod
+    def claims(cls, glimpse: Glimpse) -> bool:
+        if glimpse.path.is_dir():
+            return any(walk_files(glimpse.path, [".xml"]))
+        return glimpse.start.startswith("<")
+
     def _entry(self, path: Path) -> Entry:
         root = _parse(self.text(path))
         labels: dict[Tag, float] = {}

@@ -437,7 +437,9 @@ def test_no_text_crashes_a_reader(tmp_path, name, text):
         else:
             assert all(
                 entry.name
-                for entry in READERS[name or detect_format(path, ReadOptions())](path).entries()
+                for entry in READERS.load(name or detect_format(path, ReadOptions()))(
+                    path
+                ).entries()
             )
     except UserError as error:
         assert "any.txt" in str(error)
