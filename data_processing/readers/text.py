@@ -1,6 +1,5 @@
 """The layer under every text reader: encodings, lines, separators, headers and numbers."""
 
-import codecs
 import csv
 import itertools
 import re
@@ -8,19 +7,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
+import chardet
+
 from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.limits import MAX_LINE_CHARACTERS
 
 Row = tuple[int, list[str]]  # A line number and the line's cells.
 SEPARATORS = ("\t", ",", ";", "|")
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
 _SAMPLE_LINES = 200
@@ -45,46 +40,38 @@ def header_key(cell: str) -> str:
     return re.sub(r"[\W_]+", "", cell.casefold())
 
 
+def _evidence(path: Path) -> bytes:
+    """The start of a file and its first line that is not ASCII, which may come gigabytes later."""
+    sample = b""
+    with open(path, "rb") as stream:
+        while (line := stream.readline(MAX_LINE_CHARACTERS)) and line.isascii():
+            sample += line if len(sample) < 4096 else b""
+        return sample + line + stream.read(-len(sample + line) % 4)  # Whole UTF-16 and -32 units.
+
+
 class TextFile:
-    """Without a byte-order mark or a stated encoding: UTF-8, or failing that Windows-1252."""
+    """In the stated encoding, or else Unicode or Windows-1252."""
 
     def __init__(self, path: Path, encoding: str = "") -> None:
-        self.path = path
         if not path.is_file():
             raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
-        self.encoding = encoding or self._encoding()
+        self.path, self.encoding = path, encoding or self._encoding(path)
         try:
             "".encode(self.encoding)
         except LookupError:
             raise UserError(f"--encoding={encoding} is not a known text encoding") from None
 
-    def _encoding(self) -> str:
-        with open(self.path, "rb") as stream:
-            chunk = stream.read(1 << 20)
-            for mark, name in _MARKS:
-                if chunk.startswith(mark):
-                    return name
-            if chunk.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-                raise UserError(
-                    f"{self.path} is a workbook or an archive; save it as CSV or unpack it"
-                )
-            odd, even = chunk[1:200:2].count(0), chunk[:200:2].count(0)
-            if abs(odd - even) > len(chunk[:200]) / 8:
-                return "utf-16-le" if odd > even else "utf-16-be"
-            # The first bytes above ASCII decide, so a file of mixed encodings is refused later.
-            while chunk and chunk.isascii() and b"\n" in chunk:
-                chunk = stream.read(1 << 20)
-            if found := re.search(rb"[\x80-\xff]+", chunk + stream.read(4)):
-                try:
-                    found[0][:4].decode()
-                except UnicodeDecodeError as error:
-                    if error.start == 0:
-                        log.warning(
-                            "%s is not UTF-8; reading it as Windows-1252 (see --encoding)",
-                            self.path,
-                        )
-                        return "cp1252"
-        return "utf-8"
+    @staticmethod
+    def _encoding(path: Path) -> str:
+        data = _evidence(path).rstrip(b"\x1a")
+        found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+        if not found["encoding"]:
+            raise UserError(
+                f"{path} is not text: save a workbook as CSV, unpack an archive, or give --encoding"
+            )
+        if found["encoding"] == "Windows-1252":
+            log.warning("%s is not UTF-8; reading it as Windows-1252 (see --encoding)", path)
+        return found["encoding"]
 
     def error(self, line: int, cause: str) -> UserError:
         return UserError(f"{self.path}, line {line}: {cause}")
