@@ -1,6 +1,6 @@
 """Downloads one picture, within bounds on time, size and retries."""
 
-import email.utils
+import contextlib
 import hashlib
 import re
 import threading
@@ -12,19 +12,17 @@ from pathlib import PurePosixPath
 from typing import Any
 
 import urllib3
+from urllib3 import exceptions
 
 from polytag.data_processing.image_files import ENDINGS, BadImage, clean_image
 
 _REDIRECTS, _LONGEST_WAIT = 5, 120
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
+_REASONS = {exceptions.NewConnectionError: "cannot connect", exceptions.TimeoutError: "timed out"}
 
 
 class FetchError(Exception):
-    """`wait` is None if trying again is pointless, else the seconds that the server asked for."""
-
-    def __init__(self, reason: str, wait: float | None = None) -> None:
-        super().__init__(reason)
-        self.wait = wait
+    """The reason why a URL gave no picture."""
 
 
 def file_name(url: str) -> str:
@@ -34,15 +32,6 @@ def file_name(url: str) -> str:
     stem = re.sub(r"[^A-Za-z0-9_-]+", "_", last.stem)[:60]
     ending = last.suffix.lower() if last.suffix.lower() in ENDINGS else ".jpg"
     return f"{digest[:2]}/{digest[2:24]}_{stem}{ending}"
-
-
-def _seconds_to_wait(retry_after: str) -> float:
-    if retry_after.strip().isdecimal():
-        return float(retry_after)
-    try:
-        return max(0.0, email.utils.parsedate_to_datetime(retry_after).timestamp() - time.time())
-    except (TypeError, ValueError):
-        return 0.0
 
 
 @dataclass
@@ -87,49 +76,52 @@ class Fetcher:
             if len(body) > self.max_bytes:
                 raise too_large
             if time.monotonic() > deadline:
-                raise FetchError("timed out", 0)
+                raise exceptions.TimeoutError
         response.release_conn()
         return bytes(body)
 
-    def _attempt(self, url: str) -> bytes:
-        try:
-            for _ in range(_REDIRECTS + 1):
-                response = self._request(url)
-                try:
-                    if response.status == 200:
-                        return self._body(response)
-                    if not (target := response.get_redirect_location()):
-                        wait = _seconds_to_wait(response.headers.get("Retry-After", ""))
-                        again = response.status in _WORTH_RETRYING
-                        raise FetchError(f"HTTP {response.status}", wait if again else None)
-                    url = urllib.parse.urljoin(url, target)
-                finally:
-                    if response.connection:
-                        response.close()
-                        response.release_conn()
-        except ValueError:
-            raise FetchError("not a valid URL") from None
-        except urllib3.exceptions.NewConnectionError:
-            raise FetchError("cannot connect", 0) from None
-        except urllib3.exceptions.TimeoutError:
-            raise FetchError("timed out", 0) from None
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            raise FetchError(f"connection failed ({type(error).__name__})", 0) from None
+    def _follow(self, url: str) -> tuple[Any, bytes]:
+        """The final response, and its body if it is a success. No other body is ever read."""
+        for _ in range(_REDIRECTS + 1):
+            response = self._request(url)
+            try:
+                if not (target := response.get_redirect_location()):
+                    return response, self._body(response) if response.status == 200 else b""
+            finally:
+                if response.connection:
+                    response.close()
+                    response.release_conn()
+            url = urllib.parse.urljoin(url, target)
         raise FetchError("too many redirects")
 
     def fetch(self, url: str) -> bytes:
         """Returns bytes that decode as a picture. Raises FetchError."""
-        attempt = 0
+        # Stepped by hand, since a pool would neither retry a streamed body nor wake on Ctrl-C.
+        retry = urllib3.Retry(
+            self.retries, status_forcelist=_WORTH_RETRYING, backoff_factor=0.5, backoff_max=30
+        )
         while True:
+            wait = 0.0
             try:
-                data = self._attempt(url)
-                clean_image(data)
-                return data
-            except BadImage as error:
-                raise FetchError(str(error)) from None
-            except FetchError as error:
-                if error.wait is None or error.wait > _LONGEST_WAIT or attempt == self.retries:
-                    raise
-                if self.cancelled.wait(max(error.wait, min(0.5 * 2**attempt, 30))):
-                    raise
-            attempt += 1
+                response, data = self._follow(url)
+                if response.status == 200:
+                    clean_image(data)
+                    return data
+                failure = FetchError(f"HTTP {response.status}")
+                with contextlib.suppress(exceptions.InvalidHeader):
+                    wait = retry.get_retry_after(response) or 0
+                if not retry.is_retry("GET", response.status) or wait > _LONGEST_WAIT:
+                    raise failure
+            except ValueError as error:
+                raise FetchError(
+                    error if isinstance(error, BadImage) else "not a valid URL"
+                ) from None
+            except (exceptions.HTTPError, OSError) as error:
+                named = (text for kind, text in _REASONS.items() if isinstance(error, kind))
+                failure = FetchError(next(named, f"connection failed ({type(error).__name__})"))
+            try:
+                retry = retry.increment("GET", url)
+            except exceptions.MaxRetryError:
+                raise failure from None
+            if self.cancelled.wait(max(wait, retry.get_backoff_time())):
+                raise failure

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polytag.data_processing.downloading import file_name
+from polytag.data_processing.downloading import Fetcher, FetchError, file_name
 from polytag.data_processing.records.examples import png_bytes
 from polytag.data_processing.records.split import open_split
 from tests.helpers import command
@@ -28,6 +28,8 @@ def server():
                 if len(visits[self.path]) == 1
                 else (200, {}, picture),
                 "/down.jpg": (503, {}, b""),
+                "/later.jpg": (503, {"Retry-After": "3600"}, b""),
+                "/vague.jpg": (503, {"Retry-After": "soon"}, b""),
                 "/gone.jpg": (404, {}, b""),
                 "/page.jpg": (200, {}, b"<html>"),
                 "/huge.jpg": (200, {}, b"x" * 5000),
@@ -58,6 +60,8 @@ def test_download_retry_resume_and_convert(server, tmp_path, monkeypatch):
     base, visits = server
     reasons = {
         "down": "HTTP 503",
+        "later": "HTTP 503",
+        "vague": "HTTP 503",
         "gone": "HTTP 404",
         "page": "not an image",
         "huge": "larger than",
@@ -78,7 +82,8 @@ def test_download_retry_resume_and_convert(server, tmp_path, monkeypatch):
     for line, reason in zip(failures, [*reasons.values(), "not an http"], strict=True):
         assert line.split("\t")[1].startswith(reason)
     assert np.diff(visits["/busy.jpg"])[0] >= 1
-    assert (len(visits["/down.jpg"]), len(visits["/gone.jpg"])) == (2, 1)
+    attempts = {"down": 2, "vague": 2, "drip": 2, "later": 1, "gone": 1, "page": 1, "loop": 6}
+    assert {name: len(visits[f"/{name}.jpg"]) for name in attempts} == attempts
     assert command("download", **flags, retries=0, timeout=1) == 0 and len(visits["/bb/x.jpg"]) == 1
     assert (
         command(
@@ -97,3 +102,12 @@ def test_file_names_are_safe_and_distinct(tail):
     name = file_name(f"http://127.0.0.1/../{tail}")
     assert name.count("/") == 1 and ".." not in name and name.isascii() and len(name) < 100
     assert name != file_name(f"http://127.0.0.1/./{tail}")
+
+
+def test_cancelling_ends_the_wait_for_a_retry(server, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    fetcher = Fetcher(timeout=5, retries=9, max_bytes=99, connections=1)
+    fetcher.cancelled.set()
+    with pytest.raises(FetchError, match="HTTP 503"):
+        fetcher.fetch(f"{server[0]}/down.jpg")
+    assert len(server[1]["/down.jpg"]) == 1
