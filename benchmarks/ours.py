@@ -28,7 +28,7 @@ from polytag.tagger.trained_model import untrained_model
 from polytag.train import train as train_tagger
 from polytag.training.engines.devices import set_up_devices
 from polytag.training.hooks.base import Hook, StepResult
-from polytag.training.hooks.summaries import summary_of
+from polytag.training.hooks.summaries import write_summaries
 from polytag.training.run import Run
 from polytag.training.step.variable_store import VariableStore
 
@@ -168,7 +168,9 @@ def loss_milliseconds(classes: int, batch_size: int, summaries: bool) -> float:
         for number in range(110):
             loss, _, shown = step(logits, sparse, tf.constant(number, tf.int64))
             if summaries and number == 50:
-                summary_of(shown | {"images": images}).SerializeToString()
+                write_summaries(writer, number, shown | {"images": images})
             yield float(loss)
 
-    return 1000 / rate(steps(), 1, 10, 100)
+    with tempfile.TemporaryDirectory() as folder:
+        writer = tf.summary.create_file_writer(folder)
+        return 1000 / rate(steps(), 1, 10, 100)

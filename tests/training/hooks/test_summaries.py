@@ -1,21 +1,35 @@
+import io
+import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+import tensorflow as tf
+from PIL import Image
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from tests.helpers import free_ports, wait_for
+from tests.helpers import free_ports, history, train, wait_for
 
 pytestmark = pytest.mark.usefixtures("tiny")
 
 
+def events(folder):
+    return EventAccumulator(str(folder), tensor_size_guidance={"scalars": 0}).Reload()
+
+
+def logged(found, tag):
+    return [(event.step, tf.make_ndarray(event.tensor_proto)) for event in found.Tensors(tag)]
+
+
 @pytest.mark.engines
 def test_summaries(trained):
-    tags = EventAccumulator(str(trained / "logs" / "train")).Reload().Tags()
+    found = events(trained / "logs/train")
+    scalars, histograms, images = map(found.PluginTagToContent, ("scalars", "histograms", "images"))
     assert {"loss", "cross_entropy", "learning_rate", "train_accuracy", "images_per_second"} <= set(
-        tags["scalars"]
+        scalars
     )
-    assert set(tags["histograms"]) == {
+    assert set(histograms) == {
         "pos_count",
         "neg_count",
         "drawn",
@@ -24,8 +38,22 @@ def test_summaries(trained):
         "loss_coef",
         "cell_loss",
     }
-    assert len(tags["images"]) == 6
-    assert len(EventAccumulator(str(trained / "logs" / "val")).Reload().Scalars("mAP")) == 12
+    assert logged(found, "cell_loss")[-1][1][:, 2].sum() == 8 * 5
+    assert set(images) == {f"images/{number}" for number in range(6)}
+    assert Image.open(io.BytesIO(logged(found, "images/0")[-1][1][2])).size == (16, 16)
+    for name in ("mAP", "CF1@5"):
+        expected = [(line["step"], line["validation"]["val"][name]) for line in history(trained)]
+        np.testing.assert_allclose(logged(events(trained / "logs/val"), name), expected, rtol=1e-6)
+
+
+@pytest.mark.engines
+def test_steps_that_a_resume_repeats_are_shown_once(trained, data):
+    shutil.rmtree(trained / "checkpoints/step-000000072")
+    (written,) = (trained / "logs/train").iterdir()
+    written.rename(written.with_name("events.out.tfevents.0"))  # Files are read in name order.
+    train(data_dir=data, model_dir=trained)
+    steps = [step for step, _ in logged(events(trained / "logs/train"), "loss")]
+    assert steps == list(range(1, 73))
 
 
 def test_tensorboard_serves_scalars_histograms_and_images(trained):
