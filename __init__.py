@@ -42,8 +42,6 @@ sys.modules[__name__].__class__ = _Package
 def __getattr__(name: str) -> Any:
     if name not in _PUBLIC:
         raise AttributeError(f"module 'polytag' has no attribute {name!r}")
-    if _PUBLIC[name].startswith(("training.", "api.training")):
-        importlib.import_module("polytag.support.process").load_tensorflow()
     return getattr(importlib.import_module(f"polytag.{_PUBLIC[name]}"), name)
 
 

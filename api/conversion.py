@@ -7,9 +7,12 @@ from typing import Any
 from polytag.data_processing.conversion.converter import Conversion, convert
 from polytag.data_processing.readers.arrays import ArrayReader
 from polytag.data_processing.readers.class_lists import ClassList, distinct
-from polytag.support.console import show_messages
+from polytag.support.console import messages_shown
+from polytag.support.limits import libraries_widened
 
 
+@messages_shown()
+@libraries_widened()
 def convert_arrays(
     images: Any,
     labels: Any,
@@ -24,7 +27,6 @@ def convert_arrays(
 
     `labels` are N class indices, or N x classes values: 0 to 1, or -1 for unknown.
     """
-    show_messages()
     reader = ArrayReader(Path("arrays"), arrays={"images": images, "labels": labels})
     if classes is not None:
         names = [str(name) for name in classes]

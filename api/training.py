@@ -10,6 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from polytag.api.guest import as_guest
 from polytag.api.keras_callbacks import KerasCallbacks
 from polytag.api.user_model import (
     UserFunction,
@@ -29,7 +30,6 @@ from polytag.settings.checks import check_resolved, native_only
 from polytag.settings.config import Config, make_config, stored_config
 from polytag.settings.defaults import IMAGES_PER_DEVICE, log_derived
 from polytag.settings.inheritance import inherit
-from polytag.support.console import show_messages
 from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
 from polytag.training.cluster import Cluster
@@ -46,7 +46,6 @@ from polytag.training.step.model_fn import EVAL
 
 
 def _config(model_dir: str | Path, settings: Mapping[str, Any]) -> Config:
-    show_messages()
     if idle := [name for name in settings if name in OPTIONS and OPTIONS[name].tagger_only]:
         raise UserError(f"{idle[0]} has no meaning for a model_fn of your own")
     return make_config({**settings, "model_dir": model_dir})
@@ -108,6 +107,7 @@ def _measure(
     return results
 
 
+@as_guest()
 def train(
     model_fn: UserFunction,
     data: Any,
@@ -188,6 +188,7 @@ def _infer(
     return job, with_progress(engine.predict(job, weights, batches), len(source), "images")
 
 
+@as_guest()
 def evaluate(
     model_fn: UserFunction, data: Any, *, model_dir: str | Path, **settings: Any
 ) -> dict[str, float]:
@@ -196,6 +197,7 @@ def evaluate(
     return _measure(job, outputs, "val", None)
 
 
+@as_guest()
 def predict(
     model_fn: UserFunction, features: Any, *, model_dir: str | Path, **settings: Any
 ) -> Any:

@@ -2,7 +2,6 @@
 
 import difflib
 import io
-import logging
 import math
 import os
 import re
@@ -12,8 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from absl import flags
 
-from polytag.support.console import log, show_messages
+from polytag.support.console import log, messages_shown
 from polytag.support.errors import UserError
+from polytag.support.limits import libraries_widened
 
 
 class UsageError(UserError):
@@ -93,9 +93,10 @@ def parse(
     return rest
 
 
+@messages_shown()
+@libraries_widened()
 def run(main: Callable[[Sequence[str]], int | None], argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
-    show_messages(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names may hold what the terminal cannot show.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -1,26 +1,46 @@
 """Messages and progress bars, both on standard error."""
 
+import contextlib
+import functools
 import logging
 import sys
+import threading
+from collections.abc import Iterator
 from typing import Any
 
-from tqdm import tqdm
-
 log = logging.getLogger("polytag")
+
+
+@functools.cache
+def _bar_type() -> Any:
+    from tqdm import tqdm  # Only now, since it would add a fifth to the time of --help.
+
+    # tqdm's own monitor would outlive the work, and its lock fix multiprocessing's start method.
+    bar: Any = type("Bar", (tqdm,), {"monitor_interval": 0})
+    bar.set_lock(threading.RLock())
+    return bar
 
 
 class _BesideBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+        _bar_type().write(prefix + record.getMessage(), file=sys.stderr)
 
 
-def show_messages(level: int = logging.INFO) -> None:
-    """Prints polytag's messages, unless the caller has given its logger a handler."""
+@contextlib.contextmanager
+def messages_shown() -> Iterator[None]:
+    """Prints polytag's messages meanwhile, unless the caller has given its logger a handler."""
+    handler, level, propagate = _BesideBars(), log.level, log.propagate
     if not log.handlers:
-        log.addHandler(_BesideBars())
-        log.setLevel(level)
+        log.addHandler(handler)
+        log.setLevel(level or logging.INFO)
         log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+        log.propagate = propagate
 
 
 class _WholeLines:
@@ -40,4 +60,4 @@ def progress(iterable: Any = None, **options: Any) -> Any:
     if not sys.stderr.isatty():
         shown = {"mininterval": 15, "delay": 15, "file": _WholeLines(), "ncols": 90, "position": 0}
     shown |= {"unit": "img", "miniters": 1, "leave": False}
-    return tqdm(iterable, **shown | options)
+    return _bar_type()(iterable, **shown | options)

@@ -1,8 +1,29 @@
 """The sizes past which input is refused. docs/data.md lists them."""
 
+import contextlib
+import csv
+import warnings
+from collections.abc import Iterator
+
+from PIL import Image
+
 MAX_PIXELS = 250_000_000
 MAX_IMAGE_BYTES = 1 << 30
 MAX_LINE_CHARACTERS = 16_000_000
 MAX_CLASSES = 1_000_000
 MAX_NESTING = 100
 MAX_XML_BYTES = 64 << 20
+
+
+@contextlib.contextmanager
+def libraries_widened() -> Iterator[None]:
+    """Raises Pillow's and csv's process-wide limits to these, and silences Pillow, meanwhile."""
+    pixels, cell = Image.MAX_IMAGE_PIXELS, csv.field_size_limit(MAX_LINE_CHARACTERS)
+    Image.MAX_IMAGE_PIXELS = pixels and max(pixels, MAX_PIXELS)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"PIL\.")
+            yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = pixels
+        csv.field_size_limit(cell)

@@ -1,4 +1,4 @@
-"""Process settings that must be made before TensorFlow loads."""
+"""Lasting process settings, made before TensorFlow loads. Only the commands make them."""
 
 import contextlib
 import ctypes

@@ -1,4 +1,3 @@
-import logging
 import os
 import shutil
 from pathlib import Path
@@ -6,6 +5,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from polytag.support.console import messages_shown
 from polytag.support.process import load_tensorflow
 from tests import helpers
 
@@ -39,9 +39,8 @@ def _own_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _messages():
-    from polytag.support.console import show_messages
-
-    show_messages(logging.INFO)
+    with messages_shown():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -19,7 +19,6 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
 _SAMPLE_LINES = 200
-csv.field_size_limit(MAX_LINE_CHARACTERS)
 
 
 def number(text: str) -> float | None:

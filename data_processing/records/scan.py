@@ -13,6 +13,7 @@ from polytag.data_processing.records.manifest import INDEX_TYPE, Manifest
 from polytag.data_processing.records.tally import Tally
 from polytag.support.console import progress
 from polytag.support.errors import UserError
+from polytag.support.limits import libraries_widened
 from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
 
@@ -72,6 +73,7 @@ def _first_look(files: Sequence[Path]) -> tuple[str, int, int]:
     raise UserError(damage or f"{files[0].parent} is empty: its shards hold no records")
 
 
+@libraries_widened()
 def scan(
     files: Sequence[Path], layout: str = "", class_num: int = 0, decode_images: bool = False
 ) -> tuple[Manifest, np.ndarray, list[str]]:

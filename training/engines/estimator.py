@@ -21,9 +21,6 @@ from polytag.training.step.train_step import TrainStep
 from polytag.training.step.variable_store import VariableStore
 from polytag.training.variable_names import STEP
 
-# The Estimator's distribution code triggers this notice itself.
-warnings.filterwarnings("ignore", "To make it possible to preserve tf.data options")
-
 
 class _Bridge(tf.compat.v1.train.SessionRunHook):
     """The Estimator's model function and session hook around polytag's step and driver.
@@ -131,7 +128,9 @@ class EstimatorEngine(Engine):
         values.clear()
         with tf.Graph().as_default():  # Or a multi-worker strategy would start an eager server.
             strategy = self.make_strategy()
-        with ThreadPoolExecutor(1) as thread:
+        with ThreadPoolExecutor(1) as thread, warnings.catch_warnings():
+            # The Estimator's distribution code triggers this notice itself.
+            warnings.filterwarnings("ignore", "To make it possible to preserve tf.data options")
             bridge = _Bridge(step, store, driver, thread)
 
             # Plain functions, since the Estimator inspects their arguments and deep-copies itself.
