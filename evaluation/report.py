@@ -1,7 +1,6 @@
 """The error report: one HTML page that needs no other file, and a CSV of suspect labels."""
 
 import base64
-import csv
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,7 @@ from PIL import Image
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.errors import Disagreement, Disagreements
 from polytag.evaluation.table import ClassScores, ScoreTable
-from polytag.support.files import atomic_open, spreadsheet_text
+from polytag.support.files import atomic_open, atomic_table
 
 _RECALLS = np.linspace(0, 1, 21)
 _THUMBNAIL, _GALLERY, _SUSPECTS_SHOWN = 144, 24, 50
@@ -136,14 +135,17 @@ class Report:
         return sorted(cells, reverse=True)
 
     def write_suspects(self, path: Path) -> None:
-        with atomic_open(path, encoding="utf-8-sig") as stream:
-            table = csv.writer(stream)
-            table.writerow(["rank", "split", "name", "tag", "label", "score", "advice", "margin"])
+        header = ("rank", "split", "name", "tag", "label", "score", "advice", "margin")
+        with atomic_table(path, *header) as write:
             for rank, cell in enumerate(self._suspects(), 1):
                 row = self._describe(cell, thumbnail=False)
-                texts = [spreadsheet_text(row[key]) for key in ("split", "name", "tag")]
-                numbers = [f"{cell.label:g}", f"{cell.score:.6g}"]
-                table.writerow([rank, *texts, *numbers, row["advice"], f"{cell.margin:.3f}"])
+                numbers = (
+                    f"{cell.label:g}",
+                    f"{cell.score:.6g}",
+                    row["advice"],
+                    f"{cell.margin:.3f}",
+                )
+                write(rank, cell.split, row["name"], row["tag"], *numbers)
 
     def write_page(self, path: Path, suspects_file: str) -> None:
         loader = jinja2.FileSystemLoader(Path(__file__).parent)

@@ -1,16 +1,19 @@
 """Writes that either complete or leave the old file, and versioned JSON."""
 
 import contextlib
+import csv
 import json
 import os
+import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 from polytag.support.errors import UserError
 
 PARTIAL = ".partial"
+_FORMULA = re.compile(r"\s*[-=+@]")
 
 
 def temporary_name(path: Path) -> Path:
@@ -79,6 +82,17 @@ def existing_folder(path: str | Path, role: str) -> Path:
     return folder
 
 
-def spreadsheet_text(text: str) -> str:
-    """Keeps a spreadsheet from running a user's text as a formula."""
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+@contextlib.contextmanager
+def atomic_table(path: Path, *header: str, tabs: bool = False) -> Iterator[Callable[..., None]]:
+    """Gives a function that writes its arguments as a row. A spreadsheet runs none as a formula."""
+
+    def write_row(*cells: object) -> None:
+        table.writerow(f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in cells)
+
+    # The byte-order mark makes spreadsheets read a CSV file as UTF-8.
+    with atomic_open(path, encoding="utf-8" if tabs else "utf-8-sig") as stream:
+        table = (
+            csv.writer(stream, delimiter="\t", lineterminator="\n") if tabs else csv.writer(stream)
+        )
+        write_row(*header)
+        yield write_row

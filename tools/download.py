@@ -6,7 +6,6 @@ Run again, it keeps what it has and tries the rest.
 """
 
 import collections
-import csv
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +19,7 @@ from polytag.data_processing.readers.text import TextFile
 from polytag.support import cli
 from polytag.support.console import progress
 from polytag.support.errors import UserError
-from polytag.support.files import atomic_open, spreadsheet_text
+from polytag.support.files import atomic_open, atomic_table
 from polytag.support.parallel import parallel_map
 
 
@@ -63,14 +62,13 @@ def main(argv: Sequence[str]) -> None:
     counts = collections.Counter(dict.fromkeys(("downloaded", "already there", "failed"), 0))
     # A long queue keeps the threads busy while the next line in order waits for a slow server.
     results = parallel_map(download, read_list(urls), values.num_threads, ahead=200)
-    with atomic_open(listing) as kept, atomic_open(failures) as lost:
-        table = csv.writer(lost, delimiter="\t", lineterminator="\n")
-        table.writerow(["url", "reason", "listed_at"])
+    lost = atomic_table(failures, "url", "reason", "listed_at", tabs=True)
+    with atomic_open(listing) as kept, lost as write_failure:
         try:
             for entry, outcome, reason in progress(results, total=total, desc="downloading"):
                 counts[outcome] += 1
                 if reason:
-                    table.writerow(map(spreadsheet_text, (entry.name, reason, entry.where)))
+                    write_failure(entry.name, reason, entry.where)
                 else:
                     labels = (f"{index}:{value:g}" for index, value in entry.labels)
                     print(file_name(entry.name), *labels, sep="\t", file=kept)

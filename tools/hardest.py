@@ -3,7 +3,6 @@
 polytag hardest --model_dir MODEL --data_dir DATA --result hardest.csv
 """
 
-import csv
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from polytag.settings.checks import checked_config
 from polytag.support import cli
 from polytag.support.console import progress
 from polytag.support.errors import UserError
-from polytag.support.files import atomic_open, existing_folder, spreadsheet_text
+from polytag.support.files import atomic_table, existing_folder
 from polytag.support.process import load_tensorflow
 
 _BORROWED = ("model_dir", "data_dir", "tfds_name", "tfds_data_dir", "max_bad_records")
@@ -48,11 +47,9 @@ def main(argv: Sequence[str]) -> None:
     scores = checkpoint.values[mining.SCORES]
     kept = mining.hardest(scores, description["flags"]["ohem_ratio"])
     names = [record.name for record in progress(split.read(), total=len(split), desc="names")]
-    with atomic_open(Path(values.result), encoding="utf-8-sig") as stream:
-        table = csv.writer(stream)
-        table.writerow(["name", "error", "kept"])
+    with atomic_table(Path(values.result), "name", "error", "kept") as write:
         for at in np.argsort(-scores, kind="stable"):
-            table.writerow([spreadsheet_text(names[at]), f"{scores[at]:.7g}", int(kept[at])])
+            write(names[at], f"{scores[at]:.7g}", int(kept[at]))
 
 
 if __name__ == "__main__":

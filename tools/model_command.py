@@ -1,6 +1,5 @@
 """What the commands that use a trained model share: flags, loading, and the list of failures."""
 
-import csv
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +13,7 @@ from polytag.settings.config import Config
 from polytag.support import cli
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError
-from polytag.support.files import atomic_open, spreadsheet_text
+from polytag.support.files import atomic_table
 from polytag.support.process import load_tensorflow
 
 if TYPE_CHECKING:
@@ -101,7 +100,7 @@ def _list_failures(failures: list[tuple[str, str]], result: Path) -> None:
     if not failures:
         path.unlink(missing_ok=True)
         return
-    with atomic_open(path) as stream:
-        table = csv.writer(stream, delimiter="\t", lineterminator="\n")
-        table.writerows([("name", "reason"), *(map(spreadsheet_text, row) for row in failures)])
+    with atomic_table(path, "name", "reason", tabs=True) as write:
+        for row in failures:
+            write(*row)
     log.warning("%s lists the %d unreadable images", path, len(failures))

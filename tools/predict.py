@@ -6,7 +6,6 @@ By default a tag is listed if it reaches the threshold tuned for its class; a mo
 thresholds lists the top five.
 """
 
-import csv
 import json
 import sys
 from collections.abc import Iterator, Sequence
@@ -22,7 +21,7 @@ from polytag.evaluation.ranking import Hierarchy, top_k
 from polytag.support import cli
 from polytag.support.console import log
 from polytag.support.errors import UserError
-from polytag.support.files import atomic_open, spreadsheet_text
+from polytag.support.files import atomic_open, atomic_table
 from polytag.tools.model_command import DEVICE_FLAGS, Command
 
 
@@ -83,27 +82,25 @@ def main(argv: Sequence[str]) -> None:
     add.text("dictionary", "A class list, for the names and parents that a checkpoint lacks.")
     command.parse(argv, __doc__, "images", "result")
     model = command.load()
-    select, as_csv = _selection(model, values), values.result.lower().endswith(".csv")
+    select, result = _selection(model, values), Path(values.result)
 
-    # The byte-order mark makes spreadsheets read UTF-8.
-    with atomic_open(Path(values.result), encoding="utf-8-sig" if as_csv else "utf-8") as stream:
-        table = csv.writer(stream)
-        if as_csv:
-            table.writerow(
-                ["name", *(("x0", "y0", "x1", "y1") if values.boxes else ()), "tag", "score"]
-            )
+    def tagged() -> Iterator[tuple[tuple[str, list[float]], dict[str, float]]]:
         for pictures, rows in command.infer(model, boxes=values.boxes):
             subjects = [(p.name, list(box)) for p in pictures for box in p.boxes]
             subjects = subjects or [(p.name, []) for p in pictures]
-            for (name, box), tags in zip(
-                subjects, select(rows["scores"], rows["logits"]), strict=True
-            ):
-                if not as_csv:
-                    line = {"name": name, **({"box": box} if box else {}), "tags": tags}
-                    print(json.dumps(line, ensure_ascii=False), file=stream)
-                    continue
+            yield from zip(subjects, select(rows["scores"], rows["logits"]), strict=True)
+
+    if values.result.lower().endswith(".csv"):
+        corners = ("x0", "y0", "x1", "y1") if values.boxes else ()
+        with atomic_table(result, "name", *corners, "tag", "score") as write:
+            for (name, box), tags in tagged():
                 for tag, score in tags.items() or [("", "")]:
-                    table.writerow([spreadsheet_text(name), *box, spreadsheet_text(tag), score])
+                    write(name, *box, tag, score)
+        return
+    with atomic_open(result) as stream:
+        for (name, box), tags in tagged():
+            line = {"name": name, **({"box": box} if box else {}), "tags": tags}
+            print(json.dumps(line, ensure_ascii=False), file=stream)
 
 
 if __name__ == "__main__":

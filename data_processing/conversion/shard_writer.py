@@ -4,7 +4,6 @@ A shard is done when its receipt is in the work folder. Whoever finds all receip
 the manifest and removes the work folder.
 """
 
-import csv
 import json
 import math
 import os
@@ -32,7 +31,7 @@ from polytag.data_processing.records.manifest import (
 from polytag.data_processing.records.split import shard_files
 from polytag.data_processing.records.tally import Tally
 from polytag.support.errors import UserError
-from polytag.support.files import PARTIAL, atomic_open, spreadsheet_text, write_json
+from polytag.support.files import PARTIAL, atomic_open, atomic_table, write_json
 
 
 def default_shard_size(images: int) -> int:
@@ -151,12 +150,12 @@ class SplitWriter:
     def write_rejected(self) -> tuple[int, str]:
         """Returns the number of rejected images and the first one's reason."""
         count, example = 0, ""
-        with atomic_open(self.folder / REJECTED) as stream:
-            table = csv.writer(stream, delimiter="\t", lineterminator="\n")
-            table.writerow(["name", "reason", "listed_at"])
+        with atomic_table(
+            self.folder / REJECTED, "name", "reason", "listed_at", tabs=True
+        ) as write:
             for receipt in self._receipts():
                 for row in receipt["rejected"]:
-                    table.writerow(map(spreadsheet_text, row))
+                    write(*row)
                     count, example = count + 1, example or f"{row[0]}: {row[1]}"
         return count, example
 
