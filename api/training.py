@@ -34,8 +34,7 @@ from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
 from polytag.training.cluster import Cluster
 from polytag.training.controller import Controller
-from polytag.training.engines import choose_engine, make_engine, start_engine
-from polytag.training.engines.devices import set_up_devices
+from polytag.training.engines import start_engine
 from polytag.training.engines.failures import explained_failures
 from polytag.training.engines.predictor import Predictor, with_progress
 from polytag.training.hooks.base import Hook, StepResult
@@ -70,7 +69,7 @@ def _source(data: Any, config: Config, labelled: bool = True) -> Any:
     return ArrayInput(tuple(data) if labelled else (data,))
 
 
-def _job(model_fn: UserFunction, source: Any) -> UserModelFn:
+def _wrapped(model_fn: UserFunction, source: Any) -> UserModelFn:
     return UserModelFn(model_fn, source.split.class_num if isinstance(source, RecordInput) else 0)
 
 
@@ -79,7 +78,7 @@ def _joined(batches: list[Any]) -> Any:
 
 
 def _measure(
-    job: UserModelFn, outputs: Iterable[Any], name: str, run: Run | None
+    model: UserModelFn, outputs: Iterable[Any], name: str, run: Run | None
 ) -> dict[str, float]:
     batches: list[Any] = []
     hooks: Sequence[Hook] = ()
@@ -90,13 +89,13 @@ def _measure(
 
     for batch in outputs:
         if not batches:  # The spec exists once the first batch has run.
-            hooks = job.specs[EVAL].validation_hooks
+            hooks = model.specs[EVAL].validation_hooks
             notify("begin")
         batches.append(batch)
         losses = {key: float(rows[0]) for key, rows in batch["losses"].items()}
         images = len(batch["losses"]["loss"])
         notify("after_step", StepResult(run.step if run else 0, losses, images, reported=batch))
-    whole, spec = _joined(batches), job.specs[EVAL]
+    whole, spec = _joined(batches), model.specs[EVAL]
     results = {key: float(rows.mean(dtype=np.float64)) for key, rows in whole["losses"].items()}
     names, found = list(named_outputs(spec.predictions)), named_outputs(whole["predictions"])
     for output, metrics in metrics_by_output(spec.metrics, names).items():
@@ -126,7 +125,7 @@ def train(
     config, cluster = _config(model_dir, settings), Cluster.from_environment()
     config = inherit(config, resumed := earlier_run(ModelFolder(model_dir)))
     lacking = native_only(config, cluster.workers) + (["Keras callbacks"] if callbacks else [])
-    engine = start_engine(config.general(), cluster, resumed, lacking)
+    engine = start_engine(config.general(), cluster, resumed["engine"] if resumed else "", lacking)
     if resumed and "network" in resumed:
         raise UserError(f"{model_dir} holds a run of train.py; use a new model_dir")
     if callbacks and cluster.workers > 1:
@@ -138,15 +137,15 @@ def train(
     if not isinstance(validation, Mapping):
         validation = {} if validation is None else {"val": validation}
     held_out = {name: _source(part, config) for name, part in validation.items()}
-    jobs = {name: _job(model_fn, part) for name, part in held_out.items()}
-    predictors = {name: Predictor(job, engine.devices) for name, job in jobs.items()}
+    models = {name: _wrapped(model_fn, part) for name, part in held_out.items()}
+    predictors = {name: Predictor(model, engine.devices) for name, model in models.items()}
     per_device = max(1, config.batch_size // (engine.replicas * config.grad_accum_steps))
     batches = functools.cache(lambda name: held_out[name].evaluation(per_device))
 
     def validate(run: Run) -> Results:
         weights = run.weights()
         return {
-            name: _measure(jobs[name], predictor.run(weights, batches(name)), name, run)
+            name: _measure(models[name], predictor.run(weights, batches(name)), name, run)
             for name, predictor in predictors.items()
         }
 
@@ -164,7 +163,9 @@ def train(
     )
     splits = [part.split for part in (source, *held_out.values()) if isinstance(part, RecordInput)]
     with explained_failures(splits, cluster.workers > 1):
-        return engine.train(_job(model_fn, source), source.training, controller).state["history"]
+        return engine.train(_wrapped(model_fn, source), source.training, controller).state[
+            "history"
+        ]
 
 
 def _infer(
@@ -176,16 +177,15 @@ def _infer(
     description = folder.read_description()
     if "network" in description:
         raise UserError(f"{folder.path} holds a model of train.py; use the `polytag` commands")
-    name = choose_engine(config, description["engine"])
-    engine = make_engine(name, set_up_devices(config), Cluster())
+    engine = start_engine(config.general(), Cluster(), description["engine"])
     source = _source(data, stored_config(description["flags"] | config.explicit(), {}), labelled)
-    job, weights = _job(model_fn, source), read_weights(folder.weights_file(config.weights))
+    model, weights = _wrapped(model_fn, source), read_weights(folder.weights_file(config.weights))
 
     def batches() -> tf.data.Dataset:
         dataset = source.evaluation(config.batch_size or IMAGES_PER_DEVICE)
         return dataset if labelled else dataset.map(lambda features, *_: (features,))
 
-    return job, with_progress(engine.predict(job, weights, batches), len(source), "images")
+    return model, with_progress(engine.predict(model, weights, batches), len(source), "images")
 
 
 @as_guest()
@@ -193,8 +193,8 @@ def evaluate(
     model_fn: UserFunction, data: Any, *, model_dir: str | Path, **settings: Any
 ) -> dict[str, float]:
     """Returns the loss, each output's loss, and the spec's metrics."""
-    job, outputs = _infer(model_fn, data, _config(model_dir, settings), labelled=True)
-    return _measure(job, outputs, "val", None)
+    model, outputs = _infer(model_fn, data, _config(model_dir, settings), labelled=True)
+    return _measure(model, outputs, "val", None)
 
 
 @as_guest()

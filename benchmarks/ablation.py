@@ -129,7 +129,7 @@ class Study:
                 starting_weights=lambda: {BIAS: bias},
                 selector=miner if config.ohem == "epoch" else None,
             )
-            engine = start_engine(config.general(), Cluster(), None, ())
+            engine = start_engine(config.general(), Cluster())
             run = engine.train(model_fn, Maps((maps, labels)).training, controller)
             evaluator = Evaluator(config.class_num)
             evaluator.add(scores(run.weights(), val_maps), val_labels)

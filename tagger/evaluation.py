@@ -12,14 +12,13 @@ from polytag.evaluation.metrics import Evaluator
 from polytag.evaluation.names import headline
 from polytag.settings.config import Config
 from polytag.settings.defaults import IMAGES_PER_DEVICE
-from polytag.support.console import log
 from polytag.support.errors import DivergedError, UserError
 from polytag.support.files import write_json
 from polytag.tagger.datasets import validation_splits
 from polytag.tagger.loading import load_model
 from polytag.tagger.trained_model import TrainedModel
 from polytag.training.cluster import Cluster
-from polytag.training.engines import choose_engine, make_engine
+from polytag.training.engines import start_engine
 from polytag.training.engines.devices import set_up_devices
 from polytag.training.engines.failures import explained_failures
 from polytag.training.engines.predictor import with_progress
@@ -67,8 +66,7 @@ def splits_for(model: TrainedModel, config: Config) -> dict[str, Split]:
 
 def score_split(model: TrainedModel, config: Config, split: Split) -> Iterator[dict[str, Any]]:
     """The model's outputs and the labels, batch by batch, on the engine that the flags choose."""
-    engine = make_engine(choose_engine(config, model.engine), set_up_devices(config), Cluster())
-    log.info("engine: %s, on %s", engine.name, engine.devices)
+    engine = start_engine(config.general(), Cluster(), model.engine)
     source = RecordInput(split, model.preprocessing, threads=config.num_preprocess_threads)
     with explained_failures([split]):
         outputs = engine.predict(
@@ -88,7 +86,7 @@ def write_metrics(folder: ModelFolder, results: dict[str, dict[str, float]], ste
 
 def evaluate_tagger(config: Config) -> dict[str, dict[str, float]]:
     """`--mode=eval`."""
-    set_up_devices(config)
+    set_up_devices(config.general())
     model = model_for_use(config)
     results = {
         name: measure(model, score_split(model, config, split))[0]

@@ -112,7 +112,8 @@ def prepare(config: Config) -> Plan:
     """Raises UserError for whatever cannot work. Writes nothing."""
     cluster, folder = Cluster.from_environment(), ModelFolder(config.model_dir)
     config = inherit(config, resumed := earlier_run(folder))
-    engine = start_engine(config.general(), cluster, resumed, native_only(config, cluster.workers))
+    previous, lacking = resumed["engine"] if resumed else "", native_only(config, cluster.workers)
+    engine = start_engine(config.general(), cluster, previous, lacking)
     config = recipes.starting_weights(_with_layout(config, engine))
     check_watched_metric(config)
     split, held_out = training_split(config), validation_splits(config)

@@ -58,6 +58,6 @@ class StepRecorder:
             rows = tf.data.Dataset.from_tensor_slices((features, labels))
             return rows.batch(per_device, drop_remainder=True).repeat()
 
-        step = TrainStep(model_fn, config, Clock(len(self._batches), len(self._batches)))
+        step = TrainStep(model_fn, config.general(), Clock(len(self._batches), len(self._batches)))
         engine.run_steps(step, input_fn, dict(values or {}), self)
         return self

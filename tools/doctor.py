@@ -46,14 +46,14 @@ def _compare(asked: Config) -> None:
     from polytag.training.engines import choose_engine, make_engine
     from polytag.training.engines.devices import Devices, gpu_advice, set_up_devices
 
-    devices = set_up_devices(dataclasses.replace(asked, cpu_devices=2))
+    devices = set_up_devices(dataclasses.replace(asked, cpu_devices=2).general())
     for number, gpu in enumerate(tf.config.list_physical_devices("GPU")):
         details = tf.config.experimental.get_device_details(gpu)
         print(f"GPU {number}: {details.get('device_name', gpu.name)}")
     if not devices.gpus:
         print(f"No GPU is in use. {gpu_advice()}".strip())
     name, batch = (
-        choose_engine(asked, lacking=native_only(asked, 1)),
+        choose_engine(asked.general(), lacking=native_only(asked, 1)),
         _IMAGES_PER_DEVICE * len(devices.names),
     )
     settings = {"resnet_size": 18, "class_num": _CLASSES, "batch_size": batch, "lr": 1e-4}

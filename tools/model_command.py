@@ -59,7 +59,7 @@ class Command:
         from polytag.tagger.evaluation import model_for_use
         from polytag.training.engines.devices import set_up_devices
 
-        self.devices = set_up_devices(self.config)
+        self.devices = set_up_devices(self.config.general())
         return model_for_use(self.config)
 
     def infer(

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
 
 import tensorflow as tf
 
@@ -40,15 +39,15 @@ def make_engine(name: str, devices: Devices, cluster: Cluster) -> Engine:
 
 
 def start_engine(
-    config: TrainingConfig, cluster: Cluster, earlier: dict[str, Any] | None, lacking: Sequence[str]
+    config: TrainingConfig, cluster: Cluster, previous: str = "", lacking: Sequence[str] = ()
 ) -> Engine:
-    """Sets up a training run's devices and engine; `earlier` describes the one to resume."""
+    """Sets up the devices, and on them the engine that `choose_engine` names."""
     if not cluster.is_chief:
         log.setLevel(logging.WARNING)
     devices = set_up_devices(config)
     if cluster.workers > 1 and devices.cpus > 1:
         raise UserError("--cpu_devices is for one machine; each worker uses one CPU device")
-    name = choose_engine(config, (earlier or {}).get("engine", ""), lacking)
+    name = choose_engine(config, previous, lacking)
     machines = f" of each of {cluster.workers} machines" if cluster.workers > 1 else ""
     log.info("engine: %s, on %s%s", name, devices, machines)
     return make_engine(name, devices, cluster)
