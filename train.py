@@ -66,7 +66,7 @@ def train(config: Config, hooks: Sequence["Hook"] = ()) -> "Run":
     with explained_failures(plan.splits, engine.cluster.workers > 1):
         run = engine.train(model_fn, input_fn, plan.controller(hooks))
         if run.is_chief and not run.interrupted:
-            plan.validator.finish(run.folder, plan.split)  # Exemplars, metrics and thresholds.
+            plan.validator.finish(plan.split)  # Exemplars, metrics and thresholds.
     return run
 
 

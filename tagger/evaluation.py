@@ -16,13 +16,12 @@ from polytag.support.errors import DivergedError, UserError
 from polytag.support.files import write_json
 from polytag.tagger.datasets import validation_splits
 from polytag.tagger.loading import load_model
-from polytag.tagger.trained_model import TrainedModel
+from polytag.tagger.trained_model import TaggerFolder, TrainedModel
 from polytag.training.cluster import Cluster
 from polytag.training.engines import start_engine
 from polytag.training.engines.devices import set_up_devices
 from polytag.training.engines.failures import explained_failures
 from polytag.training.engines.predictor import with_progress
-from polytag.training.model_folder import ModelFolder
 
 # Flags that may differ from the model's when it is only being used.
 _OVERRIDES = ("image_size", "resize", "scores", "prior_adjust")
@@ -77,7 +76,7 @@ def score_split(model: TrainedModel, config: Config, split: Split) -> Iterator[d
         yield from with_progress(outputs, len(split), "evaluating")
 
 
-def write_metrics(folder: ModelFolder, results: dict[str, dict[str, float]], step: int) -> None:
+def write_metrics(folder: TaggerFolder, results: dict[str, dict[str, float]], step: int) -> None:
     """The first split's metrics stand at the top level; any others under "other_splits"."""
     (name, first), *others = results.items()
     content = first | {"split": name, "step": step, "format_version": 1}
@@ -97,8 +96,8 @@ def evaluate_tagger(config: Config) -> dict[str, dict[str, float]]:
             f"{name}: {headline(metrics)} ({metrics['images']} images, "
             f"{metrics['mAP_classes']} classes)"
         )
-    folder = ModelFolder(config.model_dir)
+    folder = TaggerFolder(config.model_dir)
     write_metrics(
-        folder if folder.path.is_dir() else ModelFolder(folder.path.parent), results, model.step
+        folder if folder.path.is_dir() else TaggerFolder(folder.path.parent), results, model.step
     )
     return results

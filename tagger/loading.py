@@ -13,8 +13,8 @@ from polytag.settings.config import stored_config
 from polytag.support.arrays import Arrays
 from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
-from polytag.tagger.trained_model import Classes, TrainedModel, read_model
-from polytag.training.model_folder import ModelFolder, read_weights
+from polytag.tagger.trained_model import Classes, TaggerFolder, TrainedModel, read_model
+from polytag.training.model_folder import read_weights
 
 _MLIMAGES_TRAINING_STATE = re.compile(r"global_step|Variable(_\d+)?|.*/Momentum")
 
@@ -100,7 +100,7 @@ def _download(name: str) -> Path:
 
 def load_model(model_dir: str | Path, which: str = "auto") -> TrainedModel:
     """Loads a polytag model folder or an ML-Images checkpoint."""
-    folder = ModelFolder(model_dir)
+    folder = TaggerFolder(model_dir)
     if folder.description.exists():
         return read_model(folder, which)
     if prefix := _checkpoint_prefix(folder.path):
@@ -114,7 +114,7 @@ def load_pretrained(source: str) -> TrainedModel:
     path = Path(source).expanduser()
     if (path / "model.safetensors").is_file():
         path /= "model.safetensors"
-    folder = ModelFolder(path.parent)
+    folder = TaggerFolder(path.parent)
     if path in (folder.last, folder.best) and folder.description.exists():
         return read_model(folder, "best" if path == folder.best else "last")
     if path.is_dir() or _checkpoint_prefix(path):

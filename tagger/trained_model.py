@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,15 @@ _STORED_SETTINGS = (
     "csra_temperature",
     "cosine_scale",
 )
+
+
+class TaggerFolder(ModelFolder):
+    """A model folder, with the files that are derived from a tagger's weights."""
+
+    def __init__(self, path: str | Path) -> None:
+        super().__init__(path)
+        self.exemplars = self.path / "exemplars.safetensors"
+        self.metrics, self.thresholds = self.path / "metrics.json", self.path / "thresholds.json"
 
 
 @dataclass(frozen=True)
@@ -113,7 +123,7 @@ class TrainedModel:
         images = self.preprocessing.description()
         return {"network": network, "preprocessing": images, "classes": vars(self.classes)}
 
-    def save_thresholds(self, folder: ModelFolder, thresholds: np.ndarray, **notes: Any) -> None:
+    def save_thresholds(self, folder: TaggerFolder, thresholds: np.ndarray, **notes: Any) -> None:
         content = {"format_version": _THRESHOLDS_VERSION, "step": self.step} | notes
         content["prior_adjust"] = self.config.prior_adjust
         write_json(folder.thresholds, content | {"thresholds": thresholds.tolist()})
@@ -144,7 +154,7 @@ def described_model(description: dict[str, Any], folder: ModelFolder) -> Trained
         raise UserError(f"{folder.description} is damaged: {error}") from None
 
 
-def read_model(folder: ModelFolder, which: str) -> TrainedModel:
+def read_model(folder: TaggerFolder, which: str) -> TrainedModel:
     model, path = described_model(folder.read_description(), folder), folder.weights_file(which)
     model.weights, model.step = read_weights(path), weights_step(path)
     # Exemplars and thresholds of other weights would mislead.

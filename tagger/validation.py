@@ -17,10 +17,10 @@ from polytag.tagger.evaluation import measure, write_metrics
 from polytag.tagger.loading import load_model
 from polytag.tagger.mining import image_errors
 from polytag.tagger.model_fn import descriptor_key
-from polytag.tagger.trained_model import TrainedModel
+from polytag.tagger.trained_model import TaggerFolder, TrainedModel
 from polytag.training.engines.base import Engine
 from polytag.training.engines.predictor import Predictor, with_progress
-from polytag.training.model_folder import ModelFolder, write_weights
+from polytag.training.model_folder import write_weights
 from polytag.training.run import Results, Run
 
 
@@ -101,8 +101,9 @@ class Validator:
             labels.append(np.where(batch["labels"] >= 0, batch["labels"], found["scores"]))
         return head.fit(np.concatenate(descriptors), np.concatenate(labels))
 
-    def finish(self, folder: ModelFolder, training: Split) -> None:
+    def finish(self, training: Split) -> None:
         """Writes exemplars, metrics and thresholds for the weights that will be used."""
+        folder = TaggerFolder(self._model.config.model_dir)
         if not (self._splits or self._model.config.exemplars or folder.exemplars.exists()):
             return
         model = load_model(folder.path)

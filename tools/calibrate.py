@@ -27,7 +27,7 @@ def main(argv: Sequence[str]) -> None:
     config = command.parse(argv, __doc__)
     model = command.load()
     from polytag.tagger.evaluation import measure, score_split, splits_for
-    from polytag.training.model_folder import ModelFolder
+    from polytag.tagger.trained_model import TaggerFolder
 
     if model.imported:
         raise UserError("thresholds are stored in a polytag model folder, not with a checkpoint")
@@ -58,7 +58,7 @@ def main(argv: Sequence[str]) -> None:
             f"{name}: CF1@5 {found[0]:.4f} unadjusted, {found[best]:.4f} with --prior_adjust={best}"
         )
         model.config = dataclasses.replace(model.config, prior_adjust=best)
-    model.save_thresholds(ModelFolder(config.model_dir), thresholds, split=name)
+    model.save_thresholds(TaggerFolder(config.model_dir), thresholds, split=name)
 
 
 if __name__ == "__main__":

@@ -50,10 +50,7 @@ class ModelFolder:
         self.description = self.path / "model.json"
         self.last = self.path / "weights.safetensors"
         self.best = self.path / "best.safetensors"
-        self.exemplars = self.path / "exemplars.safetensors"
         self.history = self.path / "history.json"
-        self.metrics = self.path / "metrics.json"
-        self.thresholds = self.path / "thresholds.json"
         self.stop_file = self.path / "STOP"
 
     def read_description(self) -> dict[str, Any]:
