@@ -7,8 +7,10 @@ import pytest
 from PIL import Image
 
 from polytag import flags
+from polytag.losses import LOSSES
+from polytag.models.backbones import BACKBONES
 from polytag.support.options import Scope
-from tests.helpers import ROOT, coloured_images, command, parse_flags, unavailable
+from tests.helpers import ROOT, coloured_images, command, history, parse_flags, unavailable
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -103,6 +105,17 @@ def test_the_quick_start_and_fine_tuning(workspace):
     small = ["--pretrain_ckpt=timm/resnet18.a1_in1k", "--image_size=32", "--epochs=2"]
     run_blocks("README.md", "docs/fine-tuning.md", more=small)
     assert len((workspace / "tags.jsonl").read_text().splitlines()) == 50
+
+
+def test_the_development_pages_backbone_and_loss_train(data, tmp_path, monkeypatch):
+    (tmp_path / "example.py").write_text("\n".join(blocks("docs/development.md", "python")))
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(BACKBONES, "patches", "example:Patches")
+    monkeypatch.setitem(LOSSES, "brier", "example:Brier")
+    settings = {"architecture": "patches", "loss": "brier", "epochs": 3}
+    assert command("train", **settings, data_dir=data, model_dir=tmp_path / "model") == 0
+    first, *_, last = history(tmp_path / "model")
+    assert last["loss"] < first["loss"]
 
 
 if __name__ == "__main__":
