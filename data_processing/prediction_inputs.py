@@ -12,7 +12,7 @@ from polytag.data_processing.image_files import (
     clean_image,
     read_file,
 )
-from polytag.data_processing.readers.base import ReadOptions, walk_files
+from polytag.data_processing.readers.base import walk_files
 from polytag.data_processing.readers.headers import (
     NAME_HEADERS,
     cell_at,
@@ -21,6 +21,7 @@ from polytag.data_processing.readers.headers import (
 )
 from polytag.data_processing.readers.locator import Locator
 from polytag.data_processing.readers.mlimages_list import split_entry
+from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.text import TextFile, header_key, number
 from polytag.data_processing.records.split import holds_records, index_files, is_shard, open_split
 from polytag.support.errors import UserError, quoted

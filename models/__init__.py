@@ -1,1 +1,1 @@
-"""Networks, heads and weight import."""
+"""Backbones and heads: TensorFlow ops on a context. They know no files, flags or engines."""

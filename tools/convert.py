@@ -15,8 +15,9 @@ from absl import flags
 
 from polytag.data_processing.conversion.converter import Conversion, convert
 from polytag.data_processing.readers import READERS, detect_format
-from polytag.data_processing.readers.base import Reader, ReadOptions
+from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_lists import read_class_list
+from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.records.manifest import REJECTED
 from polytag.support import cli

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from polytag.data_processing.readers.base import Reader, ReadOptions
-from polytag.data_processing.readers.glimpse import Glimpse
+from polytag.data_processing.readers.base import Glimpse, Reader
+from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.support.errors import UserError
 from polytag.support.registry import Registry
 

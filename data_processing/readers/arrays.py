@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from polytag.data_processing.readers.base import Entry, Reader, Tag
+from polytag.data_processing.readers.base import Entry, Glimpse, Reader, Tag
 from polytag.data_processing.readers.class_lists import ClassList
-from polytag.data_processing.readers.glimpse import Glimpse
 from polytag.data_processing.records.examples import UNKNOWN, png_bytes
 from polytag.support.errors import UserError
 from polytag.support.limits import MAX_CLASSES

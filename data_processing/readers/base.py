@@ -3,16 +3,15 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from polytag.data_processing.readers.class_lists import ClassList
+from polytag.data_processing.readers.headers import Table, open_table
+from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.errors import UserError
-
-if TYPE_CHECKING:
-    from polytag.data_processing.readers.glimpse import Glimpse
 
 Tag = str | int  # A class by name or by index.
 _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
@@ -31,14 +30,38 @@ class Entry:
 
 
 @dataclass
-class ReadOptions:
-    encoding: str = ""
-    group_column: str = ""
-    image_column: str = ""
-    tag_separator: str = ""
-    split: str = ""  # Of a source that has several, such as x_train and x_test.
-    tfds_data_dir: str = ""
-    classes: ClassList | None = None
+class Glimpse:
+    """The start of a file, looked at once for all readers to tell whether it is theirs."""
+
+    path: Path
+    options: ReadOptions
+
+    @cached_property
+    def file(self) -> TextFile:
+        file = TextFile(self.path, self.options.encoding)
+        self.options.encoding = file.encoding
+        return file
+
+    @cached_property
+    def start(self) -> str:
+        """The first characters after any white space; none of a folder."""
+        if self.path.is_dir():
+            return ""
+        try:
+            with self.file.open() as stream:
+                return stream.read(1 << 16).lstrip()
+        except UnicodeError:
+            return ""  # Reading it by lines names the place.
+
+    @cached_property
+    def lines(self) -> list[str]:
+        if not (sample := self.file.sample()):
+            raise UserError(f"{self.path} is empty")
+        return sample
+
+    @cached_property
+    def table(self) -> Table:
+        return open_table(self.file, self.options)
 
 
 @dataclass
@@ -54,7 +77,7 @@ class Reader:
     holds_images = False
 
     @classmethod
-    def claims(cls, glimpse: "Glimpse") -> bool:
+    def claims(cls, glimpse: Glimpse) -> bool:
         """Whether this looks like its format. It raises UserError for a file that is ambiguous."""
         return False
 

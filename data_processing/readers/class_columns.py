@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from polytag.data_processing.readers.base import Entry, Reader, Tag, checked_value
+from polytag.data_processing.readers.base import Entry, Glimpse, Reader, Tag, checked_value
 from polytag.data_processing.readers.class_lists import ClassList, canonical
-from polytag.data_processing.readers.glimpse import Glimpse
 from polytag.data_processing.readers.headers import (
     NAME_HEADERS,
     TAG_HEADERS,

@@ -6,9 +6,8 @@ from typing import IO, Any
 
 import ijson
 
-from polytag.data_processing.readers.base import Entry, Reader
+from polytag.data_processing.readers.base import Entry, Glimpse, Reader
 from polytag.data_processing.readers.class_lists import ClassList, canonical, distinct
-from polytag.data_processing.readers.glimpse import Glimpse
 from polytag.data_processing.readers.text import TextFile
 from polytag.support.errors import UserError, quoted
 from polytag.support.limits import MAX_NESTING

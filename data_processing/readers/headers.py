@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from polytag.data_processing.image_files import ENDINGS
-from polytag.data_processing.readers.base import ReadOptions
+from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.text import (
     SEPARATORS,
     Row,

@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from polytag.data_processing.readers.base import Entry, Reader, Tag, checked_value
-from polytag.data_processing.readers.glimpse import Glimpse
+from polytag.data_processing.readers.base import Entry, Glimpse, Reader, Tag, checked_value
 from polytag.data_processing.readers.headers import NAME_HEADERS, TAG_HEADERS
 from polytag.data_processing.readers.text import header_key
 from polytag.data_processing.records.examples import UNKNOWN

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from polytag.data_processing.readers.base import Entry, Reader, checked_value
-from polytag.data_processing.readers.glimpse import Glimpse
+from polytag.data_processing.readers.base import Entry, Glimpse, Reader, checked_value
 from polytag.data_processing.readers.headers import Table, cell_at, open_table
 from polytag.data_processing.readers.mlimages_list import has_pairs
 from polytag.data_processing.readers.text import number

@@ -4,9 +4,8 @@ import ast
 import re
 from collections.abc import Iterator
 
-from polytag.data_processing.readers.base import Entry, Reader, Tag
+from polytag.data_processing.readers.base import Entry, Glimpse, Reader, Tag
 from polytag.data_processing.readers.class_lists import ClassList
-from polytag.data_processing.readers.glimpse import Glimpse
 from polytag.data_processing.readers.headers import TAG_HEADERS, Table, cell_at, open_table
 from polytag.support.console import log
 from polytag.support.errors import UserError, quoted

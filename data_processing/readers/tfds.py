@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from polytag.data_processing.readers.base import Entry, Reader
+from polytag.data_processing.readers.base import Entry, Glimpse, Reader
 from polytag.data_processing.readers.class_lists import ClassList, distinct
-from polytag.data_processing.readers.glimpse import Glimpse
 from polytag.data_processing.records.tfds import PreparedDataset
 
 

@@ -6,8 +6,7 @@ from typing import Any
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from polytag.data_processing.readers.base import Entry, Reader, Tag, walk_files
-from polytag.data_processing.readers.glimpse import Glimpse
+from polytag.data_processing.readers.base import Entry, Glimpse, Reader, Tag, walk_files
 from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.errors import UserError, quoted
