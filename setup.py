@@ -32,7 +32,7 @@ setup(
     cmdclass={"build_py": BuildPackage},
     install_requires=[
         "absl-py>=1.4",
-        "chardet>=7.8",
+        "chardet>=7.8,<8",
         "defusedxml>=0.7",
         "filelock>=3.12",
         "google-crc32c>=1.5",

@@ -63,12 +63,14 @@ class TextFile:
     @staticmethod
     def _encoding(path: Path) -> str:
         data = _evidence(path).rstrip(b"\x1a")
-        found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)
+        found = chardet.detect(
+            data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False
+        )
         if not found["encoding"]:
             raise UserError(
                 f"{path} is not text: save a workbook as CSV, unpack an archive, or give --encoding"
             )
-        if found["encoding"] == "Windows-1252":
+        if found["encoding"] == "cp1252":
             log.warning("%s is not UTF-8; reading it as Windows-1252 (see --encoding)", path)
         return found["encoding"]
 
