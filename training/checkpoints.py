@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from polytag.support.arrays import Arrays
 from polytag.support.console import log
-from polytag.support.errors import DivergedError, UserError
+from polytag.support.errors import DivergedError, UserError, op_cause
 from polytag.support.files import PARTIAL, atomic_open, read_versioned, temporary_name, write_json
 
 FORMAT_VERSION = 1
@@ -115,9 +115,8 @@ class Checkpoints:
             _sync(self._root)
         except (tf.errors.OpError, OSError) as error:
             shutil.rmtree(unfinished, ignore_errors=True)
-            cause = re.sub(r"\{\{.*?\}\} ?| \[Op:.*", "", str(error))
             raise UserError(
-                f"cannot write {folder} ({cause}); earlier checkpoints are intact"
+                f"cannot write {folder} ({op_cause(error)}); earlier checkpoints are intact"
             ) from None
         with atomic_open(
             self._model_dir / "checkpoint"

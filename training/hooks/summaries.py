@@ -9,6 +9,7 @@ from tensorboard.plugins.histogram import metadata as histogram_metadata
 from tensorboard.plugins.image import metadata as image_metadata
 
 from polytag.data_processing.records.examples import png_bytes
+from polytag.support.errors import UserError, op_cause
 from polytag.training.hooks.base import Hook, StepResult
 from polytag.training.hooks.history import Averages
 from polytag.training.hooks.monitors import log_folder
@@ -43,15 +44,19 @@ class Summaries(Hook):
     def begin(self, run: Run) -> None:
         self._writers: dict[str, Any] = {}
         # This makes TensorBoard drop what a killed run logged past its last checkpoint.
-        self._restart = tf.compat.v1.Event(step=run.step + 1, session_log={"status": "START"})
+        restart = tf.compat.v1.Event(step=run.step + 1, session_log={"status": "START"})
+        self._restart = restart.SerializeToString()
         self._interval, self._since = Averages({}), time.monotonic()
 
     def _write(self, run: Run, name: str, values: dict[str, Any]) -> None:
-        if name not in self._writers:
-            (folder := log_folder(run) / name).mkdir(parents=True, exist_ok=True)
-            writer = self._writers[name] = tf.summary.create_file_writer(str(folder))
-            tf.raw_ops.ImportEvent(writer=writer._resource, event=self._restart.SerializeToString())
-        write_summaries(self._writers[name], run.step, values)
+        (folder := log_folder(run) / name).mkdir(parents=True, exist_ok=True)
+        try:
+            if name not in self._writers:
+                writer = self._writers[name] = tf.summary.create_file_writer(str(folder))
+                tf.raw_ops.ImportEvent(writer=writer._resource, event=self._restart)
+            write_summaries(self._writers[name], run.step, values)
+        except tf.errors.OpError as error:  # A full disk would pass for a lack of memory.
+            raise UserError(f"cannot write to {folder} ({op_cause(error)})") from None
 
     def after_step(self, run: Run, result: StepResult) -> None:
         self._interval.add(result)

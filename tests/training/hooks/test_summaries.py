@@ -1,4 +1,5 @@
 import io
+import resource
 import shutil
 import subprocess
 import sys
@@ -9,7 +10,7 @@ import tensorflow as tf
 from PIL import Image
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 
-from tests.helpers import free_ports, history, train, wait_for
+from tests.helpers import free_ports, history, start_training, train, wait_for
 
 pytestmark = pytest.mark.usefixtures("tiny")
 
@@ -97,3 +98,15 @@ def test_tensorboard_serves_scalars_histograms_and_images(trained):
         )
     finally:
         board.kill()
+
+
+def test_a_failed_write_names_the_log_folder(data, tmp_path):
+    def small_files_only():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
+
+    process = start_training(
+        popen={"preexec_fn": small_files_only}, data_dir=data, model_dir=tmp_path, max_iter=9
+    )
+    last_line = process.communicate(timeout=180)[1].splitlines()[-1]
+    assert last_line.startswith(f"error: cannot write to {tmp_path}/logs/train"), last_line
+    assert "too large" in last_line
