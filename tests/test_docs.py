@@ -44,9 +44,8 @@ def test_links_lead_somewhere():
         for target, anchor in re.findall(r"\]\(([^)#:]+)#?([^):]*)\)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
             if anchor:
-                assert (
-                    f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
-                )
+                titles = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
+                assert anchor in ["-".join(re.findall(r"\w+", title.lower())) for title in titles]
 
 
 def test_every_documented_training_command_parses():
