@@ -71,9 +71,12 @@ def make_config(settings: Mapping[str, Any]) -> Config:
     return Config(**values, given=frozenset(values))
 
 
+def with_tuples(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Settings as they were before JSON turned their tuples into lists."""
+    return {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
+
+
 def stored_config(values: Mapping[str, Any], given: Mapping[str, Any]) -> Config:
     """A resolved config back from JSON."""
-    known: dict[str, Any] = {
-        k: tuple(v) if isinstance(v, list) else v for k, v in values.items() if k in flags.OPTIONS
-    }
+    known = {name: value for name, value in with_tuples(values).items() if name in flags.OPTIONS}
     return Config(**known, given=frozenset(given))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from polytag.flags import OPTIONS
-from polytag.settings.config import Config, make_config
+from polytag.settings.config import Config, make_config, with_tuples
 from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.options import Scope
@@ -13,11 +13,10 @@ def inherit(config: Config, earlier: dict[str, Any] | None) -> Config:
     """Options that this launch leaves unset keep their values in `earlier`, a run's description."""
     if earlier is None:
         return config
-    stored, new = earlier["flags"], config.explicit()
+    stored, new = with_tuples(earlier["flags"]), config.explicit()
     fixed = {name for name, option in OPTIONS.items() if option.scope is Scope.FIXED}
     remembered = {name for name, option in OPTIONS.items() if option.scope is not Scope.LAUNCH}
-    as_json = {name: list(v) if isinstance(v, tuple) else v for name, v in new.items()}
-    changed = [n for n in new if n in remembered and as_json[n] != stored.get(n, as_json[n])]
+    changed = [n for n in new if n in remembered and n in stored and new[n] != stored[n]]
     if refused := [f"--{n}={new[n]} (the run has {stored[n]!r})" for n in changed if n in fixed]:
         raise UserError(
             f"cannot resume {config.model_dir} with {', '.join(refused)}. Restore the flags, or "

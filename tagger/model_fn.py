@@ -129,8 +129,9 @@ class Tagger(ModelFn):
 
     def finish(self, per_image: dict[str, Any], labels: Any, params: Params) -> tuple[Any, Any]:
         whole = {name: params.replica.gather(rows) for name, rows in per_image.items()}
+        if not self.head.remembers:
+            return {}, whole
         context = self._context(params, training=True)
-        if self.head.remembers:
-            positive = params.replica.gather(labels) >= self.config.mask_thres
-            self.head.remember(whole.pop("features"), positive, context)
+        positive = params.replica.gather(labels) >= self.config.mask_thres
+        self.head.remember(whole.pop("features"), positive, context)
         return context.updates, whole

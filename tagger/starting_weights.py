@@ -35,8 +35,8 @@ def _take_over(model: TrainedModel, pretrained: TrainedModel, head: Arrays) -> A
     """The pretrained backbone and the new `head`, with the classes that the old head knows."""
     old, pairs = pretrained.weights, _known_classes(model, pretrained)
     kept = {name: value for name, value in old.items() if pairs or not name.startswith(HEAD)}
+    new_places, old_places = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     for name, axis in model.head.class_axes.items() if pairs else ():
-        new_places, old_places = map(list, zip(*pairs, strict=True))
         kept[name] = head[name].copy()
         kept[name].swapaxes(0, axis)[new_places] = old[name].swapaxes(0, axis)[old_places]
     log.info(
@@ -61,12 +61,10 @@ def starting_weights(
     if pretrained is None and not isinstance(head, FittedHead):
         return head.starting_weights(log_odds, None, seed)
     variables, width = model.trace()
-    weights = {
-        name: initial_value(seed, name, *variable)
-        for name, variable in variables.items()
-        if pretrained is None or name.startswith(HEAD)
-    }
-    weights |= head.starting_weights(log_odds, width if pretrained else None, seed)
+    weights = head.starting_weights(log_odds, width if pretrained else None, seed)
+    for name, (shape, initializer) in variables.items():
+        if name not in weights and (pretrained is None or name.startswith(HEAD)):
+            weights[name] = initial_value(seed, name, shape, initializer)
     if pretrained:
         weights = _take_over(model, pretrained, weights)
     return weights | fit(head, weights) if isinstance(head, FittedHead) else weights

@@ -17,7 +17,7 @@ from polytag.models.backbones.base import Backbone
 from polytag.models.context import Context, Traced
 from polytag.models.heads import HEADS, exemplars
 from polytag.models.heads.base import Head
-from polytag.settings.config import Config, stored_config
+from polytag.settings.config import Config, stored_config, with_tuples
 from polytag.support.arrays import Arrays
 from polytag.support.errors import UserError
 from polytag.support.files import read_versioned, write_json
@@ -141,9 +141,7 @@ def described_model(description: dict[str, Any], folder: ModelFolder) -> Trained
             f"{folder.path} holds a model_fn's own network; use polytag.predict with it"
         )
     try:
-        stored: dict[str, Any] = {
-            k: tuple(v) if isinstance(v, list) else v for k, v in description["network"].items()
-        }
+        stored = with_tuples(description["network"])
         stored |= {name: stored[key] for name, key in _STORED_AS.items() if key in stored}
         backbone = BACKBONES.create(stored["architecture"], stored)
         config = stored_config(description["flags"] | stored, description["given"])
