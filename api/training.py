@@ -34,7 +34,8 @@ from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
 from polytag.training.cluster import Cluster
 from polytag.training.controller import Controller
-from polytag.training.engines import start_engine
+from polytag.training.engines import choose_engine, make_engine, start_engine
+from polytag.training.engines.devices import set_up_devices
 from polytag.training.engines.failures import explained_failures
 from polytag.training.engines.predictor import Predictor, with_progress
 from polytag.training.hooks.base import Hook, StepResult
@@ -177,7 +178,8 @@ def _infer(
     description = folder.read_description()
     if "network" in description:
         raise UserError(f"{folder.path} holds a model of train.py; use the `polytag` commands")
-    engine = start_engine(config.general(), Cluster(), description["engine"])
+    name = choose_engine(config.general(), description["engine"])
+    engine = make_engine(name, set_up_devices(config.general()), Cluster())
     source = _source(data, stored_config(description["flags"] | config.explicit(), {}), labelled)
     model, weights = _wrapped(model_fn, source), read_weights(folder.weights_file(config.weights))
 

@@ -90,7 +90,7 @@ def test_datasets_lists_own_variables_and_hooks(tmp_path, engine):
     np.testing.assert_allclose(found[:, 0], X[:, 0] - X[:, 5], atol=0.6)
 
 
-def test_records_feed_a_users_model(data, tmp_path):
+def test_records_feed_a_users_model(data, tmp_path, capsys):
     def model_fn(images, labels, mode, params):
         logits = params.part("dense", lambda: keras.layers.Dense(5))(tf.reduce_mean(images, [1, 2]))
         return polytag.Spec(
@@ -105,8 +105,10 @@ def test_records_feed_a_users_model(data, tmp_path):
         augment="none",
         **QUICK | {"lr": 0.3},
     )
+    capsys.readouterr()
     assert polytag.evaluate(model_fn, data / "val", model_dir=tmp_path)["mAP"] > 0.7
     assert polytag.predict(model_fn, data / "val", model_dir=tmp_path).shape == (21, 5)
+    assert "engine:" not in capsys.readouterr().err
 
 
 def test_keras_callbacks(tmp_path):
