@@ -74,13 +74,14 @@ class ImageFlags(Group, title="Images"):
              "--augment=mlimages.")
     num_preprocess_threads: int = integer(0, scope=LAUNCH, zero_unsets=True,
         help="Images decoded at a time. Unset: one per core.")
-    max_bad_records: int = integer(0, "Check all records first, and skip this many bad per split.")
+    max_bad_records: int = integer(0,
+        help="Check every record first, and skip up to this many bad ones per split.")
 
 
 @dataclass(frozen=True)
 class NetworkFlags(Group, title="Network", tagger_only=True):
     architecture: str = choice("mlimages", BACKBONES, scope=FIXED,
-        help="The backbone; standard is ResNet v1.5.")
+        help="The backbone: mlimages is ML-Images' pre-activation ResNet, and standard is v1.5.")
     resnet_size: int = choice(101, (18, 34, 50, 101, 152, 200), "Depth.", scope=FIXED)
     batch_norm_decay: float = number(0.997, high=1,
         help="Momentum of the moving statistics. Unless given, it ramps up to the default, so "

@@ -20,9 +20,8 @@ class Head:
     # Per weight, the axis that runs over the classes. Fine-tuning keeps known classes along it.
     class_axes: ClassVar[Mapping[str, int]] = {}
     same_weights_as: ClassVar[str] = ""  # Another head, whose weights mean the same as its own.
-    training_only: ClassVar[
-        tuple[str, ...]
-    ] = ()  # Beginnings of its variables that are no weights.
+    # Beginnings of the names of its variables that are no weights.
+    training_only: ClassVar[tuple[str, ...]] = ()
 
     def __call__(self, features: Features, context: Context) -> tf.Tensor:
         """The logits, [batch, classes]."""

@@ -46,7 +46,7 @@ class StopFile(Hook):
 
 
 def _in_foreground() -> bool:
-    """Reading the terminal from a background model_fn would suspend the process."""
+    """Reading the terminal from a background job would suspend the process."""
     try:
         return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
     except (OSError, ValueError, AttributeError):

@@ -21,7 +21,7 @@ _IMAGE = image_metadata.create_summary_metadata(None, None)
 
 
 def write_summaries(writer: Any, step: int, values: dict[str, Any]) -> None:
-    """`tf.summary.histogram` and `.image` would take five to fifty times as long as this."""
+    """`tf.summary.histogram` and `.image` would take 4 to 13 times as long as this."""
     with tf.device("/device:CPU:0"), writer.as_default(step):
         for tag, value in values.items():
             value = np.asarray(value)
