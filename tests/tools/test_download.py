@@ -49,7 +49,10 @@ def server():
         def log_message(self, *_):
             pass
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as running:
+    class Server(http.server.ThreadingHTTPServer):
+        request_queue_size = 128  # Past the default of 5, a connection is dropped for a second.
+
+    with Server(("127.0.0.1", 0), Handler) as running:
         threading.Thread(target=running.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{running.server_port}", visits
         running.shutdown()
@@ -66,7 +69,6 @@ def test_download_retry_resume_and_convert(server, tmp_path, monkeypatch):
         "page": "not an image",
         "huge": "larger than",
         "loop": "too many",
-        "drip": "timed out",
     }
     urls = [f"{base}/{name}.jpg" for name in ("a/x", "bb/x", "busy", "moved", *reasons)] + [
         (tmp_path / "own.jpg").as_uri()
@@ -77,14 +79,14 @@ def test_download_retry_resume_and_convert(server, tmp_path, monkeypatch):
         "save_dir": tmp_path / "photos",
         "im_list": tmp_path / "list.txt",
     }
-    assert command("download", **flags, retries=1, timeout=1, max_bytes=1000) == 0
+    assert command("download", **flags, retries=1, max_bytes=1000) == 0
     failures = (tmp_path / "list.txt.failures.tsv").read_text().splitlines()[1:]
     for line, reason in zip(failures, [*reasons.values(), "not an http"], strict=True):
         assert line.split("\t")[1].startswith(reason)
     assert np.diff(visits["/busy.jpg"])[0] >= 1
-    attempts = {"down": 2, "vague": 2, "drip": 2, "later": 1, "gone": 1, "page": 1, "loop": 6}
+    attempts = {"down": 2, "vague": 2, "later": 1, "gone": 1, "page": 1, "loop": 6}
     assert {name: len(visits[f"/{name}.jpg"]) for name in attempts} == attempts
-    assert command("download", **flags, retries=0, timeout=1) == 0 and len(visits["/bb/x.jpg"]) == 1
+    assert command("download", **flags, retries=0) == 0 and len(visits["/bb/x.jpg"]) == 1
     assert (
         command(
             "convert",
@@ -111,3 +113,9 @@ def test_cancelling_ends_the_wait_for_a_retry(server, monkeypatch):
     with pytest.raises(FetchError, match="HTTP 503"):
         fetcher.fetch(f"{server[0]}/down.jpg")
     assert len(server[1]["/down.jpg"]) == 1
+
+
+def test_a_dripping_body_times_out(server, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with pytest.raises(FetchError, match="timed out"):
+        Fetcher(timeout=0.3, retries=0, max_bytes=999, connections=1).fetch(f"{server[0]}/drip.jpg")
