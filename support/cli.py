@@ -1,6 +1,7 @@
 """What every command shares: its own flags, `--help`, and errors without tracebacks."""
 
 import difflib
+import errno
 import io
 import math
 import os
@@ -12,7 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from absl import flags
 
 from polytag.support.console import log, messages_shown
-from polytag.support.errors import UserError
+from polytag.support.errors import UserError, system_failure
 from polytag.support.limits import libraries_widened
 
 
@@ -93,22 +94,37 @@ def parse(
     return rest
 
 
+def _give_up_output() -> None:
+    """Or Python would fail again, and loudly, when it flushes standard output at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 @messages_shown()
 @libraries_widened()
 def run(main: Callable[[Sequence[str]], int | None], argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # Names may hold what the terminal cannot show.
         sys.stdout.reconfigure(errors="backslashreplace")
+    argv = sys.argv[1:] if argv is None else argv
     try:
-        return main(sys.argv[1:] if argv is None else argv) or 0
+        status = main(argv) or 0
+        sys.stdout.flush()
+        return status
     except UserError as error:
         log.error("%s", error)
         return 2 if isinstance(error, UsageError) else 1
     except BrokenPipeError:  # The reader of our output, such as `head`, has had enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _give_up_output()
         return 0
     except OSError as error:
-        log.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error)
+        if error.filename is None and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            error.filename = "standard output"  # All other writes know their file.
+            _give_up_output()
+        log.error("%s", system_failure(error))
+        return 1
+    except MemoryError:
+        paths = filter(os.path.exists, (argument.rpartition("=")[2] for argument in argv))
+        log.error("out of memory, at work on %s", ", ".join(paths) or "the default paths")
         return 1
     except KeyboardInterrupt:
         log.error("interrupted")

@@ -1,75 +1,115 @@
-"""Writes that either complete or leave the old file, and versioned JSON."""
+"""Files that appear whole or not at all."""
 
 import contextlib
 import csv
+import errno
 import json
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from polytag.support.errors import UserError
+from polytag.support.errors import UserError, working_on
 
 PARTIAL = ".partial"
+_TEMPORARY = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
+_DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/[^/]+/fd/\d+")
 _FORMULA = re.compile(r"\s*[-=+@]")
 
 
 def temporary_name(path: Path) -> Path:
     """A hidden, unique name beside `path`, so that renaming it is atomic."""
-    return path.with_name(f".{path.name[:100]}.{uuid.uuid4().hex[:8]}{PARTIAL}")
+    return path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.partial")
+
+
+def remove_unfinished(folder: Path, names: str = ".*") -> None:
+    """Removes what killed writers left of the files whose names match the pattern `names`."""
+    for path in folder.glob(".*.partial"):
+        if (match := _TEMPORARY.fullmatch(path.name)) and re.fullmatch(names, match[1]):
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+
+
+def is_stream(path: Path) -> bool:
+    """A pipe, a device or an open descriptor, which is written to but never replaced."""
+    special = path.exists() and not path.is_file() and not path.is_dir()
+    return special or bool(_DESCRIPTOR.fullmatch(str(path)))
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except FileExistsError as error:
+        raise NotADirectoryError(errno.ENOTDIR, "Not a directory", error.filename) from None
+
+
+def sync(path: Path) -> None:
+    """Waits until a file's content, or a folder's names, are on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # Some mounts cannot sync a folder.
+            raise
+    finally:
+        os.close(descriptor)
 
 
 @contextlib.contextmanager
-def atomic_open(path: Path, mode: str = "w", encoding: str = "utf-8") -> Iterator[IO[Any]]:
+def atomic_open(
+    path: Path, mode: str = "w", encoding: str = "utf-8", durable: bool = True
+) -> Iterator[IO[Any]]:
     """Opens a temporary file that takes the name `path` only if the block succeeds."""
     if path.is_dir():
         raise UserError(f"{path} is a folder; give the name of a file")
     options: dict[str, Any] = {}
     if "b" not in mode:
         options = {"encoding": encoding, "newline": "", "errors": "backslashreplace"}
-    if path.exists() and not path.is_file():  # A pipe or a device must not be replaced.
-        with open(path, mode, **options) as stream:
+    if is_stream(path):
+        with working_on(path), open(path, mode.replace("w", "a"), **options) as stream:
             yield stream
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     temporary = temporary_name(path)
     try:
-        with open(temporary, mode, **options) as stream:
+        with working_on(path), open(temporary, mode, **options) as stream:
             yield stream
             stream.flush()
-            os.fsync(stream.fileno())
+            if durable:
+                os.fsync(stream.fileno())
         os.replace(temporary, path)
     except OSError as error:
-        error.filename = error.filename or str(path)
+        if error.filename in (temporary, str(temporary)):
+            error.filename = str(path)
         raise
     finally:
-        temporary.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            temporary.unlink()
 
 
-def write_json(path: Path, content: Any) -> None:
-    with atomic_open(path) as stream:
-        json.dump(content, stream, indent=1, ensure_ascii=False)
-        stream.write("\n")
-
-
-def read_versioned(path: Path, newest: int, required: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Reads one of polytag's own JSON files, refusing a format newer than `newest`."""
+@contextlib.contextmanager
+def atomic_path(path: Path) -> Iterator[Path]:
+    """`atomic_open` for a library that writes by name, perhaps with temporary files of its own."""
+    scratch = temporary_name(path)
     try:
-        content = json.loads(path.read_text(encoding="utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is damaged: {error}") from None
-    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
-        raise UserError(f"{path} has no format_version, so polytag did not write it")
-    if content["format_version"] > newest:
-        raise UserError(
-            f"{path} has format version {content['format_version']}, and this polytag reads up "
-            f"to {newest}: upgrade polytag"
-        )
-    if missing := [key for key in required if key not in content]:
-        raise UserError(f"{path} is damaged: it lacks {', '.join(missing)}")
-    return content
+        make_folder(scratch)
+        (aside := scratch / path.name).touch()
+        usual_mode = aside.stat().st_mode
+        yield aside
+        with contextlib.suppress(PermissionError):  # Some mounts have no modes.
+            aside.chmod(usual_mode)
+        sync(aside)
+        os.replace(aside, path)
+    except OSError as error:
+        error.filename = str(path)
+        raise
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def existing_folder(path: str | Path, role: str) -> Path:
@@ -96,3 +136,27 @@ def atomic_table(path: Path, *header: str, tabs: bool = False) -> Iterator[Calla
         )
         write_row(*header)
         yield write_row
+
+
+def write_json(path: Path, content: Any) -> None:
+    with atomic_open(path) as stream:
+        json.dump(content, stream, indent=1, ensure_ascii=False)
+        stream.write("\n")
+
+
+def read_versioned(path: Path, newest: int, required: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Reads one of polytag's own JSON files, refusing a format newer than `newest`."""
+    try:
+        content = json.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is damaged: {error}") from None
+    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
+        raise UserError(f"{path} has no format_version, so polytag did not write it")
+    if content["format_version"] > newest:
+        raise UserError(
+            f"{path} has format version {content['format_version']}, and this polytag reads up "
+            f"to {newest}: upgrade polytag"
+        )
+    if missing := [key for key in required if key not in content]:
+        raise UserError(f"{path} is damaged: it lacks {', '.join(missing)}")
+    return content
