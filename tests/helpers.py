@@ -1,10 +1,12 @@
 """Shared by the tests. `python -m tests.helpers FLAGS` is train.py with a tiny network."""
 
+import contextlib
 import csv
 import dataclasses
 import io
 import json
 import os
+import resource
 import socket
 import subprocess
 import sys
@@ -144,6 +146,33 @@ def history(model_dir):
 
 def contents(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def flip(path, place=0.5):
+    """Changes one bit: at a share of the file's length, or in the last of these bytes."""
+    content = bytearray(path.read_bytes())
+    at = content.index(place) + len(place) - 1 if isinstance(place, bytes) else place * len(content)
+    content[int(at)] ^= 1
+    path.write_bytes(content)
+
+
+def read_json(path):
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def convert_arrays(output, images, labels, **options):
+    polytag.convert_arrays(images, labels, output, classes=CLASSES, overwrite=True, **options)
+
+
+@contextlib.contextmanager
+def files_limited_to(size):
+    """Writing past this size fails, as on a full disk."""
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
 def free_ports(count):
