@@ -50,6 +50,7 @@ setup(
         "tensorflow-datasets>=4.9",
         "tqdm>=4.66",
         "urllib3>=2.2",
+        "xxhash>=3.2",
     ],
     extras_require={
         "estimator": ["tensorflow==2.15.1", "tensorflow-metadata<1.17"],
