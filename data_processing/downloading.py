@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import re
 import threading
-import time
 import urllib.parse
 import urllib.request
 from dataclasses import dataclass
@@ -14,11 +13,16 @@ from typing import Any
 import urllib3
 from urllib3 import exceptions
 
+from polytag.data_processing.http_deadline import deadline_in, seconds_left, with_deadlines
 from polytag.data_processing.image_files import ENDINGS, BadImage, clean_image
 
 _REDIRECTS, _LONGEST_WAIT = 5, 120
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)
-_REASONS = {exceptions.NewConnectionError: "cannot connect", exceptions.TimeoutError: "timed out"}
+_REASONS = {
+    exceptions.NewConnectionError: "cannot connect",
+    exceptions.TimeoutError: "timed out",
+    TimeoutError: "timed out",
+}
 
 
 class FetchError(Exception):
@@ -46,9 +50,11 @@ class Fetcher:
             "maxsize": self.connections,
             "headers": {"User-Agent": "polytag"},
         }
-        self._direct = urllib3.PoolManager(**options)
+        self._direct = with_deadlines(urllib3.PoolManager(**options))
         self._proxies = {
-            scheme: urllib3.ProxyManager(proxy if "://" in proxy else f"http://{proxy}", **options)
+            scheme: with_deadlines(
+                urllib3.ProxyManager(proxy if "://" in proxy else f"http://{proxy}", **options)
+            )
             for scheme, proxy in urllib.request.getproxies().items()
             if scheme in ("http", "https") and not proxy.startswith("socks")
         }
@@ -62,21 +68,18 @@ class Fetcher:
         if urllib.request.proxy_bypass(parts.hostname):
             pool = self._direct
         return pool.request(
-            "GET", url, timeout=self.timeout, retries=False, redirect=False, preload_content=False
+            "GET", url, timeout=seconds_left(), retries=False, redirect=False, preload_content=False
         )
 
     def _body(self, response: Any) -> bytes:
         too_large = FetchError(f"larger than {self.max_bytes} bytes")
         if (response.length_remaining or 0) > self.max_bytes:
             raise too_large
-        # The socket's time-out alone would let a server drip bytes for ever.
-        body, deadline = bytearray(), time.monotonic() + self.timeout
+        body = bytearray()
         while chunk := response.read1(1 << 16):
             body += chunk
             if len(body) > self.max_bytes:
                 raise too_large
-            if time.monotonic() > deadline:
-                raise exceptions.TimeoutError
         response.release_conn()
         return bytes(body)
 
@@ -103,7 +106,8 @@ class Fetcher:
         while True:
             wait = 0.0
             try:
-                response, data = self._follow(url)
+                with deadline_in(self.timeout):
+                    response, data = self._follow(url)
                 if response.status == 200:
                     clean_image(data)
                     return data

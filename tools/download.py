@@ -6,6 +6,7 @@ Run again, it keeps what it has and tries the rest.
 """
 
 import collections
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,8 +20,15 @@ from polytag.data_processing.readers.text import TextFile
 from polytag.support import cli
 from polytag.support.console import progress
 from polytag.support.errors import UserError
-from polytag.support.files import atomic_open, atomic_table
+from polytag.support.files import atomic_open, atomic_table, existing_folder
+from polytag.support.ownership import Kind, first_lines, table_kind
 from polytag.support.parallel import parallel_map
+from polytag.support.replacement import replacing
+
+_FAILURES_HEADER = ("url", "reason", "listed_at")
+_FAILURES = table_kind("a list of failed downloads", _FAILURES_HEADER, tabs=True)
+_LINE = re.compile(r"[0-9a-f]{2}/[0-9a-f]{22}_[\w-]*\.\w+(\t[^\t:]+:[-+.\de]+)*\n")
+_LISTING = Kind("a list of downloads", lambda path: all(map(_LINE.fullmatch, first_lines(path))))
 
 
 def main(argv: Sequence[str]) -> None:
@@ -31,7 +39,9 @@ def main(argv: Sequence[str]) -> None:
     add.text("im_list", "The list to write: file names and labels.", "im_list.txt")
     add.text("failures", "Where failed URLs and their reasons go. Unset: IM_LIST.failures.tsv.")
     add.integer("num_threads", 16, "Downloads at a time.", low=1, high=1024)
-    add.integer("timeout", 30, "Seconds to wait for an answer, and again for its content.", low=1)
+    add.integer(
+        "timeout", 30, "Seconds for one attempt, with its redirects and its content.", low=1
+    )
     add.integer("retries", 3, "Further attempts after a time-out or a busy server.", high=20)
     add.integer("max_bytes", 50_000_000, "The largest picture to accept.", low=1)
     add.text("encoding", "The list's text encoding. Unset: Unicode, or else Windows-1252.")
@@ -45,6 +55,8 @@ def main(argv: Sequence[str]) -> None:
     total = sum(1 for _ in read_list(urls))  # A bad line is reported before any download.
     if not total:
         raise UserError(f"{urls.path} lists no URLs")
+    if folder.exists():
+        existing_folder(folder, "--save_dir")
     fetcher = Fetcher(values.timeout, values.retries, values.max_bytes, values.num_threads)
 
     def download(entry: Entry) -> tuple[Entry, str, str]:
@@ -62,24 +74,28 @@ def main(argv: Sequence[str]) -> None:
     counts = collections.Counter(dict.fromkeys(("downloaded", "already there", "failed"), 0))
     # A long queue keeps the threads busy while the next line in order waits for a slow server.
     results = parallel_map(download, read_list(urls), values.num_threads, ahead=200)
-    lost = atomic_table(failures, "url", "reason", "listed_at", tabs=True)
-    with atomic_open(listing) as kept, lost as write_failure:
-        try:
-            for entry, outcome, reason in progress(results, total=total, desc="downloading"):
-                counts[outcome] += 1
-                if reason:
-                    write_failure(entry.name, reason, entry.where)
-                else:
-                    labels = (f"{index}:{value:g}" for index, value in entry.labels)
-                    print(file_name(entry.name), *labels, sep="\t", file=kept)
-        finally:
-            fetcher.cancelled.set()
-    print(
-        f"{total} listed: " + ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
-    )
+
+    def write_lists(kept_path: Path, lost_path: Path) -> None:
+        lost = atomic_table(lost_path, *_FAILURES_HEADER, tabs=True)
+        with atomic_open(kept_path) as kept, lost as write_failure:
+            try:
+                for entry, outcome, reason in progress(results, total=total, desc="downloading"):
+                    counts[outcome] += 1
+                    if reason:
+                        write_failure(entry.name, reason, entry.where)
+                    else:
+                        labels = (f"{index}:{value:g}" for index, value in entry.labels)
+                        print(file_name(entry.name), *labels, sep="\t", file=kept)
+            finally:
+                fetcher.cancelled.set()
+
+    with replacing({listing: _LISTING}, [urls.path]) as (kept_path,):
+        with replacing({failures: _FAILURES}, [urls.path]) as (lost_path,):
+            write_lists(kept_path, lost_path)
+        print(f"{total} listed: " + ", ".join(f"{n} {outcome}" for outcome, n in counts.items()))
+        if counts["failed"] == total:
+            raise UserError(f"every download failed; {failures} gives the reasons")
     print(f"wrote {listing} and {failures}")
-    if counts["failed"] == total:
-        raise UserError(f"every download failed; {failures} gives the reasons")
 
 
 if __name__ == "__main__":

@@ -36,6 +36,15 @@ def server():
                 "/moved.jpg": (302, {"Location": "/a/x.jpg"}, b""),
                 "/loop.jpg": (302, {"Location": "/loop.jpg"}, b""),
             }.get(self.path, (200, {}, picture))
+            if self.path == "/slow_headers.jpg":
+                with contextlib.suppress(OSError):
+                    for byte in b"HTTP/1.0 404 No\r\nA: " + b"x" * 20:
+                        self.wfile.write(bytes([byte]))
+                        time.sleep(0.1)
+                return
+            if self.path == "/slow_loop.jpg":
+                time.sleep(0.15)
+                status, headers = 302, {"Location": self.path}
             self.send_response(status)
             for header in headers.items():
                 self.send_header(*header)
@@ -115,7 +124,18 @@ def test_cancelling_ends_the_wait_for_a_retry(server, monkeypatch):
     assert len(server[1]["/down.jpg"]) == 1
 
 
-def test_a_dripping_body_times_out(server, monkeypatch):
+@pytest.mark.parametrize("name", ["drip", "slow_headers", "slow_loop"])
+def test_one_deadline_covers_the_body_the_headers_and_redirects(server, monkeypatch, name):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    fetcher = Fetcher(timeout=0.5, retries=0, max_bytes=999, connections=1)
     with pytest.raises(FetchError, match="timed out"):
-        Fetcher(timeout=0.3, retries=0, max_bytes=999, connections=1).fetch(f"{server[0]}/drip.jpg")
+        fetcher.fetch(f"{server[0]}/{name}.jpg")
+
+
+def test_a_run_in_which_every_download_fails_keeps_the_old_list(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    flags = {"url_list": tmp_path / "urls", "save_dir": tmp_path, "im_list": tmp_path / "list"}
+    for name, status in (("a/x", 0), ("gone", 1)):
+        (tmp_path / "urls").write_text(f"{server[0]}/{name}.jpg\t0:1\n")
+        assert command("download", **flags) == status
+        assert (tmp_path / "list").read_text().endswith("_x.jpg\t0:1\n")
