@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from polytag.data_processing.conversion.converter import Conversion, convert
+from polytag.data_processing.conversion.converter import convert
+from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.readers.arrays import ArrayReader
 from polytag.data_processing.readers.class_lists import ClassList, distinct
 from polytag.support.console import messages_shown

@@ -134,5 +134,24 @@ def clean_image(data: bytes, max_side: int = 0) -> CleanImage:
         raise BadImage("not an image" + (" (HTML or XML)" if markup else "")) from None
     except Image.DecompressionBombError:
         raise BadImage(f"above the limit of {MAX_PIXELS:,} pixels") from None
+    except MemoryError:  # No fault of the picture's.
+        raise
     except Exception as error:  # Pillow's decoders raise many kinds for damaged files.
         raise BadImage(f"truncated or damaged image: {error}") from None
+
+
+def thumbnail(data: bytes, side: int) -> tuple[Image.Image, int] | None:
+    """The picture as shown, squashed to an RGB square, and its number of pixels; None if bad."""
+    try:
+        picture: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        if (pixels := picture.width * picture.height) > MAX_PIXELS:
+            return None
+        square = (side, side), Image.Resampling.BILINEAR
+        if drafted := picture.draft(picture.mode, (4 * side, 4 * side)):
+            picture = picture.resize(*square, drafted[1])  # A JPEG's last blocks may stick out.
+        picture.load()
+        return _as_shown(picture).resize(*square).convert("RGB"), pixels
+    except MemoryError:
+        raise
+    except Exception:  # `clean_image` gives the reason.
+        return None

@@ -24,7 +24,7 @@ from polytag.data_processing.readers.mlimages_list import split_entry
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.text import TextFile, header_key, number
 from polytag.data_processing.records.split import holds_records, index_files, is_shard, open_split
-from polytag.support.errors import UserError, quoted
+from polytag.support.errors import UserError, quoted, working_on
 
 Box = tuple[float, float, float, float]
 _CORNERS = (
@@ -47,7 +47,8 @@ class Picture:
     def load(self) -> CleanImage:
         """Raises BadImage."""
         if self.path is not None:
-            return clean_image(read_file(self.path))
+            with working_on(self.path):
+                return clean_image(read_file(self.path))
         if self.data is None:
             raise BadImage("not among --images")
         return clean_image(self.data)._replace(data=self.data)

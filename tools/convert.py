@@ -13,7 +13,8 @@ from typing import Any
 
 from absl import flags
 
-from polytag.data_processing.conversion.converter import Conversion, convert
+from polytag.data_processing.conversion.converter import convert
+from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.readers import READERS, detect_format
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_lists import read_class_list

@@ -5,6 +5,7 @@ polytag describe DATA/train --records
 """
 
 import json
+import struct
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,11 +14,14 @@ import numpy as np
 from absl import flags
 
 from polytag.data_processing.records.examples import UNKNOWN
+from polytag.data_processing.records.fingerprints import duplicates, shared
 from polytag.data_processing.records.split import Split, holds_records, open_split
 from polytag.data_processing.records.statistics import Survey, survey
 from polytag.support import cli
 from polytag.support.errors import UserError
 from polytag.support.files import atomic_open
+from polytag.support.ownership import Kind, beginning
+from polytag.support.replacement import replacing
 
 _SHOWN, _BAR_WIDTH = 10, 40
 _USUAL_SPLITS = ("train", "val", "validation", "test")
@@ -52,17 +56,17 @@ def _print_bars(title: str, rows: Sequence[tuple[str, int]]) -> None:
         )
 
 
-def _print_copies(split: Split, found: Survey, others: Sequence[Path]) -> None:
+def _print_copies(split: Split, others: Sequence[Path]) -> None:
     def names(positions: Iterable[int]) -> list[str]:
         return [record.name for record in split.read(positions)]
 
-    pairs = found.duplicates()
-    shown = (" = ".join(names(pair)) for pair in pairs[:_SHOWN])
-    print(f"duplicates (the same bytes): {_examples(len(pairs), shown)}")
+    count, pairs = duplicates(own := split.fingerprints(), _SHOWN)
+    shown = (" = ".join(names(pair)) for pair in pairs)
+    print(f"duplicates (the same bytes): {_examples(count, shown)}")
     for other in others:
         try:
-            shared = np.flatnonzero(np.isin(found.contents, survey(open_split(other)).contents))
-            print(f"overlap with {other.name}: {_examples(len(shared), names(shared[:_SHOWN]))}")
+            both = np.flatnonzero(shared(own, open_split(other).fingerprints()))
+            print(f"overlap with {other.name}: {_examples(len(both), names(both[:_SHOWN]))}")
         except UserError as error:
             print(f"overlap with {other.name}: not checked ({error})")
 
@@ -70,7 +74,7 @@ def _print_copies(split: Split, found: Survey, others: Sequence[Path]) -> None:
 def print_statistics(
     split: Split, found: Survey, others: Sequence[Path], all_classes: bool
 ) -> None:
-    names, images = split.manifest.classes, len(found.contents)
+    names, images = split.manifest.classes, found.images
     counts = found.tally.manifest_fields(len(names))
     positives = np.array(counts["positives"])
     print(f"{split.folder}: {images} images, {len(names)} classes, {len(split.files)} shards")
@@ -85,7 +89,7 @@ def print_statistics(
     empty = np.flatnonzero(positives == 0)
     print(f"classes with no positive: {_examples(len(empty), (names[i] for i in empty[:_SHOWN]))}")
     if not found.problems:
-        _print_copies(split, found, others)
+        _print_copies(split, others)
     print(f"shard checks: {len(found.problems) or 'no'} problems")
     rows = [(names[i], int(positives[i])) for i in np.argsort(-positives, kind="stable")]
     if all_classes or len(rows) <= 3 * _SHOWN:
@@ -94,6 +98,17 @@ def print_statistics(
         title = f"Images per class: most and least common (median {np.median(positives):g})"
         _print_bars(title, rows[:_SHOWN] + rows[-_SHOWN:])
     _print_bars("Tags per image", [(str(k), n) for k, n in sorted(found.tags_per_image.items())])
+
+
+def _is_plot(path: Path) -> bool:
+    """Matplotlib's work, in the size that `plot` gives it."""
+    content = beginning(path, 1 << 24)
+    sizes = (
+        b"IHDR" + struct.pack(">II", 1200, 456),
+        b'viewBox="0 0 720 273.6"',
+        b"0 0 720 273.6 ]",
+    )
+    return b"Matplotlib" in content and any(size in content for size in sizes)
 
 
 def plot(found: Survey, class_num: int, path: Path) -> None:
@@ -135,10 +150,12 @@ def main(argv: Sequence[str]) -> None:
     here = split.folder.resolve()
     beside = [here.parent / name for name in _USUAL_SPLITS if name != here.name]
     others = [Path(values.compare)] if values.compare else list(filter(holds_records, beside))
-    found = survey(split, values.decode)
-    print_statistics(split, found, others, values.all_classes)
-    if values.plot:
-        plot(found, split.class_num, Path(values.plot))
+    plots = {Path(values.plot): Kind("a plot of `describe`", _is_plot)} if values.plot else {}
+    with replacing(plots) as paths:
+        found = survey(split, values.decode)
+        print_statistics(split, found, others, values.all_classes)
+        for path in paths:
+            plot(found, split.class_num, path)
     if found.problems:
         raise UserError("damaged shards:\n  " + "\n  ".join(found.problems[:20]))
 

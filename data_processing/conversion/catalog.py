@@ -1,21 +1,24 @@
 """The listed images, merged and shuffled in a temporary database, so that memory stays flat."""
 
+import contextlib
+import functools
 import hashlib
 import itertools
 import marshal
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from polytag.data_processing.conversion.near_copies import look_of
 from polytag.data_processing.image_files import BadImage, read_file
 from polytag.data_processing.readers.base import Entry, Tag
 from polytag.data_processing.readers.class_lists import ClassList, canonical
 from polytag.data_processing.readers.locator import Locator
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.console import log, progress
-from polytag.support.errors import UserError, quoted
+from polytag.support.errors import UserError, quoted, working_on
 from polytag.support.limits import MAX_CLASSES
 from polytag.support.parallel import parallel_map
 
@@ -33,6 +36,7 @@ class Item(NamedTuple):
     data: bytes | None
     group: str
     digest: bytes | None
+    look: bytes | None = None  # For finding its resized and re-encoded copies.
 
 
 def _blob(text: str) -> bytes:
@@ -48,6 +52,26 @@ def merge_labels(parts: list[tuple[Labels, float]]) -> tuple[Labels, float]:
     return merged, max(unlisted for _, unlisted in parts)
 
 
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:16]
+
+
+def _examine_rows(
+    function: Callable[[bytes], bytes | None],
+    root: str,
+    rows: list[tuple[int, bytes, bytes | None]],
+) -> list[tuple[bytes | None, int]]:
+    found: list[tuple[bytes | None, int]] = []
+    for row, name, data in rows:
+        path = os.path.join(root, name.decode(errors="surrogatepass"))
+        with working_on(path):
+            # A bad image is rejected, with its reason, when its shard is written.
+            with contextlib.suppress(BadImage):
+                data = data or read_file(path)
+            found.append((function(data) if data else None, row))
+    return found
+
+
 class Catalog:
     """SQLite keeps it under TMPDIR, and removes it however the process ends."""
 
@@ -58,11 +82,18 @@ class Catalog:
         self._db = sqlite3.connect("")
         self._db.executescript(
             """PRAGMA journal_mode = OFF; PRAGMA cache_size = -4000;
+            CREATE TABLE looks (entry INTEGER PRIMARY KEY, look BLOB);
             CREATE TABLE entries (place BLOB, name BLOB, rest BLOB, digest BLOB, data BLOB);"""
         )
 
-    def close(self) -> None:
+    def __enter__(self) -> "Catalog":
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._db.close()
+        if isinstance(error, sqlite3.OperationalError):
+            folder = os.environ.get("SQLITE_TMPDIR") or os.environ.get("TMPDIR") or "/var/tmp"
+            raise UserError(f"cannot keep the list in {folder} ({error}); set TMPDIR") from None
 
     def _place(self, name: bytes) -> bytes:
         """Sorting by it shuffles the images, whatever the order of the list."""
@@ -92,39 +123,33 @@ class Catalog:
                 rest = marshal.dumps((labels, entry.unlisted, entry.where, entry.group))
                 yield self._place(_blob(name)), _blob(name), rest, entry.data
 
-        try:
-            self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, NULL, ?)", rows())
-            self._db.execute("CREATE INDEX shuffled ON entries (place)")
-        except sqlite3.OperationalError as error:
-            raise UserError(
-                f"cannot keep the list in the temporary folder ({error}); set TMPDIR"
-            ) from None
+        self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, NULL, ?)", rows())
+        self._db.execute("CREATE INDEX shuffled ON entries (place)")
 
     def source_digest(self) -> str:
         return self._source.hexdigest()
 
-    def hash_contents(self, workers: int, merge_copies: bool) -> None:
-        """Reads every image. With `merge_copies`, files with the same bytes become one item."""
-
-        def digests(rows: list[tuple[int, bytes, bytes | None]]) -> list[tuple[bytes | None, int]]:
-            found: list[tuple[bytes | None, int]] = []
-            for row, name, data in rows:
-                try:
-                    data = data or read_file(
-                        os.path.join(self.root, name.decode(errors="surrogatepass"))
-                    )
-                except BadImage:
-                    data = None  # It is rejected, with its reason, when its shard is written.
-                found.append((hashlib.sha256(data).digest()[:16] if data else None, row))
-            return found
-
+    def _examine(
+        self, function: Callable[[bytes], bytes | None], store: str, workers: int, title: str
+    ) -> None:
+        """Reads every image, and runs the statement `store` on its result and its row."""
         query = "SELECT rowid, name, data FROM entries WHERE rowid BETWEEN ? AND ?"
         starts = range(1, self.listed + 1, 64)
         chunks = (self._db.execute(query, (start, start + 63)).fetchall() for start in starts)
-        with progress(total=self.listed, desc="finding copies") as bar:
-            for found in parallel_map(digests, chunks, workers):
-                self._db.executemany("UPDATE entries SET digest = ? WHERE rowid = ?", found)
+        work = functools.partial(_examine_rows, function, str(self.root))
+        with progress(total=self.listed, desc=title) as bar:
+            for found in parallel_map(work, chunks, workers, processes=function is look_of):
+                self._db.executemany(store, found)
                 bar.update(len(found))
+
+    def find_looks(self, workers: int) -> None:
+        store = "INSERT INTO looks (look, entry) VALUES (?, ?)"
+        self._examine(look_of, store, workers, "finding near-copies")
+
+    def hash_contents(self, workers: int, merge_copies: bool) -> None:
+        """With `merge_copies`, files with the same bytes become one item."""
+        store = "UPDATE entries SET digest = ? WHERE rowid = ?"
+        self._examine(_digest, store, workers, "finding copies")
         if merge_copies:
             self._db.executescript(
                 """CREATE INDEX copies ON entries (digest);
@@ -169,8 +194,9 @@ class Catalog:
         return found
 
     def items(self, indices: dict[Tag, int], with_data: bool = True) -> Iterator[Item]:
-        """Each image once, in shuffled order."""
-        data = "data" if with_data else "NULL"
+        """Each image once, in shuffled order: `with_data`, or else with its look."""
+        looks = "NULL, (SELECT look FROM looks WHERE entry = entries.rowid)"
+        data = "data, NULL" if with_data else looks
         rows = self._db.execute(
             f"SELECT place, name, rest, digest, {data} FROM entries ORDER BY place, rowid"
         )
@@ -183,7 +209,9 @@ class Catalog:
                 for tag, value in pairs:
                     labels[indices[tag]] = max(value, labels.get(indices[tag], UNKNOWN))
                 parts.append((labels, unlisted))
-            _, name, _, digest, image = listings[0]
+            _, name, _, digest, image, look = listings[0]
             group = "\0".join(sorted({rest[3] for rest in rests if rest[3]}))
             text = name.decode(errors="surrogatepass")
-            yield Item(text, *merge_labels(parts), rests[0][2], len(rests), image, group, digest)
+            yield Item(
+                text, *merge_labels(parts), rests[0][2], len(rests), image, group, digest, look
+            )

@@ -1,55 +1,37 @@
 """From annotations and images to one or two splits of records."""
 
 import contextlib
+import dataclasses
 import hashlib
 import itertools
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
+from polytag.data_processing.conversion.building import finish, write_shards
 from polytag.data_processing.conversion.catalog import Catalog, Item
+from polytag.data_processing.conversion.earlier_output import PLAN, converted_files, listed_names
+from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.conversion.shard_writer import (
-    ShardJob,
     SplitWriter,
     default_shard_size,
-    write_shard,
 )
 from polytag.data_processing.conversion.validation_split import choose_validation
-from polytag.data_processing.readers.base import Reader
+from polytag.data_processing.readers.base import Reader, Tag
 from polytag.data_processing.readers.class_lists import ClassList
-from polytag.data_processing.records import examples
-from polytag.data_processing.records.manifest import MANIFEST, REJECTED, Manifest, read_manifest
-from polytag.support.console import log, progress
-from polytag.support.errors import UserError
-from polytag.support.parallel import parallel_map
+from polytag.data_processing.records.manifest import (
+    MANIFEST,
+    Manifest,
+    read_manifest,
+    staging,
+)
+from polytag.data_processing.records.split import open_split
+from polytag.support.console import log
+from polytag.support.errors import UserError, working_on
 from polytag.support.process import cores
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """The settings of `polytag convert`, which documents them."""
-
-    output: Path
-    images: Path = Path()
-    class_num: int = 0
-    expand_hierarchy: bool = False
-    val_fraction: float = 0.0
-    seed: int = 1234
-    layout: str = examples.POLYTAG
-    max_side: int = 0
-    max_rejected: float = 0.05
-    shard_size: int = 0
-    workers: int = 0
-    task_index: int = 0
-    task_count: int = 1
-    overwrite: bool = False
-
-    @property
-    def folders(self) -> list[Path]:
-        validation = self.output.absolute().parent / "val"
-        return [self.output, validation] if self.val_fraction else [self.output]
+from polytag.support.replacement import swap_in
 
 
 def _sibling_classes(settings: Conversion) -> tuple[ClassList, str] | None:
@@ -87,75 +69,6 @@ def _choose_classes(
     return classes, origin
 
 
-def _jobs(
-    settings: Conversion, output: SplitWriter, items: Iterator[Item], class_num: int
-) -> Iterator[ShardJob]:
-    for number in range(output.shards):
-        chunk = list(itertools.islice(items, output.shard_size))
-        if number % settings.task_count == settings.task_index and not output.is_done(number):
-            yield ShardJob(
-                output.shard(number),
-                output.receipt(number),
-                number * output.shard_size,
-                chunk,
-                str(settings.images),
-                settings.layout,
-                class_num,
-                settings.max_side,
-            )
-
-
-def _write(
-    settings: Conversion, output: SplitWriter, items: Iterator[Item], class_num: int
-) -> None:
-    own = range(settings.task_index, output.shards, settings.task_count)
-    sizes = {n: min(output.shard_size, output.images - n * output.shard_size) for n in own}
-    done = sum(size for number, size in sizes.items() if output.is_done(number))
-    if done:
-        log.info("%s: continuing, %d images are done", output.folder, done)
-    jobs = _jobs(settings, output, items, class_num)
-    with progress(total=sum(sizes.values()), initial=done, desc=output.folder.name) as bar:
-        for count in parallel_map(write_shard, jobs, settings.workers or cores(), processes=True):
-            bar.update(count)
-
-
-def _check_rejections(settings: Conversion, outputs: list[SplitWriter]) -> None:
-    found = [output.write_rejected() for output in outputs]
-    rejected, images = sum(count for count, _ in found), sum(output.images for output in outputs)
-    emptied = any(count == output.images for (count, _), output in zip(found, outputs, strict=True))
-    if rejected > settings.max_rejected * images or emptied:
-        place = next(i for i, (count, _) in enumerate(found) if count)
-        for output in outputs:
-            output.forget_rejections()
-        raise UserError(
-            f"{rejected} of {images} images were rejected (--max_rejected allows "
-            f"{settings.max_rejected:.1%}), such as {found[place][1]}. See "
-            f"{outputs[place].folder / REJECTED}; check --images, or raise the limit, and run again"
-        )
-
-
-def _finish(
-    settings: Conversion, outputs: list[SplitWriter], classes: ClassList, reader: Reader
-) -> bool:
-    """Several tasks may do this at once: they write the same files, and one may tidy first."""
-    pending = [output for output in outputs if not output.is_complete()]
-    try:
-        if not all(output.is_done(n) for output in pending for n in range(output.shards)):
-            return all(output.is_complete() for output in outputs)
-        if len(pending) == len(outputs):
-            _check_rejections(settings, outputs)
-        for output in pending:
-            output.write_rejected()
-            single = reader.single_label and not settings.expand_hierarchy
-            output.finish(classes, settings.layout, single)
-    except FileNotFoundError:
-        if not all(output.is_complete() for output in outputs):
-            raise
-    for output in outputs:
-        output.tidy()
-    return True
-
-
 def _outputs(settings: Conversion, masks: list[np.ndarray], identity: object) -> list[SplitWriter]:
     decisive = ("expand_hierarchy", "val_fraction", "seed", "layout", "max_side", "shard_size")
     outputs = []
@@ -173,48 +86,132 @@ def _outputs(settings: Conversion, masks: list[np.ndarray], identity: object) ->
     return outputs
 
 
-def _convert(settings: Conversion, reader: Reader, catalog: Catalog, origin: str) -> list[Manifest]:
-    catalog.add(reader.entries())
-    if not catalog.listed:
-        raise UserError(f"{reader.path} lists no images")
-    classes, origin = _choose_classes(settings, reader, catalog, origin)
-    indices = catalog.indices(classes, origin)
-    if settings.expand_hierarchy and not classes.parents:
-        raise UserError("--expand_hierarchy needs --classes with a column of parents")
-    if reader.merges_copies or settings.val_fraction:
-        catalog.hash_contents(settings.workers or cores(), reader.merges_copies)
+@dataclass
+class _Source:
+    """The catalogue with its classes decided."""
 
-    def items(with_data: bool = True) -> Iterator[Item]:
-        found = catalog.items(indices, with_data)
-        if not settings.expand_hierarchy:
+    settings: Conversion
+    reader: Reader
+    catalog: Catalog
+    classes: ClassList
+    indices: dict[Tag, int]
+
+    def items(self, with_data: bool = True) -> Iterator[Item]:
+        found = self.catalog.items(self.indices, with_data)
+        if not self.settings.expand_hierarchy:
             return found
-        return (item._replace(labels=classes.with_ancestors(item.labels)) for item in found)
+        return (item._replace(labels=self.classes.with_ancestors(item.labels)) for item in found)
 
-    masks = [np.ones(len(catalog), bool)]
-    if settings.val_fraction:
-        held_out = choose_validation(items(False), len(classes.names), settings.val_fraction)
+    def outputs(self, masks: list[np.ndarray]) -> list[SplitWriter]:
+        identity = (self.catalog.source_digest(), self.classes.names, self.classes.parents)
+        return _outputs(self.settings, masks, identity)
+
+    def _finished_masks(self) -> list[np.ndarray] | None:
+        """The sides that this very conversion chose when it was finished, by whichever release."""
+        train, val = self.settings.folders
+        if self.settings.overwrite or not all((f / MANIFEST).exists() for f in (train, val)):
+            return None
+        names = listed_names(val)
+        stored = (
+            item.name.encode(errors="backslashreplace").decode() for item in self.items(False)
+        )
+        held_out = np.fromiter((name in names for name in stored), bool)
         masks = [~held_out, held_out]
-    outputs = _outputs(settings, masks, (catalog.source_digest(), classes.names, classes.parents))
-    replaces = settings.overwrite and (settings.output / MANIFEST).exists()
-    if replaces and catalog.missing > settings.max_rejected * catalog.listed:
+        finished = all(map(np.any, masks)) and all(o.is_complete() for o in self.outputs(masks))
+        return masks if finished else None
+
+    def masks(self) -> list[np.ndarray]:
+        """For each of the output's folders, the items that go there."""
+        settings, workers = self.settings, self.settings.workers or cores()
+        if self.reader.merges_copies:
+            self.catalog.hash_contents(workers, merge_copies=True)
+        if not settings.val_fraction:
+            return [np.ones(len(self.catalog), bool)]
+        if masks := self._finished_masks():
+            return masks
+        if not self.reader.merges_copies:
+            self.catalog.hash_contents(workers, merge_copies=False)
+        self.catalog.find_looks(workers)
+        class_num = len(self.classes.names)
+        chosen = choose_validation(
+            self.items(False), class_num, settings.val_fraction, settings.seed
+        )
+        return [~chosen, chosen]
+
+    def build(self, outputs: list[SplitWriter], masks: list[np.ndarray]) -> bool:
+        """Whether the splits are complete, which they are not while other tasks are at work."""
+        for output in outputs:
+            output.begin()
+        for output, mask in zip(outputs, masks, strict=True):
+            items = itertools.compress(self.items(), mask)
+            write_shards(self.settings, output, items, len(self.classes.names))
+        return finish(self.settings, outputs, self.classes, self.reader)
+
+
+def _replace(source: _Source, outputs: list[SplitWriter], masks: list[np.ndarray]) -> None:
+    """Builds all splits aside, and only then puts them in place of the old ones."""
+    catalog, settings = source.catalog, source.settings
+    if catalog.missing > settings.max_rejected * catalog.listed:
         raise UserError(
             f"{catalog.missing} of {catalog.listed} listed images are not in {settings.images}; "
             f"{settings.output} was left as it is"
         )
+    with contextlib.ExitStack() as stack:
+        parts = [stack.enter_context(staging(o.folder).held(resumes=True)) for o in outputs]
+        aside = [dataclasses.replace(o, folder=p.new) for o, p in zip(outputs, parts, strict=True)]
+        for output in aside:
+            if not (output.is_planned() or output.is_complete()):
+                shutil.rmtree(output.folder)
+        if not source.build(aside, masks):
+            raise UserError(f"the shards in {aside[0].folder} changed while they were written")
+        for output in aside:
+            open_split(output.folder)
+        swap_in([(part, converted_files(part.folder)) for part in parts], last=MANIFEST)
     for output in outputs:
-        output.check(settings.overwrite)
-    if not settings.overwrite and all(output.is_complete() for output in outputs):
-        log.info("this conversion is already complete; --overwrite would do it again")
-    for output in outputs:
-        output.begin(settings.overwrite)
-    for output, mask in zip(outputs, masks, strict=True):
-        if not output.is_complete():
-            _write(settings, output, itertools.compress(items(), mask), len(classes.names))
-    if not _finish(settings, outputs, classes, reader):
+        output.tidy()
+
+
+def _refuse_other_records(output: SplitWriter) -> None:
+    if (output.folder / MANIFEST).exists():
+        read_manifest(output.folder)  # Names it, if it is damaged.
+    elif (output.folder / PLAN).exists():
+        raise UserError(
+            f"{output.folder} holds an unfinished conversion of other input or with other flags, "
+            f"according to {output.folder / PLAN}; --overwrite starts again"
+        )
+    raise UserError(f"{output.folder} already holds records; --overwrite replaces them")
+
+
+def _convert(settings: Conversion, reader: Reader, catalog: Catalog, origin: str) -> list[Manifest]:
+    with working_on(reader.path):
+        catalog.add(reader.entries())
+    if not catalog.listed:
+        raise UserError(f"{reader.path} lists no images")
+    classes, origin = _choose_classes(settings, reader, catalog, origin)
+    source = _Source(settings, reader, catalog, classes, catalog.indices(classes, origin))
+    if settings.expand_hierarchy and not classes.parents:
+        raise UserError("--expand_hierarchy needs --classes with a column of parents")
+    outputs = source.outputs(masks := source.masks())
+    # Asked in this order, since another task may begin or finish meanwhile.
+    occupied = [
+        output
+        for output in outputs
+        if any(path.parent == output.folder for path in converted_files(output.folder))
+        and not output.is_planned()
+        and (settings.overwrite or not output.is_complete())
+    ]
+    complete = all(output.is_complete() for output in outputs)
+    if occupied and not settings.overwrite:
+        _refuse_other_records(occupied[0])
+    if occupied:
+        _replace(source, outputs, masks)
+    elif not source.build(outputs, masks):
         log.info(
             "task %d is done; the last task to finish writes the manifest", settings.task_index
         )
         return []
+    elif complete:
+        log.info("this conversion is already complete; --overwrite would do it again")
     return [read_manifest(output.folder) for output in outputs]
 
 
@@ -230,10 +227,13 @@ def convert(settings: Conversion, reader: Reader) -> list[Manifest]:
         raise UserError("--val_fraction writes `val` beside --output, so name the output `train`")
     if reader.options.group_column and not reader.has_groups:
         raise UserError(f"--group_column needs a table or JSON Lines, which {reader.path} is not")
+    for folder in settings.folders:  # Other people's files are refused before the long work.
+        staging(folder).recover()
+        converted_files(folder)
     origin = "--classes"
     if reader.options.classes is None and (sibling := _sibling_classes(settings)):
-        reader.options.classes, folder = sibling
-        origin = f"{folder} (a split beside the output; give both the same --classes)"
-        log.info("using the classes of %s", folder)
-    with contextlib.closing(Catalog(settings.images, settings.seed)) as catalog:
+        reader.options.classes, beside = sibling
+        origin = f"{beside} (a split beside the output; give both the same --classes)"
+        log.info("using the classes of %s", beside)
+    with working_on(settings.output), Catalog(settings.images, settings.seed) as catalog:
         return _convert(settings, reader, catalog, origin)

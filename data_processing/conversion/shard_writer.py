@@ -8,17 +8,22 @@ import json
 import math
 import os
 import shutil
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from polytag.data_processing.conversion.catalog import Item
+from polytag.data_processing.conversion.earlier_output import PLAN, REJECTED_HEADER, SHARD_NAME
 from polytag.data_processing.image_files import BadImage, clean_image, read_file
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.records import examples, tfrecord
+from polytag.data_processing.records.fingerprints import fingerprint
 from polytag.data_processing.records.manifest import (
+    FINGERPRINTS,
     INDEX,
     INDEX_TYPE,
     MANIFEST,
@@ -28,10 +33,16 @@ from polytag.data_processing.records.manifest import (
     read_manifest,
     write_manifest,
 )
-from polytag.data_processing.records.split import shard_files
+from polytag.data_processing.records.split import open_split
 from polytag.data_processing.records.tally import Tally
-from polytag.support.errors import UserError
-from polytag.support.files import PARTIAL, atomic_open, atomic_table, write_json
+from polytag.support.console import progress
+from polytag.support.errors import DamagedError, UserError
+from polytag.support.files import atomic_open, atomic_table, remove_unfinished
+from polytag.support.json_formats import JsonFormat
+
+_RECEIPT = JsonFormat(
+    "a receipt", 2, {"lengths": list, "digest": str}, editable=False, scratch=True
+)
 
 
 def default_shard_size(images: int) -> int:
@@ -54,14 +65,17 @@ class ShardJob:
 def write_shard(job: ShardJob) -> int:
     """Returns the number of images handled."""
     tally, lengths, rejected, merged, colour = Tally(), [], [], 0, False
+    digest, fingerprints = xxhash.xxh3_64(), []
     with atomic_open(job.path, "wb") as stream:
         for index, item in enumerate(job.items, job.first_index):
             merged += item.listings - 1
+            path = os.path.join(job.root, item.name)
             try:
-                data = (
-                    read_file(os.path.join(job.root, item.name)) if item.data is None else item.data
+                image = clean_image(
+                    read_file(path) if item.data is None else item.data, job.max_side
                 )
-                image = clean_image(data, job.max_side)
+            except MemoryError:
+                raise UserError(f"{path}: out of memory; fewer --workers need less") from None
             except BadImage as error:
                 rejected.append(
                     (item.name.encode(errors="backslashreplace").decode(), str(error), item.where)
@@ -71,13 +85,32 @@ def write_shard(job: ShardJob) -> int:
             payload = examples.encode(record, job.layout, job.class_num)
             tfrecord.write_frame(stream, payload)
             lengths.append(len(payload))
+            digest.update(payload)
+            fingerprints.append(fingerprint(record.image))
             tally.add(record)
             # Only arrays make a grey data set: a folder of photos may gain colour ones later.
             colour |= not image.grey or item.data is None
-    receipt = {"lengths": lengths, "rejected": rejected, "merged": merged, "colour": colour}
-    with atomic_open(job.receipt) as stream:
-        json.dump(receipt | {"tally": vars(tally)}, stream)
+    receipt: dict[str, Any] = {
+        "lengths": lengths,
+        "rejected": rejected,
+        "merged": merged,
+        "colour": colour,
+    }
+    receipt |= {"digest": digest.hexdigest(), "tally": vars(tally)}
+    _RECEIPT.write(
+        job.receipt, receipt | {"fingerprints": np.array(fingerprints, "<u8").tobytes().hex()}
+    )
     return len(job.items)
+
+
+def _is_sound(shard: Path, digest: str) -> bool:
+    """Reads a shard to its end. Version 1 has no `digest`, but each record has a checksum."""
+    found = xxhash.xxh3_64()
+    for frame in tfrecord.read_frames(shard):
+        if frame.damage:
+            return False
+        found.update(frame.payload)
+    return digest in ("", found.hexdigest())
 
 
 @dataclass
@@ -101,58 +134,56 @@ class SplitWriter:
     def receipt(self, number: int) -> Path:
         return self.work / f"{number}.json"
 
-    def is_done(self, number: int) -> bool:
-        return self.receipt(number).exists() and self.shard(number).exists()
+    def _read_receipt(self, number: int) -> dict[str, Any]:
+        return _RECEIPT.read(self.receipt(number))
+
+    def is_done(self, number: int, verify: bool = False) -> bool:
+        """With `verify`, the shard is read: it may have lain on the disk for a long time."""
+        try:
+            receipt, size = self._read_receipt(number), self.shard(number).stat().st_size
+        except (FileNotFoundError, UserError):
+            return False
+        whole = size == sum(receipt["lengths"]) + tfrecord.FRAME_BYTES * len(receipt["lengths"])
+        return whole and (not verify or _is_sound(self.shard(number), receipt["digest"]))
 
     def is_complete(self) -> bool:
         try:
-            manifest = read_manifest(self.folder)
-            sizes = [
-                (self.folder / s["file"]).stat().st_size == s["bytes"] for s in manifest.shards
-            ]
+            return read_manifest(self.folder).source == self.source
         except (OSError, UserError):
             return False
-        return manifest.source == self.source and all(sizes)
 
-    def _planned_source(self) -> str | None:
-        plan = self.work / "plan.json"
-        return json.loads(plan.read_text())["source"] if plan.exists() else None
+    def verify(self, shards: range) -> None:
+        """Raises UserError if a complete split, or one of these shards of it, has been damaged."""
+        split = open_split(self.folder)
+        digests, files = split.manifest.shard_digests, split.files
+        if digests:
+            split.fingerprints()
+        for number in progress(shards, desc="verifying", unit="shard"):
+            if not _is_sound(files[number], digests[number] if digests else ""):
+                cause = "its records do not match their checksums"
+                raise DamagedError(files[number], cause, "convert again with --overwrite")
 
-    def _own_files(self) -> list[Path]:
-        named = [self.folder / name for name in (MANIFEST, INDEX, REJECTED)]
-        return [path for path in named if path.exists()] + shard_files(self.folder)
+    def is_planned(self) -> bool:
+        """Whether the folder holds this conversion, unfinished."""
+        try:
+            return self.source.encode() in (self.folder / PLAN).read_bytes()
+        except FileNotFoundError:
+            return False
 
-    def check(self, overwrite: bool) -> None:
-        if self.folder.exists() and not self.folder.is_dir():
-            raise UserError(f"{self.folder} is a file, not a folder")
-        if overwrite or not self.folder.exists() or self.is_complete():
-            return
-        planned = self._planned_source()
-        if planned not in (None, self.source):
-            raise UserError(
-                f"{self.folder} holds an unfinished conversion of other input or with other "
-                "flags; --overwrite starts again"
-            )
-        if planned is None and self._own_files() and not self.is_complete():
-            raise UserError(f"{self.folder} already holds records; --overwrite replaces them")
-
-    def begin(self, overwrite: bool) -> None:
-        if overwrite and self.folder.exists() and self._planned_source() != self.source:
-            self.work.mkdir(exist_ok=True)  # Marks the folder unfinished while it is cleared.
-            for path in (*self._own_files(), *self.work.iterdir()):
-                path.unlink()
+    def begin(self) -> None:
         if not self.is_complete():
-            write_json(self.work / "plan.json", {"source": self.source})
+            if (self.folder / PLAN).exists() and not self.is_planned():
+                shutil.rmtree(self.work)  # Another conversion that got no further than its plan.
+            with atomic_open(self.folder / PLAN) as stream:
+                json.dump({"source": self.source}, stream)
 
-    def _receipts(self) -> Any:
-        return (json.loads(self.receipt(n).read_text()) for n in range(self.shards))
+    def _receipts(self) -> Iterator[dict[str, Any]]:
+        return map(self._read_receipt, range(self.shards))
 
     def write_rejected(self) -> tuple[int, str]:
         """Returns the number of rejected images and the first one's reason."""
         count, example = 0, ""
-        with atomic_table(
-            self.folder / REJECTED, "name", "reason", "listed_at", tabs=True
-        ) as write:
+        with atomic_table(self.folder / REJECTED, *REJECTED_HEADER, tabs=True) as write:
             for receipt in self._receipts():
                 for row in receipt["rejected"]:
                     write(*row)
@@ -168,7 +199,7 @@ class SplitWriter:
     def finish(self, classes: ClassList, layout: str, single_label: bool) -> None:
         tally, shards, colour = Tally(), [], False
         counts = dict.fromkeys(("kept", "merged", "rejected"), 0)
-        index = np.zeros(self.images, INDEX_TYPE)
+        index, fingerprints, digests = np.zeros(self.images, INDEX_TYPE), bytearray(), []
         for number, receipt in enumerate(self._receipts()):
             lengths = np.array(receipt["lengths"], np.int64)
             framed = lengths + tfrecord.FRAME_BYTES
@@ -182,6 +213,8 @@ class SplitWriter:
                 {"file": self.shard(number).name, "images": len(rows), "bytes": int(framed.sum())}
             )
             tally.merge(Tally.from_json(receipt["tally"]))
+            fingerprints += bytes.fromhex(receipt["fingerprints"])
+            digests.append(receipt["digest"])
             colour |= receipt["colour"]
             counts["kept"] += len(rows)
             counts["merged"] += receipt["merged"]
@@ -197,12 +230,16 @@ class SplitWriter:
             parents=classes.parents,
             counts={"listed": sum(counts.values())} | counts,
             source=self.source,
+            shard_digests=digests,
             **tally.manifest_fields(len(classes.names)),
         )
-        write_manifest(self.folder, manifest, index[: counts["kept"]])
+        write_manifest(
+            self.folder, manifest, index[: counts["kept"]], np.frombuffer(fingerprints, "<u8")
+        )
 
     def tidy(self) -> None:
         """After the manifest is written: removes the work folder and what killed runs left."""
         shutil.rmtree(self.work, ignore_errors=True)
-        for path in self.folder.glob(f".*{PARTIAL}"):
-            path.unlink(missing_ok=True)
+        remove_unfinished(
+            self.folder, "|".join((SHARD_NAME, MANIFEST, INDEX, FINGERPRINTS, REJECTED))
+        )

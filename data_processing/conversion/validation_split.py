@@ -1,28 +1,31 @@
-"""Chooses validation images: whole units, with rare classes on both sides where possible.
+"""Chooses validation images so that each tag gives its share, and later additions move none.
 
-A unit is a set of images linked by identical bytes or by a shared group. Everything here is
-arrays of a few bytes per image and tag.
+A unit is a set of images linked by a shared group or by being copies. Each unit has a lot from 0
+to 1, which follows from the seed and its own content, and is held out if that is below the
+fraction. Memory is a few bytes per image and tag.
 """
 
 import array
 import hashlib
+import tempfile
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
 from polytag.data_processing.conversion.catalog import Item
+from polytag.data_processing.conversion.near_copies import LOOK, MAX_DISTANCE, near_copies
 from polytag.data_processing.records.examples import POSITIVE_FROM
+from polytag.support.errors import working_on
+
+# How far the lots alone may miss the wanted size. Correcting it is what can move an image.
+_SIZE_TOLERANCE = 0.05
+# A class whose fair share is at least this many images gets one, whatever the lots.
+_SURE_SHARE = 2
 
 
-def _key(data: bytes) -> int:
-    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest(), "little")
-
-
-def _units(count: int, keys: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """For each image, the lowest image that a chain of shared keys links it to."""
-    order = np.argsort(keys, kind="stable")
-    linked = np.flatnonzero(keys[order][1:] == keys[order][:-1])
-    left, right = owners[order[linked]], owners[order[linked + 1]]
+def _connected(count: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """For each image, the lowest image that a chain of the pairs links it to."""
     unit = np.arange(count, dtype=np.int32)
     while (unit[left] != unit[right]).any():
         roots = unit[left], unit[right]
@@ -32,64 +35,117 @@ def _units(count: int, keys: np.ndarray, owners: np.ndarray) -> np.ndarray:
     return unit
 
 
-def choose_validation(items: Iterable[Item], class_num: int, fraction: float) -> np.ndarray:
-    """A mask over `items`, which arrive in seeded random order."""
-    keys, owners = array.array("Q"), array.array("i")
+def _equal_keys(keys: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    order = np.argsort(keys, kind="stable")
+    linked = np.flatnonzero(keys[order][1:] == keys[order][:-1])
+    return owners[order[linked]], owners[order[linked + 1]]
+
+
+def _copies(looks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Too large a family is one of look-alikes, such as scanned forms: there, less passes."""
+    count, (left, right, distance) = len(looks), near_copies(looks)
+    largest = min(max(20, count // 100), count // 2)
+    for limit in [*(MAX_DISTANCE / 2**halvings for halvings in range(1, 6)), -1]:
+        family = _connected(count, left, right)
+        kept = (np.bincount(family)[family[left]] <= largest) | (distance <= limit)
+        left, right, distance = left[kept], right[kept], distance[kept]
+    return left, right
+
+
+@dataclass
+class _Units:
+    """Numbered in the order of their lots."""
+
+    of_image: np.ndarray
+    lots: np.ndarray
+    tags: np.ndarray  # The positives of all images, one image after the other,
+    ends: np.ndarray  # and where each image's begin and end.
+
+    def __post_init__(self) -> None:
+        self.sizes = np.bincount(self.of_image)
+        self._members = np.argsort(self.of_image, kind="stable")
+        self._ends = self.sizes.cumsum()
+
+    def positives(self, unit: int) -> list[int]:
+        images = self._members[self._ends[unit] - self.sizes[unit] : self._ends[unit]]
+        return [t for i in images for t in self.tags[self.ends[i] : self.ends[i + 1]].tolist()]
+
+    def first_with(self, class_num: int) -> np.ndarray:
+        """For each class, the first unit that has it."""
+        first = np.full(class_num, len(self.lots) - 1, self.of_image.dtype)
+        np.minimum.at(first, self.tags, np.repeat(self.of_image, np.diff(self.ends)))
+        return first
+
+
+def _find_units(items: Iterable[Item], seed: int) -> _Units:
+    def key(data: bytes) -> int:
+        digest = hashlib.blake2b(data, digest_size=8, key=str(seed).encode()).digest()
+        return int.from_bytes(digest, "little")
+
+    keys, owners, own_keys = array.array("Q"), array.array("i"), array.array("Q")
     tags, ends = array.array("i"), array.array("q", [0])
-    for position, item in enumerate(items):
-        links = [b"g" + g.encode(errors="surrogatepass") for g in item.group.split("\0") if g]
-        for link in [*links, item.digest] if item.digest else links:
-            keys.append(_key(link))
-            owners.append(position)
-        tags.extend(index for index, value in item.labels.items() if value >= POSITIVE_FROM)
-        ends.append(len(tags))
-    count = len(ends) - 1
-    unit = _units(count, np.frombuffer(keys, np.uint64), np.frombuffer(owners, np.int32))
-    del keys, owners
-    members = np.argsort(unit, kind="stable").astype(np.int32)
-    bounds = np.append(np.flatnonzero(np.diff(unit[members], prepend=-1)), count)
+    with working_on(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
+        for position, item in enumerate(items):
+            links = [b"g" + g.encode(errors="surrogatepass") for g in item.group.split("\0") if g]
+            links.append(item.digest or b"n" + item.name.encode(errors="surrogatepass"))
+            keys.extend(map(key, links))
+            owners.extend([position] * len(links))
+            own_keys.append(keys[-len(links)])
+            tags.extend(index for index, value in item.labels.items() if value >= POSITIVE_FROM)
+            ends.append(len(tags))
+            file.write(item.look or bytes(LOOK.itemsize))
+        file.flush()
+        looks = np.asarray(np.memmap(file, LOOK, "r"))
+        pairs = _equal_keys(np.asarray(keys), np.asarray(owners)), _copies(looks)
+        del keys, owners
+        unit = _connected(len(looks), *(np.concatenate(side) for side in zip(*pairs, strict=True)))
+        # The largest picture draws for its unit, since the copies that come later are smaller.
+        # Of equal ones the keys' low bits decide, which say nothing about the lot.
+        order = np.lexsort(
+            (np.asarray(own_keys).astype(np.uint32), looks["bytes"], looks["pixels"], unit)
+        )
+    drawing = order[np.diff(unit[order], append=-1) != 0]
+    drawing = drawing[np.argsort(np.asarray(own_keys)[drawing], kind="stable")]
+    numbers = np.zeros(len(unit), np.int32)
+    numbers[unit[drawing]] = np.arange(len(drawing))
+    lots = np.asarray(own_keys)[drawing] / 2.0**64
+    return _Units(numbers[unit], lots, np.asarray(tags), np.asarray(ends))
 
-    def classes_of(number: int) -> set[int]:
-        images = members[bounds[number] : bounds[number + 1]].tolist()
-        return {tag for image in images for tag in tags[ends[image] : ends[image + 1]]}
 
-    # Numbered by their lowest image, large units would come first; their sizes must not matter.
-    order = np.random.RandomState(int(unit.sum()) % 2**32).permutation(len(bounds) - 1)
-    in_training, in_validation = [0] * class_num, [0] * class_num
-    for number in order:
-        for tag in classes_of(number):
-            in_training[tag] += 1
-    totals = list(in_training)
-    rarity = np.fromiter(
-        (min((totals[t] for t in classes_of(n) if totals[t] > 1), default=count) for n in order),
-        np.int32,
-    )
-    chosen, taken, target = np.zeros(count, bool), 0, max(1, round(fraction * count))
+def choose_validation(
+    items: Iterable[Item], class_num: int, fraction: float, seed: int = 0
+) -> np.ndarray:
+    """A mask over `items`."""
+    units = _find_units(items, seed)
+    count, totals = len(units.of_image), np.bincount(units.tags, minlength=class_num)
+    in_training, chosen, taken = totals.tolist(), np.zeros(len(units.lots), bool), 0
+    target = max(1, round(fraction * count))
+    least, most = (target + sign * int(_SIZE_TOLERANCE * target) for sign in (-1, 1))
 
-    def offer(number: int, only_if_new: bool, keep_classes: bool) -> None:
+    def offer(unit: int, any_size: bool = False) -> None:
+        """Holds a unit out if it fits, and every class keeps a training image."""
         nonlocal taken
-        images, found = members[bounds[number] : bounds[number + 1]], classes_of(number)
-        overshoots = taken and taken + len(images) / 2 > target
-        if chosen[images[0]] or overshoots or taken + len(images) == count:
+        size = int(units.sizes[unit])
+        fits = any_size or taken + size <= most or taken + size / 2 <= target
+        if chosen[unit] or not fits or taken + size == count:
             return
-        if keep_classes and any(in_training[tag] == 1 for tag in found):
-            return
-        if only_if_new and all(in_validation[tag] for tag in found):
-            return
-        chosen[images], taken = True, taken + len(images)
-        for tag in found:
+        positives = units.positives(unit)
+        for tag in positives:
             in_training[tag] -= 1
-            in_validation[tag] += 1
+        if all(in_training[tag] for tag in positives):
+            chosen[unit], taken = True, taken + size
+            return
+        for tag in positives:
+            in_training[tag] += 1
 
-    # First one unit for each class, rarest first; then any. A class loses its last training
-    # unit only if there would be no validation set otherwise.
-    for number in order[np.argsort(rarity, kind="stable")]:
-        if taken < target:
-            offer(number, only_if_new=True, keep_classes=True)
-    for number in order:
-        if taken < target:
-            offer(number, only_if_new=False, keep_classes=True)
-    for number in order:
-        if not taken:
-            offer(number, only_if_new=False, keep_classes=False)
-    return chosen
+    for unit in np.unique(units.first_with(class_num)[totals * fraction >= _SURE_SHARE]):
+        offer(unit)
+    for unit, lot in enumerate(units.lots):
+        if taken >= (most if lot < fraction else least):
+            break
+        offer(unit)
+    if not taken and len(chosen) > 1:  # Any validation set is better than none.
+        for unit in np.argsort(units.sizes, kind="stable"):
+            offer(unit, any_size=not taken)
+        chosen[np.argmin(units.sizes)] |= not taken
+    return chosen[units.of_image]

@@ -1,20 +1,52 @@
-"""`manifest.json` and `index.npy`: what a folder of shards holds, and where."""
+"""`manifest.json` and the arrays beside it: what a folder of shards holds, and where."""
 
 import dataclasses
+import io
+import tokenize
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xxhash
 
-from polytag.support.errors import UserError
-from polytag.support.files import atomic_open, read_versioned, write_json
+from polytag.data_processing.records import examples
+from polytag.data_processing.records.tfrecord import FRAME_BYTES
+from polytag.support.errors import DamagedError, working_on
+from polytag.support.files import atomic_open
+from polytag.support.json_formats import JsonFormat, misfit
+from polytag.support.replacement import Staging
 
-FORMAT_VERSION = 1
 MANIFEST, INDEX, REJECTED = "manifest.json", "index.npy", "rejected.tsv"
+FINGERPRINTS = "fingerprints.npy"
 # Present while a conversion is unfinished.
 WORK_FOLDER = ".converting"
 INDEX_TYPE = np.dtype([("shard", "<u4"), ("offset", "<u8"), ("length", "<u4")])
+FINGERPRINT_TYPE = np.dtype([("image_xxh3", "<u8")])
+FORMAT = JsonFormat(
+    "a manifest",
+    version=2,
+    schema={
+        "layout": str,
+        "classes": [str],
+        "shards": [{"file": str, "images": int, "bytes": int}],
+        "positives": [int],
+        "known": [int],
+        "most_tags": int,
+    },
+    added={"shard_digests": ([str], []), "fingerprints_digest": (str, "")},
+)
+_OPTIONAL = {
+    "channels": int,
+    "single_label": bool,
+    "named": bool,
+    "class_ids": [str],
+    "parents": [float],
+    "counts": dict,
+    "source": str,
+}
+_REBUILD = "delete it to rebuild it"
+_LAYOUTS = (examples.POLYTAG, examples.MLIMAGES, examples.SINGLE, examples.RAW)
 
 
 @dataclass
@@ -32,31 +64,97 @@ class Manifest:
     parents: list[int] = field(default_factory=list)
     counts: dict[str, int] = field(default_factory=dict)  # listed = kept + merged + rejected
     source: str = ""  # A digest of the conversion's input and options.
+    # Of each shard's records, and of fingerprints.npy. Version 1 has neither.
+    shard_digests: list[str] = field(default_factory=list)
+    fingerprints_digest: str = ""
 
     @property
     def images(self) -> int:
         return sum(shard["images"] for shard in self.shards)
 
 
-def write_manifest(folder: Path, manifest: Manifest, index: np.ndarray) -> None:
-    with atomic_open(folder / INDEX, "wb") as stream:
-        np.save(stream, index)
-    head = {"format_version": FORMAT_VERSION, "images": manifest.images}
-    write_json(folder / MANIFEST, head | dataclasses.asdict(manifest))
+def staging(folder: Path) -> Staging:
+    """Where records are built that are to replace those in `folder`."""
+    return Staging(folder, "records")
+
+
+def _write_array(path: Path, array: np.ndarray) -> None:
+    """`np.save` would hide why a write failed."""
+    with atomic_open(path, "wb") as stream:
+        np.lib.format.write_array_header_1_0(
+            stream, np.lib.format.header_data_from_array_1_0(array)
+        )
+        stream.write(array.view(np.uint8).data)
+
+
+def _read_array(path: Path, kind: np.dtype, length: int) -> np.ndarray:
+    """Compares the header first, since a damaged one could ask for any amount of memory."""
+    with working_on(path), open(path, "rb") as stream:
+        if array_header(stream) != ((length,), kind):
+            raise DamagedError(path, "its header does not match the manifest", _REBUILD)
+        array = np.fromfile(stream, kind, length)
+    if len(array) < length:
+        raise DamagedError(path, "it ends early", _REBUILD)
+    return array
+
+
+def array_header(stream: io.BufferedReader) -> tuple[Any, Any]:
+    """The shape and type of a .npy file; None for both if it is none."""
+    try:
+        np.lib.format.read_magic(stream)
+        shape, _, kind = np.lib.format.read_array_header_1_0(stream)
+    except (ValueError, SyntaxError, TypeError, tokenize.TokenError):
+        return None, None
+    return shape, kind
+
+
+def write_manifest(
+    folder: Path, manifest: Manifest, index: np.ndarray, fingerprints: np.ndarray
+) -> None:
+    _write_array(folder / INDEX, index)
+    _write_array(folder / FINGERPRINTS, fingerprints.view(FINGERPRINT_TYPE))
+    manifest.fingerprints_digest = xxhash.xxh3_64_hexdigest(fingerprints.data)
+    FORMAT.write(folder / MANIFEST, {"images": manifest.images} | vars(manifest))
+
+
+def _contradiction(manifest: Manifest) -> str:
+    classes, names = len(manifest.classes), [shard["file"] for shard in manifest.shards]
+    if manifest.layout not in _LAYOUTS and not manifest.layout.startswith(examples.TFDS):
+        return f"it has the unknown layout {manifest.layout!r}"
+    per_class = {len(manifest.positives), len(manifest.known), len(manifest.parents) or classes}
+    if per_class != {classes} or not all(-1 <= parent < classes for parent in manifest.parents):
+        return f"its counts or parents are not those of {classes} classes"
+    if len(manifest.shard_digests) not in (0, len(names)) or any(
+        "/" in n or "\0" in n for n in names
+    ):
+        return "its list of shards is not sound"
+    return "" if manifest.channels in (1, 3) else f"images cannot have {manifest.channels} channels"
 
 
 def read_manifest(folder: Path) -> Manifest:
-    required = ("layout", "classes", "shards", "positives", "known", "most_tags")
-    content = read_versioned(folder / MANIFEST, FORMAT_VERSION, required)
+    remedy = "convert again with --overwrite"
+    content = FORMAT.read(folder / MANIFEST, remedy)
     names = {item.name for item in dataclasses.fields(Manifest)}
-    return Manifest(**{key: value for key, value in content.items() if key in names})
+    manifest = Manifest(**{key: value for key, value in content.items() if key in names})
+    if cause := misfit(vars(manifest), _OPTIONAL) or _contradiction(manifest):
+        raise DamagedError(folder / MANIFEST, cause, remedy)
+    return manifest
 
 
 def read_index(folder: Path, manifest: Manifest) -> np.ndarray:
-    try:
-        index = np.load(folder / INDEX)
-    except (ValueError, EOFError) as error:
-        raise UserError(f"{folder / INDEX} is damaged ({error}); delete it to rebuild it") from None
-    if index.dtype != INDEX_TYPE or len(index) != manifest.images:
-        raise UserError(f"{folder / INDEX} does not match the manifest; delete it to rebuild it")
+    """It needs no checksum: the records of each shard must follow each other, and fill it."""
+    index, start = _read_array(folder / INDEX, INDEX_TYPE, manifest.images), 0
+    for number, shard in enumerate(manifest.shards):
+        rows = index[start : (start := start + shard["images"])]
+        ends = np.append(np.uint64(0), (rows["length"].astype(np.uint64) + FRAME_BYTES).cumsum())
+        in_place = np.array_equal(rows["offset"], ends[:-1]) and ends[-1] == shard["bytes"]
+        if not in_place or (rows["shard"] != number).any():
+            raise DamagedError(folder / INDEX, f"it does not match {shard['file']}", _REBUILD)
     return index
+
+
+def read_fingerprints(folder: Path, manifest: Manifest) -> np.ndarray:
+    found = _read_array(folder / FINGERPRINTS, FINGERPRINT_TYPE, manifest.images).view("<u8")
+    if xxhash.xxh3_64_hexdigest(found.data) != manifest.fingerprints_digest:
+        raise DamagedError(folder / FINGERPRINTS, "its checksum does not match", _REBUILD)
+    return found

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
 from polytag.data_processing.image_files import clean_image
 from polytag.data_processing.records import examples, tfrecord
+from polytag.data_processing.records.fingerprints import fingerprint
 from polytag.data_processing.records.manifest import INDEX_TYPE, Manifest
 from polytag.data_processing.records.tally import Tally
 from polytag.support.console import progress
@@ -25,6 +27,18 @@ class _ShardScan:
     places: list[tuple[int, int]] = field(default_factory=list)
     tally: Tally = field(default_factory=Tally)
     problems: list[str] = field(default_factory=list)
+    fingerprints: list[int] = field(default_factory=list)
+    digest: str = ""
+
+
+@dataclass
+class Scan:
+    """Of the sound records, with a line in `problems` for each bad one."""
+
+    manifest: Manifest
+    index: np.ndarray
+    fingerprints: np.ndarray
+    problems: list[str]
 
 
 def describe_damage(path: Path, offset: int, cause: object) -> str:
@@ -49,10 +63,13 @@ def sound_records(
 
 
 def _scan_shard(path: Path, layout: str, class_num: int, decode_images: bool) -> _ShardScan:
-    found = _ShardScan()
+    found, digest = _ShardScan(), xxhash.xxh3_64()
     for frame, record in sound_records(path, layout, class_num, decode_images, found.problems):
         found.places.append((frame.offset, len(frame.payload)))
         found.tally.add(record)
+        found.fingerprints.append(fingerprint(record.image))
+        digest.update(frame.payload)
+    found.digest = digest.hexdigest()
     return found
 
 
@@ -76,21 +93,22 @@ def _first_look(files: Sequence[Path]) -> tuple[str, int, int]:
 @libraries_widened()
 def scan(
     files: Sequence[Path], layout: str = "", class_num: int = 0, decode_images: bool = False
-) -> tuple[Manifest, np.ndarray, list[str]]:
-    """Returns a manifest and an index of the sound records, and a line for each bad one."""
+) -> Scan:
     channels = 3
     if not layout:
         layout, class_num, channels = _first_look(files)
     work = functools.partial(
         _scan_shard, layout=layout, class_num=class_num, decode_images=decode_images
     )
-    tally, problems, parts, shards = Tally(), [], [], []
+    tally, problems, parts, shards, fingerprints, digests = Tally(), [], [], [], [], []
     results = parallel_map(work, files, cores(), processes=len(files) > 8)
     bar = progress(results, total=len(files), desc="indexing", unit="shard")
     for number, found in enumerate(bar):
         tally.merge(found.tally)
         problems += found.problems
         parts.append(np.array([(number, *place) for place in found.places], INDEX_TYPE))
+        fingerprints.append(np.array(found.fingerprints, np.uint64))
+        digests.append(found.digest)
         path = files[number]
         shards.append({"file": path.name, "images": len(parts[-1]), "bytes": path.stat().st_size})
     class_num = class_num or tally.highest_class + 1
@@ -101,6 +119,7 @@ def scan(
         channels=channels,
         single_label=layout in (examples.SINGLE, examples.RAW, examples.TFDS + "label"),
         named=False,
+        shard_digests=digests,
         **tally.manifest_fields(class_num),
     )
-    return manifest, np.concatenate(parts), problems
+    return Scan(manifest, np.concatenate(parts), np.concatenate(fingerprints), problems)

@@ -10,16 +10,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import xxhash
 
-from polytag.data_processing.records import examples, tfrecord
+from polytag.data_processing.records import examples, fingerprints, tfrecord
 from polytag.data_processing.records import manifest as manifests
 from polytag.data_processing.records.manifest import Manifest
-from polytag.data_processing.records.scan import SKIP_HINT, describe_damage, scan
+from polytag.data_processing.records.scan import SKIP_HINT, Scan, describe_damage, scan
 from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
 
 _SHARD_NAME = re.compile(r"^[^.].*(\.tfrecords?($|-)|\.tfrec$|-\d+-of-\d+$)", re.IGNORECASE)
+_STRAY_SHARE = 0.05
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Split:
     folder: Path
     manifest: Manifest
     index: np.ndarray
+    scanned: np.ndarray | None = None  # The fingerprints, if the shards were read for the index.
 
     def __len__(self) -> int:
         return len(self.index)
@@ -42,10 +45,36 @@ class Split:
         return len(self.manifest.classes)
 
     def digest(self) -> str:
-        """Changes when the records do, but not when the folder moves."""
-        digest = hashlib.sha256(self.index.tobytes())
+        """Of the records' sizes and the classes' counts."""
+        digest = hashlib.sha256(np.ascontiguousarray(self.index).view(np.uint8).data)
         digest.update(repr(self.manifest.positives).encode())
         return digest.hexdigest()[:16]
+
+    def _rescanned(self) -> "Split":
+        """Version 1 has no digests or fingerprints. They are made once, and cached."""
+        return index_files(self.files, self.manifest.layout, self.class_num)
+
+    def content(self) -> str:
+        """Changes when any image or label does, but not when the folder moves."""
+        digests = self.manifest.shard_digests or self._rescanned().manifest.shard_digests
+        return xxhash.xxh3_128_hexdigest(" ".join(digests).encode())
+
+    def has_content(self, content: str) -> bool:
+        return content == self.content()
+
+    def fingerprints(self) -> np.ndarray:
+        if self.scanned is not None:
+            return self.scanned
+        if self.manifest.fingerprints_digest and (self.folder / manifests.FINGERPRINTS).exists():
+            return manifests.read_fingerprints(self.folder, self.manifest)
+        return self._rescanned().fingerprints()
+
+    def sample(self) -> str:
+        return fingerprints.sample(self.fingerprints())
+
+    def overlaps(self, sample: str) -> bool:
+        """Whether more than a stray few of these images were in the sampled set."""
+        return fingerprints.share_in_sample(self.fingerprints(), sample) >= _STRAY_SHARE
 
     def read(self, positions: Iterable[int] | None = None) -> Iterator[examples.Record]:
         """Yields records (all by default). One without a name is named by its position."""
@@ -91,7 +120,7 @@ class Split:
             positives=own.positives + [0] * spare,
             known=own.known + [len(self)] * spare,
         )
-        return Split(self.folder, widened, self.index)
+        return dataclasses.replace(self, manifest=widened)
 
     def explain_failure(self, message: str) -> str:
         """After TensorFlow failed on this split: the shard and offset at fault, or ""."""
@@ -100,7 +129,9 @@ class Split:
                 list(self.read(np.flatnonzero(self.index["offset"] == int(match[1]))))
             except UserError as error:
                 return f"{error}; {SKIP_HINT}"
-        problems = scan(self.files, self.manifest.layout, self.class_num, decode_images=True)[2]
+        problems = scan(
+            self.files, self.manifest.layout, self.class_num, decode_images=True
+        ).problems
         return f"{problems[0]}; {SKIP_HINT}" if problems else ""
 
 
@@ -113,6 +144,7 @@ def shard_files(folder: Path) -> list[Path]:
 
 
 def holds_records(folder: Path) -> bool:
+    manifests.staging(folder).recover()
     own = (manifests.MANIFEST, manifests.WORK_FOLDER)
     return folder.is_dir() and (any((folder / n).exists() for n in own) or any(shard_files(folder)))
 
@@ -128,45 +160,50 @@ def index_files(
     files: Sequence[Path], layout: str = "", class_num: int = 0, max_bad_records: int = 0
 ) -> Split:
     """Indexes shards of one folder by reading them once; later calls find the result cached."""
-    cache = _cache_folder(files, (layout, class_num, max_bad_records > 0))
-    problems: list[str] = []
+    cache = _cache_folder(files, (layout, class_num, max_bad_records > 0, manifests.FORMAT.version))
     try:
-        manifest = manifests.read_manifest(cache)
-        index = manifests.read_index(cache, manifest)
+        cached = manifests.read_manifest(cache)
+        arrays = manifests.read_index(cache, cached), manifests.read_fingerprints(cache, cached)
+        found = Scan(cached, *arrays, [])
     except (OSError, UserError):
-        manifest, index, problems = scan(files, layout, class_num, max_bad_records > 0)
-        if not problems:
+        found = scan(files, layout, class_num, max_bad_records > 0)
+        if not found.problems:
             with contextlib.suppress(OSError):  # Without a cache the next run only starts slower.
-                manifests.write_manifest(cache, manifest, index)
+                manifests.write_manifest(cache, found.manifest, found.index, found.fingerprints)
+    problems = found.problems
     if len(problems) > max_bad_records:
         over = f"{len(problems)} bad records are more than --max_bad_records={max_bad_records}"
         raise UserError(f"{problems[0]}; {over if max_bad_records else SKIP_HINT}")
     if problems:
         log.warning("skipping %d bad records:\n  %s", len(problems), "\n  ".join(problems[:20]))
-    return Split(files[0].parent, manifest, index)
+    return Split(files[0].parent, found.manifest, found.index, found.fingerprints)
 
 
 def _open_converted(folder: Path, max_bad_records: int) -> Split:
     manifest = manifests.read_manifest(folder)
     files = [folder / shard["file"] for shard in manifest.shards]
     if missing := [path for path in files if not path.exists()]:
-        raise UserError(f"{missing[0]} is in the manifest but missing")
+        raise UserError(f"{missing[0]} is missing, though {folder / manifests.MANIFEST} lists it")
     if extra := sorted(set(shard_files(folder)) - set(files)):
-        raise UserError(f"{extra[0]} is not in the manifest; move it to a folder of its own")
+        raise UserError(
+            f"{extra[0]} is not in {folder / manifests.MANIFEST}; move it to a folder of its own"
+        )
     for path, shard in zip(files, manifest.shards, strict=True):
         if (size := path.stat().st_size) != shard["bytes"] and not max_bad_records:
             cause = f"the shard has {size} bytes instead of {shard['bytes']}; {SKIP_HINT}"
             raise UserError(describe_damage(path, min(size, shard["bytes"]), cause))
     if not files or (not max_bad_records and (folder / manifests.INDEX).exists()):
         return Split(folder, manifest, manifests.read_index(folder, manifest))
-    index = index_files(files, manifest.layout, len(manifest.classes), max_bad_records).index
-    if (lost := manifest.images - len(index)) > max_bad_records:
+    found = index_files(files, manifest.layout, len(manifest.classes), max_bad_records)
+    if (lost := manifest.images - len(found)) > max_bad_records:
         raise UserError(f"{folder} has lost {lost} records, more than --max_bad_records allows")
-    return Split(folder, manifest, index)
+    manifest.shard_digests = found.manifest.shard_digests
+    return dataclasses.replace(found, manifest=manifest)
 
 
 def open_split(path: str | Path, max_bad_records: int = 0) -> Split:
     folder = existing_folder(path, "the records folder")
+    manifests.staging(folder).recover()
     if (folder / manifests.MANIFEST).exists():
         split = _open_converted(folder, max_bad_records)
     elif (folder / manifests.WORK_FOLDER).exists():

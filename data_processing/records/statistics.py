@@ -1,17 +1,20 @@
-"""What `polytag describe` finds out by reading every record of a split."""
+"""What is found out about whole splits: their statistics, and their overlap."""
 
 import functools
-import hashlib
+import shlex
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from polytag.data_processing.records.fingerprints import shared
 from polytag.data_processing.records.scan import sound_records
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.tally import Tally
-from polytag.support.console import progress
+from polytag.support.console import log, progress
+from polytag.support.errors import quoted
 from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
 
@@ -20,19 +23,11 @@ from polytag.support.process import cores
 class Survey:
     tally: Tally = field(default_factory=Tally)
     tags_per_image: Counter[int] = field(default_factory=Counter)
-    digests: bytearray = field(default_factory=bytearray)  # Eight bytes per sound record.
     problems: list[str] = field(default_factory=list)
 
     @property
-    def contents(self) -> np.ndarray:
-        """A number per image that is the same for the same bytes."""
-        return np.frombuffer(self.digests, np.uint64)
-
-    def duplicates(self) -> np.ndarray:
-        """Rows of (an image's position, the position of an earlier copy)."""
-        _, first, inverse = np.unique(self.contents, return_index=True, return_inverse=True)
-        later = np.flatnonzero(first[inverse] != np.arange(len(inverse)))
-        return np.stack([later, first[inverse[later]]], 1)
+    def images(self) -> int:
+        return self.tags_per_image.total()
 
 
 def _survey_shard(shard: tuple[Path, int], layout: str, class_num: int, decode: bool) -> Survey:
@@ -40,9 +35,8 @@ def _survey_shard(shard: tuple[Path, int], layout: str, class_num: int, decode: 
     for _, record in sound_records(path, layout, class_num, decode, found.problems):
         found.tally.add(record)
         found.tags_per_image[len(record.positives())] += 1
-        found.digests += hashlib.sha256(record.image).digest()[:8]
-    if not found.problems and (count := len(found.contents)) != expected:
-        found.problems.append(f"{path} has {count} records instead of {expected}")
+    if not found.problems and found.images != expected:
+        found.problems.append(f"{path} has {found.images} records instead of {expected}")
     return found
 
 
@@ -56,6 +50,19 @@ def survey(split: Split, decode: bool = False) -> Survey:
     for found in progress(results, total=len(shards), desc=split.folder.name, unit="shard"):
         total.tally.merge(found.tally)
         total.tags_per_image.update(found.tags_per_image)
-        total.digests += found.digests
         total.problems += found.problems
     return total
+
+
+def warn_of_overlap(training: Split, held_out: Mapping[str, Split]) -> None:
+    """A split that is the training set itself was asked for knowingly."""
+    others = {name: split for name, split in held_out.items() if split.files != training.files}
+    known = training.fingerprints() if others else np.zeros(0, np.uint64)
+    for name, split in others.items():
+        if len(both := np.flatnonzero(shared(split.fingerprints(), known))):
+            log.warning(
+                "%d of the %d images in %s overlap with the training set, such as %s, so its "
+                "figures are too good; `polytag describe %s` lists more",
+                *(len(both), len(split), name, quoted(next(split.read(both[:1])).name)),
+                shlex.quote(str(split.folder)),
+            )

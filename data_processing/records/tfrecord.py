@@ -8,6 +8,8 @@ from typing import IO, Any, NamedTuple
 import google_crc32c
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
+from polytag.support.errors import working_on
+
 HEADER_BYTES = 12
 FRAME_BYTES = 16
 
@@ -121,7 +123,7 @@ def _seek_next_header(stream: IO[bytes], position: int) -> None:
 
 def read_frames(path: Path) -> Iterator[Frame]:
     """Yields every record of a shard, carrying on after damage at the next sound header."""
-    with open(path, "rb") as stream:
+    with working_on(path), open(path, "rb") as stream:
         while frame := read_frame(stream):
             yield frame
             if frame.damage:

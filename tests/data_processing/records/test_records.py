@@ -95,6 +95,6 @@ def test_damage_is_named_and_skipping_is_bounded(tiny, data, tmp_path, capsys, p
 
 def test_a_newer_format_is_refused(data, tmp_path):
     manifest = shutil.copytree(data / "val", tmp_path / "val") / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 99'))
+    manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 99'))
     with pytest.raises(UserError, match="upgrade polytag"):
         open_split(manifest.parent)

@@ -1,0 +1,100 @@
+"""Writes this task's shards of every split, and the manifests once all shards are there."""
+
+import itertools
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from polytag.data_processing.conversion.catalog import Item
+from polytag.data_processing.conversion.settings import Conversion
+from polytag.data_processing.conversion.shard_writer import (
+    ShardJob,
+    SplitWriter,
+    write_shard,
+)
+from polytag.data_processing.readers.base import Reader
+from polytag.data_processing.readers.class_lists import ClassList
+from polytag.data_processing.records.manifest import (
+    REJECTED,
+)
+from polytag.support.console import log, progress
+from polytag.support.errors import UserError
+from polytag.support.parallel import parallel_map
+from polytag.support.process import cores
+
+
+def _jobs(
+    settings: Conversion, output: SplitWriter, items: Iterator[Item], class_num: int, todo: set[int]
+) -> Iterator[ShardJob]:
+    for number in range(output.shards):
+        chunk = list(itertools.islice(items, output.shard_size))
+        if number in todo:
+            yield ShardJob(
+                output.shard(number),
+                output.receipt(number),
+                number * output.shard_size,
+                chunk,
+                str(settings.images),
+                settings.layout,
+                class_num,
+                settings.max_side,
+            )
+
+
+def write_shards(
+    settings: Conversion, output: SplitWriter, items: Iterator[Item], class_num: int
+) -> None:
+    own = range(settings.task_index, output.shards, settings.task_count)
+    if output.is_complete():
+        output.verify(own)
+        return
+    sizes = {n: min(output.shard_size, output.images - n * output.shard_size) for n in own}
+    todo = {n for n in progress(own, desc="verifying", unit="shard") if not output.is_done(n, True)}
+    if done := sum(size for number, size in sizes.items() if number not in todo):
+        log.info("%s: continuing, %d images are done", output.folder, done)
+    jobs = _jobs(settings, output, items, class_num, todo)
+    with progress(total=sum(sizes.values()), initial=done, desc=output.folder.name) as bar:
+        for count in parallel_map(write_shard, jobs, settings.workers or cores(), processes=True):
+            bar.update(count)
+
+
+def _check_rejections(
+    settings: Conversion, outputs: list[SplitWriter], found: list[tuple[int, str]]
+) -> None:
+    rejected, images = sum(count for count, _ in found), sum(output.images for output in outputs)
+    emptied = any(count == output.images for (count, _), output in zip(found, outputs, strict=True))
+    if rejected > settings.max_rejected * images or emptied:
+        place = next(i for i, (count, _) in enumerate(found) if count)
+        for output in outputs:
+            output.forget_rejections()
+        listing = outputs[place].folder / REJECTED
+        if outputs[place].folder not in settings.folders:  # It was built aside, and is removed.
+            listing = Path(shutil.copy(listing, tempfile.mkdtemp(prefix="polytag-")))
+        raise UserError(
+            f"{rejected} of {images} images were rejected (--max_rejected allows "
+            f"{settings.max_rejected:.1%}), such as {found[place][1]}. See "
+            f"{listing}; check --images, or raise the limit, and run again"
+        )
+
+
+def finish(
+    settings: Conversion, outputs: list[SplitWriter], classes: ClassList, reader: Reader
+) -> bool:
+    """Several tasks may do this at once: they write the same files, and one may tidy first."""
+    pending = [output for output in outputs if not output.is_complete()]
+    try:
+        if not all(output.is_done(n) for output in pending for n in range(output.shards)):
+            return all(output.is_complete() for output in outputs)
+        rejections = [output.write_rejected() for output in pending]
+        if len(pending) == len(outputs):
+            _check_rejections(settings, outputs, rejections)
+        for output in pending:
+            single = reader.single_label and not settings.expand_hierarchy
+            output.finish(classes, settings.layout, single)
+    except FileNotFoundError:
+        if not all(output.is_complete() for output in outputs):
+            raise
+    for output in outputs:
+        output.tidy()
+    return True
