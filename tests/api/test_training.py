@@ -44,7 +44,9 @@ def test_two_outputs_train_resume_evaluate_and_predict(tmp_path, engine, devices
     )[-1]
     assert last["data_loss"] == pytest.approx(last["tags/loss"] + 0.5 * last["kind/loss"], rel=1e-4)
     assert last["regularization_loss"] > 0 and last["epoch"] == 7
-    assert checkpoint(tmp_path).values["parts/body/4"].any()  # The moving mean has moved.
+    assert (
+        checkpoint(tmp_path).values["parts/body/batchnormalization/moving_mean"].any()
+    )  # The moving mean has moved.
     metrics = polytag.evaluate(two_outputs, data, **where)
     assert metrics == pytest.approx(last["validation"]["val"], rel=1e-4)
     assert metrics["tags/mAP"] > 0.9 and metrics["kind/accuracy"] > 0.8

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from polytag.support.arrays import Initializer
-from polytag.support.errors import UserError
+from polytag.support.errors import ArchitectureError
 from polytag.training.hooks.base import Hook
 from polytag.training.step.replica import Replica
 from polytag.training.step.variable_store import VariableStore
@@ -126,7 +126,7 @@ class ModelFn:
             labels = self.prepare(batch[1], None)[0]
         spec = self(features, labels, PREDICT if labels is None else EVAL, params)
         if missing := sorted(store.initialized):
-            raise UserError(
+            raise ArchitectureError(
                 f"the saved weights lack {missing[0]}: they are of another architecture"
             )
         outputs = {"predictions": spec.predictions}

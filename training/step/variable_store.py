@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.support.arrays import Initializer, initial_value
-from polytag.support.errors import UserError
+from polytag.support.errors import ArchitectureError
+from polytag.training.step.layer_paths import variable_paths
 from polytag.training.step.replica import copies_of
 
 
@@ -27,6 +28,7 @@ class VariableStore:
         self.decayed: set[str] = set()
         self.parts: dict[str, Any] = {}
         self.initialized: set[str] = set()  # The names that `values` lacked.
+        self.former_names: dict[str, str] = {}
         self._pending = dict(values)
         self._strategy = strategy
 
@@ -43,7 +45,7 @@ class VariableStore:
         if value is None:
             self.initialized.add(name)
         elif value.shape != tuple(shape):
-            raise UserError(
+            raise ArchitectureError(
                 f"the saved {name} has the shape {list(value.shape)} but the model needs "
                 f"{list(shape)}: the model folder is from another architecture"
             )
@@ -97,16 +99,28 @@ class VariableStore:
             waiting += layers
         return [part for part in self.parts.values() if id(part) not in nested]
 
+    def _take_over(self, former: str, name: str) -> None:
+        """Version 1 named a part's variables by their place. Their slots and averages follow."""
+        self.former_names[former] = name
+        if former in self._pending:
+            for key in [key for key in self._pending if f"/{key}".endswith(f"/{former}")]:
+                self._pending[key.removesuffix(former) + name] = self._pending.pop(key)
+
     def adopt_parts(self) -> None:
         """Names the variables of Keras parts, which exist once a part has been called."""
         known = {id(variable) for variable in self.variables.values()}
         for prefix, part in self.parts.items():
             trainable = {id(variable) for variable in part.trainable_variables}
+            paths = variable_paths(part)
             for number, wrapped in enumerate(part.variables):
-                variable, name = tensorflow_variable(wrapped), f"parts/{prefix}/{number}"
+                variable, name = (
+                    tensorflow_variable(wrapped),
+                    f"parts/{prefix}/{paths[id(wrapped)]}",
+                )
                 if id(variable) in known:
                     continue
                 known.add(id(variable))
+                self._take_over(f"parts/{prefix}/{number}", name)
                 self.register(name, variable, id(wrapped) in trainable, len(variable.shape) > 1)
                 with tf.init_scope():
                     found = self._starting_value(name, variable.shape) is not None
