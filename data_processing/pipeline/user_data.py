@@ -3,6 +3,7 @@
 Each batch is ({"inputs", "position", "valid"}, labels), or without labels just (features,).
 """
 
+import functools
 import hashlib
 import math
 from collections.abc import Iterator
@@ -11,7 +12,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from polytag.data_processing.pipeline.dataset_content import certainly_differs, dataset_content
 from polytag.data_processing.pipeline.order import Share
+from polytag.support.arrays import digest_of
 from polytag.support.console import progress
 from polytag.support.errors import UserError
 
@@ -48,7 +51,7 @@ class ArrayInput:
             raise UserError(f"all arrays need the same, non-zero length, not {sorted(lengths)}")
         if any(array.dtype.kind not in "biufS" for array in arrays):
             raise UserError("arrays must hold numbers or bytes")
-        self._length = lengths.pop()
+        self._length, self._content = lengths.pop(), ""
 
     def __len__(self) -> int:
         return self._length
@@ -59,6 +62,17 @@ class ArrayInput:
         for array in tf.nest.flatten(self._parts):
             digest.update(repr(array.shape).encode() + array[:: len(self) // 64 + 1].tobytes())
         return digest.hexdigest()[:16]
+
+    def content(self) -> str:
+        if not self._content:
+            arrays = tf.nest.flatten(self._parts)
+            self._content = digest_of({str(place): array for place, array in enumerate(arrays)})
+        return self._content
+
+    def has_content(self, content: str) -> bool:
+        return content == self.content()
+
+    sample, overlaps = content, has_content
 
     def _dataset(self, rows: Any, batch_size: int | None) -> tf.data.Dataset:
         def batches() -> Iterator[Any]:
@@ -122,6 +136,22 @@ class DatasetInput:
 
     def digest(self) -> str:
         return f"dataset of {len(self)}"
+
+    @functools.cached_property
+    def _content(self) -> str:
+        return dataset_content(self._dataset, len(self))
+
+    def content(self) -> str:
+        return self._content
+
+    def has_content(self, content: str) -> bool:
+        return not certainly_differs(self._dataset, len(self), self._content, content)
+
+    def sample(self) -> str:
+        return self._content
+
+    def overlaps(self, sample: str) -> bool:
+        return self.has_content(sample)
 
     def _examples(self) -> tf.data.Dataset:
         if tf.compat.v1.executing_eagerly_outside_functions():
