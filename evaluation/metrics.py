@@ -11,6 +11,7 @@
 import numpy as np
 
 from polytag.data_processing.records.examples import POSITIVE_FROM
+from polytag.evaluation.interval import Resampling
 from polytag.evaluation.names import TOP_K
 from polytag.evaluation.ranking import top_k
 from polytag.evaluation.table import ScoreTable
@@ -42,7 +43,7 @@ class TopCounts:
     """Counts over each image's best classes, which need no second pass."""
 
     def __init__(self, class_num: int) -> None:
-        self._hits, self._predicted = np.zeros((2, class_num), np.int64)
+        self.hits, self.predicted = np.zeros((2, class_num), np.int64)
         self._sums: dict[str, float] = {}
         self._images = 0
 
@@ -53,8 +54,8 @@ class TopCounts:
         best = top_k(keys, max(TOP_K))
         found = np.take_along_axis(labels, best, 1)
         right, known = found >= POSITIVE_FROM, found >= 0
-        np.add.at(self._hits, best[:, :5][right[:, :5]], 1)
-        np.add.at(self._predicted, best[:, :5][known[:, :5]], 1)
+        np.add.at(self.hits, best[:, :5][right[:, :5]], 1)
+        np.add.at(self.predicted, best[:, :5][known[:, :5]], 1)
         per_image = {f"top{k}": right[:, :k].any(1) for k in (1, 5)}
         for k in (5, 10):
             hits = right[:, :k].sum(1)
@@ -66,7 +67,7 @@ class TopCounts:
 
     def result(self, support: np.ndarray) -> dict[str, float]:
         means = {name: total / self._images for name, total in self._sums.items()}
-        return pooled_metrics(self._hits, self._predicted, support, "@5") | means
+        return pooled_metrics(self.hits, self.predicted, support, "@5") | means
 
 
 class Evaluator:
@@ -91,12 +92,15 @@ class Evaluator:
             cuts[:, 1] = thresholds
         precisions, support = np.zeros(class_num), np.zeros(class_num, np.int64)
         hits, predicted = np.zeros((2, class_num, 2), np.int64)
+        resampling = Resampling(self.table.images, self.table.positives)
         for column in self.table.by_class():
+            resampling.add(column)
             at = column.class_index
             precisions[at], support[at] = column.average_precision(), len(column.positive)
             hits[at], predicted[at] = column.counts_at(cuts[at])
         scored = support > 0
         metrics = {"mAP": float(precisions[scored].mean()) if scored.any() else 0.0}
+        metrics["mAP_low"], metrics["mAP_high"] = resampling.interval(metrics["mAP"])
         metrics |= pooled_metrics(hits[:, 0], predicted[:, 0], support) | self._top.result(support)
         if thresholds is not None:
             metrics |= pooled_metrics(hits[:, 1], predicted[:, 1], support, "@tuned")

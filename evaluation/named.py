@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from polytag.evaluation.metrics import Evaluator
-from polytag.evaluation.names import METRIC_NAMES
+from polytag.evaluation.names import ABOUT_MAP, METRIC_NAMES
 from polytag.support.errors import UserError
 
-_TAG_METRICS = [name for name in METRIC_NAMES if name != "loss"]
+_TAG_METRICS = [name for name in METRIC_NAMES if name != "loss"] + list(ABOUT_MAP)
 
 
 def _accuracy(labels: np.ndarray, output: np.ndarray) -> float:

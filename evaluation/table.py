@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polytag.data_processing.records.examples import POSITIVE_FROM
+from polytag.support.errors import working_on
 
 _CHUNK_CELLS, _SLAB_CELLS, _IN_MEMORY_BYTES = 1 << 24, 1 << 25, 1 << 27
 
@@ -17,6 +18,7 @@ class ClassScores(NamedTuple):
     class_index: int
     known: np.ndarray
     positive: np.ndarray
+    positive_images: np.ndarray  # The row of each positive.
 
     def counts_at(self, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """True positives and predicted positives, when a score >= threshold is predicted."""
@@ -33,27 +35,35 @@ class ClassScores(NamedTuple):
         return float(np.mean(hits / predicted))
 
 
+def _known(scores: np.ndarray) -> np.ndarray:
+    scores.sort()
+    return scores[: np.searchsorted(scores, np.float32("nan"))]
+
+
 class ScoreTable:
     """Past 128 MB the scores go to a temporary file (TMPDIR), four bytes per cell."""
 
     def __init__(self, class_num: int) -> None:
-        self.class_num, self.images = class_num, 0
+        self.class_num, self.images, self.positives = class_num, 0, 0
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._chunk_rows: list[int] = []
         self._waiting: list[np.ndarray] = []
         self._positive_classes: list[np.ndarray] = [np.empty(0, np.int32)]
+        self._positive_images: list[np.ndarray] = [np.empty(0, np.int32)]
         self._positive_scores: list[np.ndarray] = [np.empty(0, np.float32)]
 
     def add(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Returns the flat indices of the batch's positives."""
         cells = np.flatnonzero(labels >= POSITIVE_FROM)
         self._positive_classes.append((cells % self.class_num).astype(np.int32))
+        self._positive_images.append((self.images + cells // self.class_num).astype(np.int32))
         self._positive_scores.append(scores.ravel()[cells])
         # Unknown cells become NaN, which sorts last.
         self._waiting.append(
             np.where(labels < 0, np.nan, scores) if labels.min() < 0 else scores.copy()
         )
         self.images += len(scores)
+        self.positives += len(cells)
         if (self.images - sum(self._chunk_rows)) * self.class_num >= _CHUNK_CELLS:
             self._flush()
         return cells
@@ -62,9 +72,11 @@ class ScoreTable:
         if not self._waiting:
             return
         chunk, self._waiting = np.concatenate(self._waiting), []
-        self._file.seek(0, 2)
-        for start in range(0, self.class_num, 64):  # Narrow strips transpose within the cache.
-            self._file.write(np.ascontiguousarray(chunk[:, start : start + 64].T).data)
+        with working_on(tempfile.gettempdir()):
+            self._file.seek(0, 2)
+            for start in range(0, self.class_num, 64):  # Narrow strips transpose within the cache.
+                self._file.write(np.ascontiguousarray(chunk[:, start : start + 64].T).data)
+            self._file.flush()
         self._chunk_rows.append(len(chunk))
 
     def _slab(self, first: int, count: int) -> np.ndarray:
@@ -76,18 +88,31 @@ class ScoreTable:
             row += rows
         return slab
 
-    def by_class(self) -> Iterator[ClassScores]:
+    def _rows(self) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+        """Each class with its scores by image, its positives' in rising order, and their rows."""
         self._flush()
-        classes, scores = (
-            np.concatenate(self._positive_classes),
-            np.concatenate(self._positive_scores),
+        classes, scores, images = map(
+            np.concatenate, (self._positive_classes, self._positive_scores, self._positive_images)
         )
-        scores = scores[np.lexsort((scores, classes))]
+        order = np.lexsort((scores, classes))
         bounds = np.append(0, np.bincount(classes, minlength=self.class_num).cumsum())
         width = max(1, _SLAB_CELLS // max(1, self.images))
         for first in range(0, self.class_num, width):
             slab = self._slab(first, min(width, self.class_num - first))
-            slab.sort(axis=1)
             for index, row in enumerate(slab, first):
-                known = row[: np.searchsorted(row, np.float32("nan"))]
-                yield ClassScores(index, known, scores[bounds[index] : bounds[index + 1]])
+                own = order[bounds[index] : bounds[index + 1]]
+                yield index, row, scores[own], images[own]
+
+    def by_class(self) -> Iterator[ClassScores]:
+        for index, row, positive, images in self._rows():
+            yield ClassScores(index, _known(row), positive, images)
+
+    def by_class_and_fold(self, folds: np.ndarray, count: int) -> Iterator[list[ClassScores]]:
+        """`folds` has a number below `count` for each image."""
+        members = [np.flatnonzero(folds == fold) for fold in range(count)]
+        for index, row, positive, images in self._rows():
+            inside = [folds[images] == fold for fold in range(count)]
+            yield [
+                ClassScores(index, _known(row[rows]), positive[own], images[own])
+                for rows, own in zip(members, inside, strict=True)
+            ]

@@ -11,8 +11,10 @@ from pathlib import Path
 from absl import flags
 
 from polytag.data_processing import demo_digits
+from polytag.evaluation.names import shown
 from polytag.support import cli
 from polytag.support.errors import UserError
+from polytag.support.ownership import claim
 
 # Digits must not be mirrored, hence no augmentation. All ten are in every batch, where the
 # adaptive loss would fade them out.
@@ -44,7 +46,10 @@ def main(argv: Sequence[str]) -> None:
 
     folder = Path(values.output)
     data, model = folder / "data", folder / values.engine
-    for split, count in (("train", values.pictures), ("val", values.pictures // 10)):
+    counts = {"train": values.pictures, "val": values.pictures // 10}
+    for split, count in counts.items():
+        claim(demo_digits.outputs(folder, split, count))
+    for split, count in counts.items():
         demo_digits.write_split(folder, split, count)
         _polytag(
             "convert",
@@ -57,7 +62,7 @@ def main(argv: Sequence[str]) -> None:
     _polytag("train", *common, *TRAINING_FLAGS)
     _polytag("train", "--mode=eval", *common)
     board = shutil.which("tensorboard", path=Path(sys.executable).parent) or "tensorboard"
-    print(f"\nmAP {json.loads((model / 'metrics.json').read_text())['mAP']:.4f}")
+    print("\n" + shown(json.loads((model / "metrics.json").read_text()), "mAP"))
     print("See the run:", shlex.join([board, "--logdir", str(model)]))
 
 

@@ -1,0 +1,62 @@
+"""A split's metrics, together with what was chosen on its images and so flatters them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from polytag.evaluation.names import headline
+
+BEST_EPOCH, EXEMPLARS = "best epoch", "use of exemplars"
+THRESHOLDS, PRIOR = "thresholds", "prior adjustment"
+_COUNTS = ("images", "mAP_classes")
+
+
+def _flatters(choice: str, metric: str) -> bool:
+    if choice == THRESHOLDS:
+        return metric.endswith("@tuned")
+    if choice == PRIOR:
+        return metric.endswith(("@5", "@10", "top1", "top5"))
+    return metric not in _COUNTS
+
+
+def in_words(choices: Sequence[str]) -> str:
+    named = [f"the {choice}" for choice in choices]
+    return " and ".join(filter(None, [", ".join(named[:-1]), *named[-1:]]))
+
+
+@dataclass
+class Figures:
+    """Whatever prints or stores metrics takes them from here, so that the marks go along."""
+
+    metrics: dict[str, float]
+    chosen_here: Sequence[str] = ()
+
+    def in_sample(self, metric: str) -> str:
+        """What these images chose that flatters the metric, in words; "" if nothing."""
+        return in_words([c for c in self.chosen_here if _flatters(c, metric)])
+
+    def mark(self, metric: str) -> str:
+        choices = self.in_sample(metric)
+        return f" (in-sample: these images chose {choices})" if choices else ""
+
+    def remainder(self) -> str:
+        """The mark of a cross-fitted figure: what cross-fitting does not take out."""
+        return f" (which {choices} can still flatter)" if (choices := self.in_sample("mAP")) else ""
+
+    def lines(self, split: str) -> list[str]:
+        metrics = self.metrics
+        mark = self.mark("mAP")
+        if PRIOR in self.chosen_here:
+            mark += f"; CF1@5, top1 and top5{self.mark('top1')}"
+        lines = [f"{split}: {headline(metrics)} on {metrics['images']} images{mark}"]
+        if "CF1@tuned" in metrics:
+            tuned = f"{metrics['CF1@tuned']:.4f} tuned{self.mark('CF1@tuned')}"
+            lines.append(f"{split}: CF1 {metrics['CF1']:.4f} at 0.5, {tuned}")
+        if "CF1@crossfit" in metrics:
+            lines[-1] += f", {metrics['CF1@crossfit']:.4f} cross-fitted{self.remainder()}"
+        return lines
+
+    def content(self) -> dict[str, Any]:
+        """For metrics.json."""
+        marked = [metric for metric in self.metrics if self.in_sample(metric)]
+        return self.metrics | {"chosen_here": list(self.chosen_here), "in_sample": marked}
