@@ -206,7 +206,7 @@ class SavingFlags(Group, title="Saving, watching and stopping"):
     keep_best: str = string("", scope=FIXED,
         help="Keep the weights with the best METRIC or SPLIT/METRIC, such as mAP.")
     weights: str = choice("auto", ("auto", "best", "last"), scope=LAUNCH,
-        help="The weights to use. auto takes the best if the run kept them, else the last.")
+        help="The weights to use. auto: the best if the run kept them to its end, else the last.")
     early_stop_patience: int = integer(0,
         help="Stop after this many validations without a new best; 0 is off.")
     ask_continue: float = number(0.0, scope=LAUNCH,

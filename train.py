@@ -63,7 +63,7 @@ def train(config: Config, hooks: Sequence["Hook"] = ()) -> "Run":
     model_fn = Tagger(model.backbone, model.head, model.loss, config)
 
     # The engine steps, as a tf.estimator or natively; the controller validates, saves and stops.
-    with explained_failures(plan.splits, engine.cluster.workers > 1):
+    with explained_failures(config.model_dir, plan.splits, engine.cluster.workers > 1):
         run = engine.train(model_fn, input_fn, plan.controller(hooks))
         if run.is_chief and not run.interrupted:
             plan.validator.finish(plan.split)  # Exemplars, metrics and thresholds.

@@ -19,10 +19,12 @@ from polytag.api.user_model import (
     metrics_by_output,
     named_outputs,
 )
+from polytag.data_processing.identity import Identified
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.pipeline.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.user_data import ArrayInput, DatasetInput
 from polytag.data_processing.records.split import open_split
+from polytag.data_processing.records.statistics import warn_of_overlap
 from polytag.evaluation.named import compute_metrics
 from polytag.flags import OPTIONS
 from polytag.settings import defaults
@@ -30,6 +32,7 @@ from polytag.settings.checks import check_resolved, native_only
 from polytag.settings.config import Config, make_config, stored_config
 from polytag.settings.defaults import IMAGES_PER_DEVICE, log_derived
 from polytag.settings.inheritance import inherit
+from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
 from polytag.training.cluster import Cluster
@@ -39,7 +42,8 @@ from polytag.training.engines.devices import set_up_devices
 from polytag.training.engines.failures import explained_failures
 from polytag.training.engines.predictor import Predictor, with_progress
 from polytag.training.hooks.base import Hook, StepResult
-from polytag.training.model_folder import ModelFolder, read_weights
+from polytag.training.hooks.best_model import CHOSEN_ON
+from polytag.training.model_folder import ModelFolder
 from polytag.training.resume import earlier_run
 from polytag.training.run import Results, Run
 from polytag.training.step.model_fn import EVAL
@@ -68,6 +72,10 @@ def _source(data: Any, config: Config, labelled: bool = True) -> Any:
             "data must be (features, labels), a tf.data.Dataset, or a folder of records"
         )
     return ArrayInput(tuple(data) if labelled else (data,))
+
+
+def _identity(source: Any) -> Identified:
+    return source.split if isinstance(source, RecordInput) else source
 
 
 def _wrapped(model_fn: UserFunction, source: Any) -> UserModelFn:
@@ -156,14 +164,17 @@ def train(
     controller = Controller(
         config.general(),
         cluster,
-        images=len(source),
-        data_digest=source.split.digest() if isinstance(source, RecordInput) else source.digest(),
+        data=_identity(source),
         description=config.description(),
         validate=validate if held_out else None,
+        validation_sets={name: _identity(part) for name, part in held_out.items()},
         hooks=[KerasCallbacks(callbacks)] if callbacks else [],
     )
     splits = [part.split for part in (source, *held_out.values()) if isinstance(part, RecordInput)]
-    with explained_failures(splits, cluster.workers > 1):
+    if isinstance(source, RecordInput):
+        records = {n: part.split for n, part in held_out.items() if isinstance(part, RecordInput)}
+        warn_of_overlap(source.split, records)
+    with explained_failures(config.model_dir, splits, cluster.workers > 1):
         return engine.train(_wrapped(model_fn, source), source.training, controller).state[
             "history"
         ]
@@ -181,13 +192,17 @@ def _infer(
     name = choose_engine(config.general(), description["engine"])
     engine = make_engine(name, set_up_devices(config.general()), Cluster())
     source = _source(data, stored_config(description["flags"] | config.explicit(), {}), labelled)
-    model, weights = _wrapped(model_fn, source), read_weights(folder.weights_file(config.weights))
+    model, saved = _wrapped(model_fn, source), folder.load_weights(config.weights)
+    if labelled and CHOSEN_ON in saved.notes and _identity(source).overlaps(saved.notes[CHOSEN_ON]):
+        log.warning("these figures are in-sample: this data chose the best epoch")
 
     def batches() -> tf.data.Dataset:
         dataset = source.evaluation(config.batch_size or IMAGES_PER_DEVICE)
         return dataset if labelled else dataset.map(lambda features, *_: (features,))
 
-    return model, with_progress(engine.predict(model, weights, batches), len(source), "images")
+    return model, with_progress(
+        engine.predict(model, saved.tensors, batches), len(source), "images"
+    )
 
 
 @as_guest()

@@ -123,14 +123,13 @@ class Study:
             controller = Controller(
                 config.general(),
                 Cluster(),
-                images=len(maps),
-                data_digest="",
+                data=(source := Maps((maps, labels))),
                 description=config.description(),
                 starting_weights=lambda: {BIAS: bias},
                 selector=miner if config.ohem == "epoch" else None,
             )
             engine = start_engine(config.general(), Cluster())
-            run = engine.train(model_fn, Maps((maps, labels)).training, controller)
+            run = engine.train(model_fn, source.training, controller)
             evaluator = Evaluator(config.class_num)
             evaluator.add(scores(run.weights(), val_maps), val_labels)
         return evaluator.result()["mAP"]

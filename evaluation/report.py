@@ -15,12 +15,17 @@ from PIL import Image
 
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.errors import Disagreement, Disagreements
+from polytag.evaluation.figures import Figures, in_words
 from polytag.evaluation.table import ClassScores, ScoreTable
 from polytag.support.files import atomic_open, atomic_table
+from polytag.support.ownership import Kind, beginning, table_kind
 
 _RECALLS = np.linspace(0, 1, 21)
 _THUMBNAIL, _GALLERY, _SUSPECTS_SHOWN = 144, 24, 50
 _BLUE, _ORANGE = "#2563a8", "#c2571a"
+_SUSPECTS_HEADER = ("rank", "split", "name", "tag", "label", "score", "advice", "margin")
+SUSPECTS = table_kind("a list of suspect labels", _SUSPECTS_HEADER)
+PAGE = Kind("a report", lambda path: b": polytag report</title>\n<style>" in beginning(path))
 
 
 def _data_url(kind: str, content: bytes) -> str:
@@ -94,7 +99,8 @@ class Report:
     training_positives: list[int]
     thresholds: np.ndarray
     history: Sequence[Mapping[str, Any]]
-    metrics: Mapping[str, float]
+    figures: Figures
+    weights: str  # Which were used, in words.
     table: ScoreTable
     splits: Mapping[str, Split]  # The evaluated one first.
     found: Mapping[str, Disagreements]
@@ -135,8 +141,7 @@ class Report:
         return sorted(cells, reverse=True)
 
     def write_suspects(self, path: Path) -> None:
-        header = ("rank", "split", "name", "tag", "label", "score", "advice", "margin")
-        with atomic_table(path, *header) as write:
+        with atomic_table(path, *_SUSPECTS_HEADER) as write:
             for rank, cell in enumerate(self._suspects(), 1):
                 row = self._describe(cell, thumbnail=False)
                 numbers = (
@@ -155,7 +160,10 @@ class Report:
         page = pages.get_template("report.html").render(
             title=self.title,
             split=split,
-            metrics=self.metrics,
+            figures=self.figures,
+            metrics=self.figures.metrics,
+            weights=self.weights,
+            chosen=in_words(self.figures.chosen_here),
             rows=rows,
             curves=_training_curves(self.history) if self.history else "",
             frequency=_frequency_plot(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from polytag import flags
-from polytag.support.errors import UserError
+from polytag.support.errors import UserError, quoted
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,15 @@ def make_config(settings: Mapping[str, Any]) -> Config:
 def with_tuples(stored: Mapping[str, Any]) -> dict[str, Any]:
     """Settings as they were before JSON turned their tuples into lists."""
     return {name: tuple(v) if isinstance(v, list) else v for name, v in stored.items()}
+
+
+def stored_misfit(stored: Mapping[str, Any]) -> str:
+    """Names a stored value that its option cannot have, or returns ""."""
+    for name, value in with_tuples(stored).items():
+        option = flags.OPTIONS.get(name)
+        if option and not option.could_be(value):
+            return f"{name} cannot be {quoted(value)}"
+    return ""
 
 
 def stored_config(values: Mapping[str, Any], given: Mapping[str, Any]) -> Config:

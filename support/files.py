@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import errno
-import json
 import os
 import re
 import shutil
@@ -14,7 +13,6 @@ from typing import IO, Any
 
 from polytag.support.errors import UserError, working_on
 
-PARTIAL = ".partial"
 _TEMPORARY = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
 _DESCRIPTOR = re.compile(r"/dev/(stdout|stderr|fd/\d+)|/proc/[^/]+/fd/\d+")
 _FORMULA = re.compile(r"\s*[-=+@]")
@@ -136,27 +134,3 @@ def atomic_table(path: Path, *header: str, tabs: bool = False) -> Iterator[Calla
         )
         write_row(*header)
         yield write_row
-
-
-def write_json(path: Path, content: Any) -> None:
-    with atomic_open(path) as stream:
-        json.dump(content, stream, indent=1, ensure_ascii=False)
-        stream.write("\n")
-
-
-def read_versioned(path: Path, newest: int, required: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Reads one of polytag's own JSON files, refusing a format newer than `newest`."""
-    try:
-        content = json.loads(path.read_text(encoding="utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is damaged: {error}") from None
-    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
-        raise UserError(f"{path} has no format_version, so polytag did not write it")
-    if content["format_version"] > newest:
-        raise UserError(
-            f"{path} has format version {content['format_version']}, and this polytag reads up "
-            f"to {newest}: upgrade polytag"
-        )
-    if missing := [key for key in required if key not in content]:
-        raise UserError(f"{path} is damaged: it lacks {', '.join(missing)}")
-    return content

@@ -31,6 +31,14 @@ class Option:
     group: str = ""
     tagger_only: bool = False
 
+    def could_be(self, value: Any) -> bool:
+        """Whether a stored value has the option's type. Derived values need not be in its range."""
+        if isinstance(self.default, float):
+            return type(value) in (int, float) and math.isfinite(value) and value >= 0
+        if isinstance(value, tuple) and not all(isinstance(item, str | int) for item in value):
+            return False
+        return type(value) is type(self.default) and (type(value) is not int or value >= 0)
+
     def describe(self) -> str:
         """The help, the range and the default, unless the help says what "Unset" means."""
         derived = "Unset" in self.help or self.instead_of

@@ -2,16 +2,17 @@
 
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
 from polytag.data_processing.pipeline.preprocessing import evaluation_view
+from polytag.data_processing.records.examples import png_bytes
 from polytag.models.backbones.resnet import ResNet
 from polytag.models.keras_copy import KERAS_HEADS, keras_model
-from polytag.support.files import write_json
+from polytag.support.errors import UserError, is_disk_failure, op_cause
+from polytag.tagger.export_folder import KERAS_FILE, write_description
 from polytag.tagger.trained_model import TrainedModel
 from polytag.training.step.variable_store import VariableStore
-
-KERAS_FILE, DESCRIPTION = "model.keras", "polytag.json"
 
 
 def _save_serving_model(model: TrainedModel, folder: Path) -> None:
@@ -34,22 +35,35 @@ def _save_serving_model(model: TrainedModel, folder: Path) -> None:
     traced = module.serve.get_concrete_function()
     module.weights = list(store.variables.values())
     tf.saved_model.save(module, str(folder), {"serving_default": traced})
+    noise = np.random.RandomState(0).randint(0, 256, (1, 48, 64, 3), np.uint8)
+    probe = tf.constant([png_bytes(pixels) for pixels in noise])
+    loaded = tf.saved_model.load(str(folder))
+    found = loaded.signatures["serving_default"](image_bytes=probe)["scores"]
+    if not np.allclose(found, traced(probe)["scores"], atol=1e-4):
+        raise UserError(f"the SavedModel in {folder} does not give the model's scores")
 
 
 def export(model: TrainedModel, folder: Path) -> None:
     """Fills `folder` with a SavedModel, its description, and for a ResNet a Keras file."""
-    _save_serving_model(model, folder)
+    try:
+        _save_serving_model(model, folder)
+    except tf.errors.OpError as error:
+        if not is_disk_failure(error):
+            raise
+        raise OSError(0, op_cause(error).rpartition("; ")[2], str(folder)) from None
     if isinstance(model.backbone, ResNet) and type(model.head) in KERAS_HEADS:
         size, softmax = model.config.image_size, model.model_fn.softmax_scores
         keras_model(model.backbone, model.head, model.weights, size, softmax).save(
             folder / KERAS_FILE
         )
-    write_json(
-        folder / DESCRIPTION,
-        {
-            "format_version": 1,
-            "classes": model.classes.names,
-            "thresholds": None if model.thresholds is None else model.thresholds.tolist(),
-            "preprocessing": model.preprocessing.description(),
-        },
-    )
+    thresholds, top_k = model.tagging_rule()
+    offsets = np.broadcast_to(model.ranking_offsets(), len(model.classes.names))
+    description = {
+        "classes": model.classes.names,
+        "thresholds": None if thresholds is None else thresholds.tolist(),
+        "top_k": top_k or None,
+        "ranking_offsets": offsets.tolist() if offsets.any() else None,
+        "preprocessing": model.preprocessing.description(),
+        "weights": model.provenance(),
+    }
+    write_description(folder, description)

@@ -1,5 +1,6 @@
 """Loads a model from a model folder, an ML-Images checkpoint, a safetensors file or the hub."""
 
+import dataclasses
 import json
 import re
 from pathlib import Path
@@ -11,10 +12,12 @@ from polytag.models.backbones import BACKBONES
 from polytag.models.heads.base import BIAS, HEAD
 from polytag.settings.config import stored_config
 from polytag.support.arrays import Arrays
+from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
-from polytag.tagger.trained_model import Classes, TaggerFolder, TrainedModel, read_model
-from polytag.training.model_folder import read_weights
+from polytag.tagger.folder import TaggerFolder
+from polytag.tagger.trained_model import Classes, TrainedModel
+from polytag.training.weights_file import read_weights
 
 _MLIMAGES_TRAINING_STATE = re.compile(r"global_step|Variable(_\d+)?|.*/Momentum")
 
@@ -22,8 +25,11 @@ _MLIMAGES_TRAINING_STATE = re.compile(r"global_step|Variable(_\d+)?|.*/Momentum"
 def recognise(tensors: Arrays, source: str, hub_config: Any, loss: str = "softmax") -> TrainedModel:
     """The model that these tensors fill exactly, with or without a linear head."""
     for name in BACKBONES:
-        if found := BACKBONES.load(name).recognise(tensors, hub_config):
-            break
+        try:
+            if found := BACKBONES.load(name).recognise(tensors, hub_config):
+                break
+        except UserError as error:
+            raise UserError(f"{source}: {error}") from None
     else:
         raise UserError(f"{source} has the tensors of none of the backbones {', '.join(BACKBONES)}")
     backbone, weights = found
@@ -72,6 +78,7 @@ def _from_mlimages(prefix: str) -> TrainedModel:
     except (tf.errors.OpError, ValueError, IndexError, RuntimeError) as error:
         raise UserError(f"cannot read the checkpoint {prefix}: {str(error)[:200]}") from None
     model = recognise(weights, prefix, {}, "adaptive" if "Variable_1" in names else "softmax")
+    model.weights_file = Path(prefix).name
     model.skipped += len(names) - len(weights)
     return model
 
@@ -98,13 +105,18 @@ def _download(name: str) -> Path:
         ) from None
 
 
-def load_model(model_dir: str | Path, which: str = "auto") -> TrainedModel:
-    """Loads a polytag model folder or an ML-Images checkpoint."""
+def load_model(model_dir: str | Path, which: str = "auto", **changes: Any) -> TrainedModel:
+    """Loads a polytag model folder or an ML-Images checkpoint. `changes` override its flags."""
     folder = TaggerFolder(model_dir)
     if folder.description.exists():
-        return read_model(folder, which)
+        model = folder.read_model(which, changes)
+        folder.warn_of_ignored()
+        return model
     if prefix := _checkpoint_prefix(folder.path):
-        return _from_mlimages(prefix)
+        log.info("using the checkpoint %s", prefix)
+        model = _from_mlimages(prefix)
+        model.config = dataclasses.replace(model.config, **changes)
+        return model
     existing_folder(model_dir, "the model folder")
     raise UserError(f"{model_dir} holds no model: it has no model.json and no ML-Images checkpoint")
 
@@ -116,7 +128,7 @@ def load_pretrained(source: str) -> TrainedModel:
         path /= "model.safetensors"
     folder = TaggerFolder(path.parent)
     if path in (folder.last, folder.best) and folder.description.exists():
-        return read_model(folder, "best" if path == folder.best else "last")
+        return folder.read_model("best" if path == folder.best else "last")
     if path.is_dir() or _checkpoint_prefix(path):
         return load_model(path)
     if path.is_file():

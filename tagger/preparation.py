@@ -9,6 +9,7 @@ import numpy as np
 
 from polytag.data_processing.records.manifest import Manifest
 from polytag.data_processing.records.split import Split
+from polytag.data_processing.records.statistics import warn_of_overlap
 from polytag.flags import OPTIONS
 from polytag.models.backbones import BACKBONES
 from polytag.models.heads.base import FittedHead
@@ -20,6 +21,7 @@ from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.tagger import defaults, recipes
 from polytag.tagger.datasets import training_split, validation_splits
+from polytag.tagger.folder import TaggerFolder
 from polytag.tagger.loading import load_pretrained
 from polytag.tagger.mining import EpochMiner
 from polytag.tagger.starting_weights import starting_weights
@@ -30,7 +32,6 @@ from polytag.training.controller import Controller
 from polytag.training.engines import start_engine
 from polytag.training.engines.base import Engine
 from polytag.training.hooks.base import Hook
-from polytag.training.model_folder import ModelFolder
 from polytag.training.resume import earlier_run
 
 
@@ -89,11 +90,11 @@ class Plan:
         return Controller(
             config.general(),
             self.engine.cluster,
-            images=len(self.split),
-            data_digest=self.split.digest(),
+            data=self.split,
             description=config.description() | self.model.description(),
             starting_weights=lambda: starting_weights(self.model, self.pretrained, fit),
             validate=self.validator.validate if self.held_out else None,
+            validation_sets=self.held_out,
             selector=EpochMiner(len(self.split), config.ohem_ratio, errors) if mines else None,
             hooks=hooks,
         )
@@ -110,7 +111,7 @@ def _with_layout(config: Config, engine: Engine) -> Config:
 
 def prepare(config: Config) -> Plan:
     """Raises UserError for whatever cannot work. Writes nothing."""
-    cluster, folder = Cluster.from_environment(), ModelFolder(config.model_dir)
+    cluster, folder = Cluster.from_environment(), TaggerFolder(config.model_dir)
     config = inherit(config, resumed := earlier_run(folder))
     previous, lacking = resumed["engine"] if resumed else "", native_only(config, cluster.workers)
     engine = start_engine(config.general(), cluster, previous, lacking)
@@ -144,7 +145,11 @@ def prepare(config: Config) -> Plan:
     model = TrainedModel(backbone, config, classes)
     _check(model, data, cluster.workers)
     check_resolved(config, engine.replicas)
+    folder.claim(*(folder.metrics, folder.thresholds) if held_out else ())
+    folder.claim(*[folder.exemplars] if config.exemplars else [])
     sizes = ", ".join(f"{name} {len(part)}" for name, part in ({"train": split} | held_out).items())
     log.info("%s, %d classes; images: %s", backbone, config.class_num, sizes)
     log_derived(config)
+    if cluster.is_chief:
+        warn_of_overlap(split, held_out)
     return Plan(engine, model, split, held_out, pretrained)

@@ -1,14 +1,15 @@
-"""A tagger with its classes and weights, and how a model folder describes it."""
+"""A tagger with its classes and weights, and how model.json describes it."""
 
 import dataclasses
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from polytag.data_processing.pipeline.preprocessing import Preprocessing
+from polytag.data_processing.records.split import Split
+from polytag.evaluation.figures import BEST_EPOCH, PRIOR
 from polytag.evaluation.ranking import prior_offsets
 from polytag.losses import LOSSES
 from polytag.losses.base import Loss
@@ -17,14 +18,25 @@ from polytag.models.backbones.base import Backbone
 from polytag.models.context import Context, Traced
 from polytag.models.heads import HEADS, exemplars
 from polytag.models.heads.base import Head
-from polytag.settings.config import Config, stored_config, with_tuples
-from polytag.support.arrays import Arrays
-from polytag.support.errors import UserError
-from polytag.support.files import read_versioned, write_json
+from polytag.settings.config import Config, make_config, stored_config, stored_misfit, with_tuples
+from polytag.support.arrays import Arrays, digest_of
+from polytag.support.errors import DamagedError, UserError
+from polytag.support.json_formats import misfit
 from polytag.tagger.model_fn import Tagger
-from polytag.training.model_folder import ModelFolder, read_weights, weights_step
+from polytag.training.model_folder import ModelFolder
 
-_THRESHOLDS_VERSION = 1
+_DEFAULT_TAGS = 5
+_CHOICES = ("resnet_size", "head", "loss", "resize", "scores")
+_DESCRIBED = {
+    "network": {"architecture": str, "class_num": int},
+    "classes": {
+        "names": [str],
+        "named": bool,
+        "parents": [float],
+        "positives": [int],
+        "known": [int],
+    },
+}
 # model.json's "network" has its own names for three fields, and these settings for every head.
 _STORED_AS = {"resnet_size": "depth", "image_channels": "channels", "batch_norm_epsilon": "epsilon"}
 _STORED_SETTINGS = (
@@ -35,15 +47,6 @@ _STORED_SETTINGS = (
     "csra_temperature",
     "cosine_scale",
 )
-
-
-class TaggerFolder(ModelFolder):
-    """A model folder, with the files that are derived from a tagger's weights."""
-
-    def __init__(self, path: str | Path) -> None:
-        super().__init__(path)
-        self.exemplars = self.path / "exemplars.safetensors"
-        self.metrics, self.thresholds = self.path / "metrics.json", self.path / "thresholds.json"
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,10 @@ class TrainedModel:
     weights: Arrays = field(default_factory=dict)
     engine: str = ""
     step: int = -1
+    weights_file: str = ""  # The name of the file in the model folder that they are from.
     thresholds: np.ndarray | None = None
+    # What validation images chose (see `figures`), and a sample of them; version 1 has their name.
+    choices: dict[str, str] = field(default_factory=dict)
     imported: bool = False  # From another program's weights, and not from a model folder.
     skipped: int = 0  # Tensors of the source that are no weights of the network.
 
@@ -106,8 +112,33 @@ class TrainedModel:
             self.head(features, Context(variables))
         return variables, features.pooled.shape[1]
 
+    def digest(self) -> str:
+        """Of the weights with their exemplars. Whatever is derived from them records it."""
+        return digest_of(self.weights)
+
+    def provenance(self) -> dict[str, Any]:
+        return {"file": self.weights_file, "step": self.step, "digest": self.digest()}
+
+    def with_exemplars(self, fitted: Arrays) -> "TrainedModel":
+        """With these in place of its own. Thresholds are for the scores that tuned them only."""
+        kept = {
+            name: sample for name, sample in self.choices.items() if name in (BEST_EPOCH, PRIOR)
+        }
+        weights = exemplars.without(self.weights) | fitted
+        return dataclasses.replace(self, weights=weights, thresholds=None, choices=kept)
+
     def without_exemplars(self) -> "TrainedModel":
-        return dataclasses.replace(self, weights=exemplars.without(self.weights))
+        return self.with_exemplars({})
+
+    def tagging_rule(self, regions: bool = False) -> tuple[np.ndarray | None, int]:
+        """What lists an image's tags unless the user says: thresholds, or else a number of them."""
+        if self.thresholds is None or self.loss.single_label or regions:
+            return None, _DEFAULT_TAGS
+        return self.thresholds, 0
+
+    def chosen_on(self, name: str, split: Split) -> list[str]:
+        """What the images of the split `name` have helped to choose."""
+        return [c for c, on in self.choices.items() if on == f"split {name}" or split.overlaps(on)]
 
     def ranking_offsets(self) -> np.ndarray | float:
         """Added to the logits when an image's classes are ranked."""
@@ -123,50 +154,46 @@ class TrainedModel:
         images = self.preprocessing.description()
         return {"network": network, "preprocessing": images, "classes": vars(self.classes)}
 
-    def save_thresholds(self, folder: TaggerFolder, thresholds: np.ndarray, **notes: Any) -> None:
-        content = {"format_version": _THRESHOLDS_VERSION, "step": self.step} | notes
-        content["prior_adjust"] = self.config.prior_adjust
-        write_json(folder.thresholds, content | {"thresholds": thresholds.tolist()})
-
 
 def untrained_model(config: Config) -> TrainedModel:
     backbone = BACKBONES.create(config.architecture, config.values())
     return TrainedModel(backbone, config, Classes.unnamed(config.class_num))
 
 
+def _described(description: dict[str, Any]) -> TrainedModel:
+    """Raises ValueError, or what a backbone's constructor does, if the description is not sound."""
+    if cause := misfit(description, _DESCRIBED):
+        raise ValueError(cause)
+    stored = with_tuples(description["network"])
+    stored |= {name: stored[key] for name, key in _STORED_AS.items() if key in stored}
+    if cause := stored_misfit(stored):
+        raise ValueError(cause)
+    backbone = BACKBONES.create(stored["architecture"], stored)
+    config = stored_config(description["flags"] | stored, description["given"])
+    classes, count = Classes(**description["classes"]), config.class_num
+    lengths = {
+        len(values) or count for values in (classes.parents, classes.positives, classes.known)
+    }
+    if lengths | {len(classes.names)} != {count} or not all(
+        -1 <= p < count for p in classes.parents
+    ):
+        raise ValueError(f"its lists of classes are not those of {count} classes")
+    make_config({name: getattr(config, name) for name in _CHOICES})
+    scaling = {"mean": list(backbone.mean), "std": list(backbone.std)}
+    if cause := misfit(scaling, {"mean": [float], "std": [float]}):
+        raise ValueError(cause)
+    if not (backbone.mean and backbone.std and all(backbone.std) and config.image_size):
+        raise ValueError("its preprocessing is not sound")
+    return TrainedModel(backbone, config, classes, engine=description["engine"])
+
+
 def described_model(description: dict[str, Any], folder: ModelFolder) -> TrainedModel:
     """The model of a folder's model.json, without weights."""
-    if "network" not in description:
+    if "network" not in description and "classes" not in description:
         raise UserError(
             f"{folder.path} holds a model_fn's own network; use polytag.predict with it"
         )
     try:
-        stored = with_tuples(description["network"])
-        stored |= {name: stored[key] for name, key in _STORED_AS.items() if key in stored}
-        backbone = BACKBONES.create(stored["architecture"], stored)
-        config = stored_config(description["flags"] | stored, description["given"])
-        return TrainedModel(
-            backbone, config, Classes(**description["classes"]), engine=description["engine"]
-        )
-    except (TypeError, KeyError, AttributeError) as error:
-        raise UserError(f"{folder.description} is damaged: {error}") from None
-
-
-def read_model(folder: TaggerFolder, which: str) -> TrainedModel:
-    model, path = described_model(folder.read_description(), folder), folder.weights_file(which)
-    model.weights, model.step = read_weights(path), weights_step(path)
-    # Exemplars and thresholds of other weights would mislead.
-    if folder.exemplars.exists() and weights_step(folder.exemplars) == model.step:
-        model.weights |= read_weights(folder.exemplars)
-    if folder.thresholds.exists():
-        tuned = read_versioned(folder.thresholds, _THRESHOLDS_VERSION, ("step", "thresholds"))
-        if len(tuned["thresholds"]) != model.config.class_num:
-            raise UserError(
-                f"{folder.thresholds} does not have {model.config.class_num} thresholds"
-            )
-        if tuned["step"] == model.step:
-            model.thresholds = np.asarray(tuned["thresholds"], np.float32)
-            model.config = dataclasses.replace(
-                model.config, prior_adjust=tuned.get("prior_adjust", 0.0)
-            )
-    return model
+        return _described(description)
+    except (ValueError, TypeError, KeyError) as error:
+        raise DamagedError(folder.description, error) from None

@@ -2,41 +2,39 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
 
 import numpy as np
 
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.split import Split
+from polytag.evaluation.figures import EXEMPLARS, THRESHOLDS
+from polytag.evaluation.names import shown
 from polytag.evaluation.thresholds import tune_thresholds
 from polytag.models.heads import exemplars
 from polytag.models.heads.base import FittedHead
 from polytag.support.arrays import Arrays
 from polytag.support.console import log
-from polytag.tagger.evaluation import measure, write_metrics
-from polytag.tagger.loading import load_model
+from polytag.tagger.evaluation import Measurement, measure
+from polytag.tagger.folder import TaggerFolder
 from polytag.tagger.mining import image_errors
 from polytag.tagger.model_fn import descriptor_key
-from polytag.tagger.trained_model import TaggerFolder, TrainedModel
+from polytag.tagger.trained_model import TrainedModel
 from polytag.training.engines.base import Engine
 from polytag.training.engines.predictor import Predictor, with_progress
-from polytag.training.model_folder import write_weights
 from polytag.training.run import Results, Run
 
-
-class _Validation(NamedTuple):
-    step: int
-    results: Results
-    thresholds: np.ndarray  # Tuned on the first split.
+Measurements = dict[str, Measurement]
 
 
-def _no_worse(alone: _Validation, blended: _Validation) -> bool:
+def _no_worse(alone: Measurements, blended: Measurements) -> bool:
     """Compares the first split's mAP without and with exemplars, and logs the verdict."""
-    name = next(iter(alone.results))
-    before, after = alone.results[name]["mAP"], blended.results[name]["mAP"]
-    kept = after >= before
-    verdict = "kept" if kept else "left out"
-    log.info("%s: mAP %.4f without exemplars, %.4f with them: %s", name, before, after, verdict)
+    name = next(iter(alone))
+    before, after = alone[name].metrics(), blended[name].metrics()
+    kept = after["mAP"] >= before["mAP"]
+    log.info(
+        "%s: %s without exemplars, %s with them: %s",
+        *(name, shown(before, "mAP"), shown(after, "mAP"), "kept" if kept else "left out"),
+    )
     return kept
 
 
@@ -49,7 +47,8 @@ class Validator:
         config = model.config
         self._batch_size = max(1, config.batch_size // (engine.replicas * config.grad_accum_steps))
         self._batches = functools.cache(lambda name: self._dataset(splits[name]))
-        self._latest: _Validation | None = None
+        # The newest validation, by the digest of its weights and by its prior adjustment.
+        self._latest: dict[tuple[str, float], Measurements] = {}
 
     def _dataset(self, split: Split, positions: np.ndarray | None = None) -> object:
         model = self._model
@@ -58,26 +57,25 @@ class Validator:
         )
         return source.evaluation(self._batch_size, positions)
 
-    def _measure(self, weights: Arrays, step: int) -> _Validation:
-        results, thresholds = {}, np.empty(0)
-        for name, split in self._splits.items():
-            outputs = with_progress(
-                self._predictor.run(weights, self._batches(name)), len(split), name
-            )
-            results[name], evaluator = measure(self._model, outputs)
-            if len(results) == 1:
-                thresholds = tune_thresholds(evaluator.table)[0]
-        return _Validation(step, results, thresholds)
+    def _measure(self, model: TrainedModel) -> Measurements:
+        key = model.digest(), model.config.prior_adjust
+        if key not in self._latest:
+            self._latest, found = {}, {}
+            for name, split in self._splits.items():
+                outputs = self._predictor.run(model.weights, self._batches(name))
+                found[name] = measure(model, with_progress(outputs, len(split), name))
+            self._latest[key] = found
+        return self._latest[key]
+
+    def _measure_any(self, model: TrainedModel) -> Measurements:
+        """Exemplars make another network, which needs a trace of its own."""
+        if exemplars.count(model.weights):
+            return Validator(model, self._engine, self._splits)._measure(model)
+        return self._measure(model)
 
     def validate(self, run: Run) -> Results:
-        self._latest = self._measure(run.weights(), run.step)
-        return self._latest.results
-
-    def _validated(self, model: TrainedModel) -> _Validation:
-        """Reuses the run's last validation if it was of these weights."""
-        if self._latest and self._latest.step == model.step:
-            return self._latest
-        return self._measure(model.weights, model.step)
+        found = self._measure(dataclasses.replace(self._model, weights=run.weights()))
+        return {name: measurement.metrics() for name, measurement in found.items()}
 
     def errors(self, split: Split, weights: Arrays, positions: np.ndarray) -> np.ndarray:
         """Each worker scores a share of the images."""
@@ -101,35 +99,44 @@ class Validator:
             labels.append(np.where(batch["labels"] >= 0, batch["labels"], found["scores"]))
         return head.fit(np.concatenate(descriptors), np.concatenate(labels))
 
+    def _refitted(self, model: TrainedModel, training: Split) -> tuple[TrainedModel, Measurements]:
+        """With new exemplars, if they are wanted and do not hurt; else without any."""
+        plain = model.without_exemplars()
+        if not (head := plain.model_fn.exemplars):
+            return plain, self._measure(plain)
+        blended = plain.with_exemplars(self.fit(training, head, plain.weights))
+        if not self._splits:
+            return blended, {}
+        alone, together = self._measure(plain), self._measure_any(blended)
+        blended.choices[EXEMPLARS] = next(iter(self._splits.values())).sample()
+        return (blended, together) if _no_worse(alone, together) else (plain, alone)
+
     def finish(self, training: Split) -> None:
-        """Writes exemplars, metrics and thresholds for the weights that will be used."""
-        folder = TaggerFolder(self._model.config.model_dir)
-        if not (self._splits or self._model.config.exemplars or folder.exemplars.exists()):
+        """Writes what the weights that will be used still lack: exemplars, thresholds, metrics."""
+        folder, first = TaggerFolder(self._model.config.model_dir), next(iter(self._splits), "")
+        if not (first or self._model.config.exemplars or folder.exemplars.exists()):
             return
-        model = load_model(folder.path)
-        measured = model.thresholds is not None and folder.metrics.exists()
-        as_wanted = bool(exemplars.count(model.weights)) == model.config.exemplars
-        if as_wanted and (measured or not self._splits):
-            return
-        model = model.without_exemplars()
-        second = model.model_fn.exemplars
-        fitted = self.fit(training, second, model.weights) if second else {}
-        found = self._validated(model) if self._splits else None
-        if fitted and found:
-            blended = dataclasses.replace(model, weights=model.weights | fitted)
-            trial = Validator(blended, self._engine, self._splits)._measure(
-                blended.weights, model.step
-            )
-            if _no_worse(found, trial):
-                found = trial
-            else:
-                fitted = {}
-        if fitted or folder.exemplars.exists():
-            folder.thresholds.unlink(missing_ok=True)  # They were tuned for other scores.
-        if fitted:
-            write_weights(folder.exemplars, fitted, model.step)
+        model = stored = folder.read_model("auto")
+        if bool(exemplars.count(model.weights)) != model.config.exemplars:
+            model, found = self._refitted(stored, training)
+        elif first and (
+            model.thresholds is None or not folder.has_metrics_of(model, first, self._splits[first])
+        ):
+            found = self._measure_any(model)
         else:
-            folder.exemplars.unlink(missing_ok=True)
-        if found:
-            write_metrics(folder, found.results, model.step)
-            model.save_thresholds(folder, found.thresholds, split=next(iter(found.results)))
+            return
+        changed = model.digest() != stored.digest()
+        model = model if changed else stored  # Its thresholds may be the user's own.
+        tunes = bool(first) and model.thresholds is None
+        if tunes:
+            model.thresholds = tune_thresholds(found[first].evaluator.table)[0]
+            model.choices[THRESHOLDS] = self._splits[first].sample()
+        measured = {
+            name: (split, found[name].figures(model, name, split))
+            for name, split in self._splits.items()
+        }
+        folder.write_derived(
+            model, its_exemplars=changed, tuned_on=first if tunes else "", measured=measured
+        )
+        for name, (_, figures) in measured.items():
+            log.info("%s", "\n".join(figures.lines(name)))

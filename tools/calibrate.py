@@ -9,16 +9,12 @@ import dataclasses
 import sys
 from collections.abc import Sequence
 
-import numpy as np
-
-from polytag.evaluation.metrics import TopCounts
-from polytag.evaluation.ranking import prior_offsets
+from polytag.evaluation.figures import PRIOR, THRESHOLDS, Figures
+from polytag.evaluation.prior_tuning import PriorTrials
 from polytag.evaluation.thresholds import tune_thresholds
 from polytag.support import cli
 from polytag.support.errors import UserError
 from polytag.tools.model_command import DATA_FLAGS, DEVICE_FLAGS, Command
-
-_STRENGTHS = [step / 10 for step in range(11)]
 
 
 def main(argv: Sequence[str]) -> None:
@@ -26,39 +22,36 @@ def main(argv: Sequence[str]) -> None:
     command.add.switch("tune_prior", "Also choose the --prior_adjust with the best CF1@5.")
     config = command.parse(argv, __doc__)
     model = command.load()
-    from polytag.tagger.evaluation import measure, score_split, splits_for
-    from polytag.tagger.trained_model import TaggerFolder
+    from polytag.tagger.evaluation import folds_of, measure, score_split, splits_for
+    from polytag.tagger.folder import TaggerFolder
 
     if model.imported:
         raise UserError("thresholds are stored in a polytag model folder, not with a checkpoint")
+    folder = TaggerFolder(config.model_dir)
+    folder.claim(folder.thresholds)
     name, split = next(iter(splits_for(model, config).items()))
-    classes = model.classes
-    trials = {s: TopCounts(split.class_num) for s in _STRENGTHS if command.values.tune_prior}
-    offsets = {s: prior_offsets(classes.positives, classes.known, s) for s in trials}
+    batches = score_split(model, config, split)
+    trials = PriorTrials(model.classes.positives, model.classes.known, folds_of(split))
 
     def try_priors(batch: dict) -> dict:
-        labels = batch["labels"]
-        for strength, counts in trials.items():
-            keys = batch["predictions"]["logits"] + offsets[strength]
-            counts.add(keys, labels, (labels >= 0.5).sum(1))
+        trials.add(batch["predictions"]["logits"], batch["labels"])
         return batch
 
-    _, evaluator = measure(model, map(try_priors, score_split(model, config, split)))
-    thresholds, shared = tune_thresholds(evaluator.table)
-    metrics = evaluator.result(thresholds)
-    print(
-        f"{name}: CF1 {metrics['CF1']:.4f} at 0.5, {metrics['CF1@tuned']:.4f} tuned "
-        f"(global threshold {shared:.3f})"
-    )
-    if trials:
-        support = np.array(split.manifest.positives)
-        found = {strength: counts.result(support)["CF1@5"] for strength, counts in trials.items()}
-        best = max(found, key=lambda strength: found[strength])
+    found = measure(model, map(try_priors, batches) if command.values.tune_prior else batches)
+    model.thresholds, shared = tune_thresholds(found.evaluator.table)
+    model.choices[THRESHOLDS] = split.sample()
+    print(found.figures(model, name, split).lines(name)[-1])
+    print(f"{name}: global threshold {shared:.3f}")
+    if command.values.tune_prior:
+        prior, model.choices[PRIOR] = trials.result(), split.sample()
+        marks = Figures({}, model.chosen_on(name, split))
         print(
-            f"{name}: CF1@5 {found[0]:.4f} unadjusted, {found[best]:.4f} with --prior_adjust={best}"
+            f"{name}: CF1@5 {prior.unadjusted:.4f} unadjusted, {prior.in_sample:.4f} with "
+            f"--prior_adjust={prior.strength}{marks.mark('CF1@5')}, "
+            f"{prior.cross_fitted:.4f} cross-fitted{marks.remainder()}"
         )
-        model.config = dataclasses.replace(model.config, prior_adjust=best)
-    model.save_thresholds(TaggerFolder(config.model_dir), thresholds, split=name)
+        model.config = dataclasses.replace(model.config, prior_adjust=prior.strength)
+    folder.write_derived(model, tuned_on=name)
 
 
 if __name__ == "__main__":

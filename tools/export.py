@@ -6,41 +6,31 @@ The folder is a SavedModel that takes encoded images. It also holds polytag.json
 names, thresholds and preprocessing, and for a ResNet model.keras, which takes pixels.
 """
 
-import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from polytag.support import cli
-from polytag.support.errors import UserError
-from polytag.support.files import temporary_name
+from polytag.support.errors import UserError, working_on
+from polytag.tagger.export_folder import new_export
 from polytag.tools.model_command import Command
 
 
 def main(argv: Sequence[str]) -> None:
     command = Command()
-    command.add.text("output", "The folder to create.")
+    command.add.text("output", "The folder to write into.")
     command.add.switch("overwrite", "Replace an earlier export in that folder.")
     command.parse(argv, __doc__, "output")
     output = Path(command.values.output).expanduser().resolve()
-    if output.exists() and (output.is_file() or any(output.iterdir())):
-        if not (output / "polytag.json").exists():
-            raise UserError(f"{output} exists and is no export; choose a new folder")
-        if not command.values.overwrite:
-            raise UserError(f"{output} already holds an export; --overwrite replaces it")
-    model = command.load()
-    from polytag.tagger.export import export
+    if output == Path(command.config.model_dir).expanduser().resolve():
+        raise UserError(f"{output} is the model folder; give the export a folder of its own")
+    with new_export(output, command.values.overwrite) as folder:
+        model = command.load()
+        from polytag.tagger.export import export
+        from polytag.training.engines.failures import explained_failures
 
-    new, old = temporary_name(output), temporary_name(output)
-    try:
-        new.mkdir(parents=True)
-        export(model, new)
-        if output.exists():
-            output.rename(old)
-        new.rename(output)
-    finally:
-        shutil.rmtree(new, ignore_errors=True)
-    shutil.rmtree(old, ignore_errors=True)
+        with explained_failures(command.config.model_dir), working_on(folder):
+            export(model, folder)
     keras_file = ", model.keras" if (output / "model.keras").exists() else ""
     print(f"wrote a SavedModel{keras_file} and polytag.json to {output}")
 

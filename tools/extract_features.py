@@ -13,8 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from polytag.data_processing.prediction_inputs import find_pictures
+from polytag.data_processing.records.manifest import array_header
 from polytag.support import cli
 from polytag.support.files import atomic_open
+from polytag.support.ownership import Kind, first_lines
 from polytag.tools.model_command import DEVICE_FLAGS, Command
 
 
@@ -22,9 +25,9 @@ def _one_line(name: str) -> str:
     return name.replace("\n", "\\n").replace("\r", "\\r").replace("\t", "\\t")
 
 
-def _write_array(batches: Iterator[Any], path: Path) -> None:
+def _write_array(batches: Iterator[Any], path: Path, names_path: Path) -> None:
     """Streams the rows. NumPy pads its header so that the count can be corrected in place."""
-    with atomic_open(path, "wb") as array, atomic_open(path.with_suffix(".names.txt")) as names:
+    with atomic_open(path, "wb") as array, atomic_open(names_path) as names:
         count = 0
         for pictures, rows in batches:
             features = rows["features"].astype("<f4")
@@ -46,14 +49,53 @@ def _write_text(batches: Iterator[Any], path: Path) -> None:
                 print(_one_line(picture.name), *label, values, sep="\t", file=stream)
 
 
+def _is_text_result(path: Path) -> bool:
+    """Labels can be rows of numbers too, but not of numbers with six digits."""
+    rows = [line.rstrip("\n").split("\t") for line in first_lines(path)]
+    words = [word for row in rows for word in row[-1].split(" ")]
+    return (
+        all(len(row) in (2, 3) and " " in row[-1] for row in rows)
+        and all(f"{float(word):.7g}" == word for word in words)
+        and any(float(f"{float(word):.5g}") != float(word) for word in words)
+    )
+
+
+def _is_named_array(path: Path, names: Path) -> bool:
+    """An array of ours is known by the list of names beside it, and that list by the array."""
+    if not (path.is_file() and names.is_file()):
+        return False
+    with open(path, "rb") as array, open(names, "rb") as lines:
+        shape, kind = array_header(array)
+        return kind == np.dtype("<f4") and len(shape) == 2 and shape[0] == sum(1 for _ in lines)
+
+
+def _outputs(values: Any) -> dict[Path, Kind]:
+    result, noun = Path(values.result), "a result of `extract_features`"
+    if result.suffix.lower() != ".npy":
+        return {result: Kind(noun, _is_text_result)}
+    names = result.with_suffix(".names.txt")
+
+    def is_own(path: Path) -> bool:
+        if path == names and not (result.is_file() and result.stat().st_size):
+            # The array was deleted. A list that would be written again as it is loses nothing.
+            pictures = find_pictures(values.images, values.image_root)[0]
+            return path.read_text("utf-8") == "".join(_one_line(p.name) + "\n" for p in pictures)
+        return _is_named_array(result, names)
+
+    return dict.fromkeys((result, names), Kind(noun, is_own))
+
+
 def main(argv: Sequence[str]) -> None:
     command = Command(*DEVICE_FLAGS, pictures=True)
     command.add.text("result", "The file to write: an .npy array, or else text.")
     command.add.switch("ten_crop", "Average the corners and the centre, each also mirrored.")
     command.parse(argv, __doc__, "images", "result")
-    result = Path(command.values.result)
-    write = _write_array if result.suffix.lower() == ".npy" else _write_text
-    write(command.infer(command.load(), command.values.ten_crop), result)
+    with command.results(_outputs(command.values)) as (path, *names):
+        batches = command.infer(command.load(), command.values.ten_crop)
+        if names:
+            _write_array(batches, path, *names)
+        else:
+            _write_text(batches, path)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ By default a tag is listed if it reaches the threshold tuned for its class; a mo
 thresholds lists the top five.
 """
 
-import json
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from polytag.evaluation.ranking import Hierarchy, top_k
 from polytag.support import cli
 from polytag.support.console import log
 from polytag.support.errors import UserError
-from polytag.support.files import atomic_open, atomic_table
+from polytag.tagger import tag_files
 from polytag.tools.model_command import DEVICE_FLAGS, Command
 
 
@@ -60,15 +59,29 @@ def _selection(model: Any, values: Any) -> Selection:
         )
     most, thresholds = values.top_k_pred or 0, values.threshold or 0.0
     if values.top_k_pred is None and values.threshold is None:
-        if model.thresholds is None or model.loss.single_label or values.boxes:
-            most = 5
-        else:
-            thresholds = model.thresholds
+        tuned, most = model.tagging_rule(regions=bool(values.boxes))
+        thresholds = 0.0 if tuned is None else tuned
         log.info(
             "listing %s", "the top five tags" if most else "tags that reach their tuned thresholds"
         )
     hierarchy = Hierarchy(classes.parents) if values.hierarchy else None
     return Selection(classes.names, most, thresholds, model.ranking_offsets(), hierarchy)
+
+
+def _predict(command: Command, result: Path) -> None:
+    model, values = command.load(), command.values
+    select = _selection(model, values)
+
+    def tagged() -> Iterator[tag_files.Tagged]:
+        for pictures, rows in command.infer(model, boxes=values.boxes):
+            subjects = [(p.name, list(box)) for p in pictures for box in p.boxes]
+            subjects = subjects or [(p.name, []) for p in pictures]
+            yield from zip(subjects, select(rows["scores"], rows["logits"]), strict=True)
+
+    if values.result.lower().endswith(".csv"):
+        tag_files.write_table(result, tagged(), boxes=bool(values.boxes))
+    else:
+        tag_files.write_lines(result, tagged())
 
 
 def main(argv: Sequence[str]) -> None:
@@ -81,26 +94,10 @@ def main(argv: Sequence[str]) -> None:
     add.switch("hierarchy", "Raise each class's score to the highest among its descendants.")
     add.text("dictionary", "A class list, for the names and parents that a checkpoint lacks.")
     command.parse(argv, __doc__, "images", "result")
-    model = command.load()
-    select, result = _selection(model, values), Path(values.result)
-
-    def tagged() -> Iterator[tuple[tuple[str, list[float]], dict[str, float]]]:
-        for pictures, rows in command.infer(model, boxes=values.boxes):
-            subjects = [(p.name, list(box)) for p in pictures for box in p.boxes]
-            subjects = subjects or [(p.name, []) for p in pictures]
-            yield from zip(subjects, select(rows["scores"], rows["logits"]), strict=True)
-
-    if values.result.lower().endswith(".csv"):
-        corners = ("x0", "y0", "x1", "y1") if values.boxes else ()
-        with atomic_table(result, "name", *corners, "tag", "score") as write:
-            for (name, box), tags in tagged():
-                for tag, score in tags.items() or [("", "")]:
-                    write(name, *box, tag, score)
-        return
-    with atomic_open(result) as stream:
-        for (name, box), tags in tagged():
-            line = {"name": name, **({"box": box} if box else {}), "tags": tags}
-            print(json.dumps(line, ensure_ascii=False), file=stream)
+    with command.results(
+        {Path(values.result): tag_files.TAGS}, values.boxes, values.dictionary
+    ) as (path,):
+        _predict(command, path)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ polytag report --model_dir MODEL --data_dir DATA --output report.html
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,8 +15,12 @@ from polytag.evaluation.errors import Disagreements
 from polytag.support import cli
 from polytag.support.console import log
 from polytag.support.errors import UserError
-from polytag.support.files import read_versioned
+from polytag.support.files import is_stream
+from polytag.support.replacement import replacing
 from polytag.tools.model_command import DATA_FLAGS, DEVICE_FLAGS, Command
+
+if TYPE_CHECKING:
+    from polytag.evaluation.report import Report
 
 
 def _training_sample(model: Any, data_dir: str, most: int) -> dict[str, Split]:
@@ -36,17 +40,12 @@ def _training_sample(model: Any, data_dir: str, most: int) -> dict[str, Split]:
     return {"train": Split(split.folder, split.manifest, split.index[:most])}
 
 
-def main(argv: Sequence[str]) -> None:
-    command = Command(*DATA_FLAGS, *DEVICE_FLAGS)
-    command.add.text("output", "The page to write. The CSV gets its name with .suspects.csv.")
-    command.add.integer("train_images", 20_000, "Training images to search for wrong labels too.")
-    command.add.integer("suspects", 500, "Labels to list per split and kind of error.", low=1)
-    config, values = command.parse(argv, __doc__, "output"), command.values
+def _report(command: Command) -> "Report":
+    config, values = command.config, command.values
     model = command.load()
     from polytag.evaluation.report import Report
     from polytag.tagger.evaluation import measure, score_split, splits_for
-    from polytag.training.hooks import history
-    from polytag.training.model_folder import ModelFolder
+    from polytag.training.model_folder import HISTORY, ModelFolder
 
     name, split = next(iter(splits_for(model, config).items()))
     splits = {name: split}
@@ -65,30 +64,46 @@ def main(argv: Sequence[str]) -> None:
             found[part].add(batch["predictions"]["scores"], batch["labels"], logits)
             yield batch
 
-    metrics, evaluator = measure(model, searched(name))
+    measurement = measure(model, searched(name))
     for part in list(splits)[1:]:
         for _ in searched(part):
             pass
     folder, epochs = ModelFolder(config.model_dir), []
     if folder.history.exists():
-        epochs = read_versioned(folder.history, history.FORMAT_VERSION, ("epochs",))["epochs"]
+        epochs = HISTORY.read(folder.history, "running the training again restores it")["epochs"]
     classes, title = model.classes, folder.path.resolve().name
-    report = Report(
+    return Report(
         title,
         classes.names,
         classes.positives,
         thresholds,
         epochs,
-        metrics,
-        evaluator.table,
+        measurement.figures(model, name, split),
+        model.weights_file + (f", of step {model.step}" if model.step >= 0 else ""),
+        measurement.evaluator.table,
         splits,
         found,
     )
-    page = Path(values.output)
+
+
+def main(argv: Sequence[str]) -> None:
+    command = Command(*DATA_FLAGS, *DEVICE_FLAGS)
+    command.add.text("output", "The page to write. The CSV gets its name with .suspects.csv.")
+    command.add.integer("train_images", 20_000, "Training images to search for wrong labels too.")
+    command.add.integer("suspects", 500, "Labels to list per split and kind of error.", low=1)
+    command.parse(argv, __doc__, "output")
+    from polytag.evaluation.report import PAGE, SUSPECTS
+
+    page = Path(command.values.output)
     suspects = page.with_suffix(".suspects.csv")
-    report.write_page(page, suspects.name)
-    report.write_suspects(suspects)
-    print(f"wrote {page} and {suspects}")
+    on_device = is_stream(page) and page.parts[1:2] in (("dev",), ("proc",))
+    outputs = {page: PAGE} if on_device else {page: PAGE, suspects: SUSPECTS}
+    with replacing(outputs) as paths:
+        report = _report(command)
+        report.write_page(paths[0], suspects.name)
+        for path in paths[1:]:
+            report.write_suspects(path)
+    print("wrote", " and ".join(map(str, outputs)), file=sys.stderr if on_device else sys.stdout)
 
 
 if __name__ == "__main__":

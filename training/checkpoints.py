@@ -1,6 +1,5 @@
 """Training checkpoints: a folder each, which appears only once it is whole."""
 
-import os
 import re
 import shutil
 from pathlib import Path
@@ -12,10 +11,16 @@ import tensorflow as tf
 from polytag.support.arrays import Arrays
 from polytag.support.console import log
 from polytag.support.errors import DivergedError, UserError, op_cause
-from polytag.support.files import PARTIAL, atomic_open, read_versioned, temporary_name, write_json
+from polytag.support.files import atomic_open, make_folder, remove_unfinished, sync, temporary_name
+from polytag.support.json_formats import JsonFormat
+from polytag.support.ownership import Kind, beginning
 
-FORMAT_VERSION = 1
 _PREFIX, _STATE = "model.ckpt", "state.json"
+_STATE_FORMAT = JsonFormat("a checkpoint's state", 2, {"hooks": dict}, editable=False)
+_POINTS_AT = 'model_checkpoint_path: "checkpoints/'
+POINTER = Kind(
+    "a pointer to a checkpoint", lambda path: beginning(path).startswith(_POINTS_AT.encode())
+)
 
 
 class Checkpoint(NamedTuple):
@@ -41,14 +46,6 @@ def check_finite(values: Arrays, step: int) -> None:
             )
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def _remove(folder: Path) -> None:
     """Renames first, so that a kill cannot leave half a checkpoint under its name."""
     shutil.rmtree(folder.rename(temporary_name(folder)))
@@ -56,14 +53,15 @@ def _remove(folder: Path) -> None:
 
 class Checkpoints:
     def __init__(self, model_dir: Path) -> None:
-        self._model_dir, self._root = model_dir, model_dir / "checkpoints"
+        self.root = model_dir / "checkpoints"
+        self.pointer = model_dir / "checkpoint"  # For tf.train.latest_checkpoint.
 
     def steps(self) -> list[int]:
-        names = (re.fullmatch(r"step-(\d+)", path.name) for path in self._root.glob("step-*"))
+        names = (re.fullmatch(r"step-(\d+)", path.name) for path in self.root.glob("step-*"))
         return sorted(int(match[1]) for match in names if match)
 
     def _folder(self, step: int) -> Path:
-        return self._root / f"step-{step:09d}"
+        return self.root / f"step-{step:09d}"
 
     def latest(self, tidy: bool = False) -> Checkpoint | None:
         """The newest sound checkpoint. `tidy` moves damaged and unfinished ones away."""
@@ -73,33 +71,46 @@ class Checkpoints:
             try:
                 if not (folder / _STATE).exists():
                     raise UserError(f"{_STATE} is missing")
-                state = read_versioned(folder / _STATE, FORMAT_VERSION, ("hooks",))
+                state = _STATE_FORMAT.read(folder / _STATE)
                 found = Checkpoint(step, read_tensors(str(folder / _PREFIX)), state["hooks"])
                 break
+            except (MemoryError, tf.errors.ResourceExhaustedError):  # That is no damage.
+                raise UserError(f"{folder}: out of memory") from None
             except (tf.errors.OpError, ValueError, IndexError, RuntimeError, OSError) as error:
-                cause = (str(error).splitlines() or [""])[0][:200]
+                cause = (str(error).splitlines() or [""])[0][:400]
                 log.warning("checkpoint %s is damaged (%s); trying the one before", folder, cause)
                 damaged.append(folder)
         else:
             if damaged:
-                raise UserError(f"every checkpoint in {self._root} is damaged; nothing was changed")
+                raise UserError(f"every checkpoint in {self.root} is damaged; nothing was changed")
             found = None
         if tidy:
             for folder in damaged:
                 aside = folder.with_name(folder.name + ".damaged")
                 shutil.rmtree(aside, ignore_errors=True)
                 folder.rename(aside)
-            for unfinished in self._root.glob(f".*{PARTIAL}"):
-                shutil.rmtree(unfinished)
+            remove_unfinished(self.root)
+            self._point_at_newest()
         return found
+
+    def _point_at_newest(self) -> None:
+        if not (steps := self.steps()):
+            self.pointer.unlink(missing_ok=True)
+            return
+        with atomic_open(self.pointer) as stream:
+            stream.write(f'{_POINTS_AT}{self._folder(steps[-1]).name}/{_PREFIX}"\n')
+
+    def discard(self, step: int) -> None:
+        _remove(self._folder(step))
+        self._point_at_newest()
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         """Old checkpoints go only after the new one is on disk. `keep` 0 keeps all."""
         check_finite(checkpoint.values, checkpoint.step)
         folder = self._folder(checkpoint.step)
-        unfinished = temporary_name(folder)
+        unfinished, replaced = temporary_name(folder), temporary_name(folder)
         try:
-            unfinished.mkdir(parents=True)
+            make_folder(unfinished)
             with tf.device("/device:CPU:0"):
                 tf.raw_ops.SaveV2(
                     prefix=str(unfinished / _PREFIX),
@@ -107,20 +118,19 @@ class Checkpoints:
                     shape_and_slices=[""] * len(checkpoint.values),
                     tensors=list(checkpoint.values.values()),
                 )
-            state = {"format_version": FORMAT_VERSION, "hooks": checkpoint.state}
-            write_json(unfinished / _STATE, state)
+            _STATE_FORMAT.write(unfinished / _STATE, {"hooks": checkpoint.state})
             for path in unfinished.iterdir():
-                _sync(path)
+                sync(path)
+            if folder.exists():  # It was saved before this step's validation.
+                folder.rename(replaced)
             unfinished.rename(folder)
-            _sync(self._root)
+            sync(self.root)
         except (tf.errors.OpError, OSError) as error:
             shutil.rmtree(unfinished, ignore_errors=True)
             raise UserError(
                 f"cannot write {folder} ({op_cause(error)}); earlier checkpoints are intact"
             ) from None
-        with atomic_open(
-            self._model_dir / "checkpoint"
-        ) as stream:  # For tf.train.latest_checkpoint.
-            stream.write(f'model_checkpoint_path: "checkpoints/{folder.name}/{_PREFIX}"\n')
+        shutil.rmtree(replaced, ignore_errors=True)
+        self._point_at_newest()
         for step in self.steps()[:-keep] if keep else ():
             _remove(self._folder(step))

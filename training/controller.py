@@ -1,26 +1,39 @@
 """Decides when a run validates, saves and stops, and calls its hooks. An engine takes the steps."""
 
 import contextlib
+import copy
+import math
 import shlex
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
+from polytag.data_processing.identity import Identified
 from polytag.settings.clock import Clock
 from polytag.settings.config import TrainingConfig
 from polytag.support.arrays import Arrays
+from polytag.support.cli import UsageError
 from polytag.support.console import log
-from polytag.support.errors import UserError
+from polytag.support.errors import DivergedError, UserError
+from polytag.support.files import make_folder
 from polytag.training.checkpoints import Checkpoint, Checkpoints
 from polytag.training.cluster import Cluster
 from polytag.training.hooks.base import Hook, Selector, StepResult
-from polytag.training.hooks.guards import BestModel, ContinuePrompt, StopFile, stop_on_signals
+from polytag.training.hooks.best_model import BestModel
+from polytag.training.hooks.guards import ContinuePrompt, StopFile, stop_on_signals
 from polytag.training.hooks.history import History
-from polytag.training.hooks.monitors import Profiler, Progress
+from polytag.training.hooks.monitors import Profiler, Progress, log_folder
 from polytag.training.hooks.summaries import Summaries
-from polytag.training.model_folder import ModelFolder
-from polytag.training.resume import check_same_data
+from polytag.training.model_folder import DESCRIPTION, KEEPS_BEST, ModelFolder
+from polytag.training.resume import check_ground
 from polytag.training.run import Results, Run
+
+# In the state of a checkpoint that was saved before its step's validation.
+_VALIDATION_DUE = "validation_due"
+# Validation needs other memory than training, so it may get the process killed. A checkpoint comes
+# first, unless the launch has saved one within this time.
+_SECONDS_AT_RISK = 120
 
 
 @dataclass
@@ -29,23 +42,24 @@ class Controller:
 
     config: TrainingConfig
     cluster: Cluster
-    images: int
-    data_digest: str
+    data: Identified
     description: dict[str, Any]  # For model.json.
     starting_weights: Callable[[], Arrays] = dict
     validate: Callable[[Run], Results] | None = None
+    validation_sets: Mapping[str, Identified] = field(default_factory=dict)
     selector: Selector | None = None
     hooks: Sequence[Hook] = ()
 
     def __post_init__(self) -> None:
         config, folder = self.config, ModelFolder(self.config.model_dir)
-        if (config.keep_best or config.early_stop_patience) and not self.validate:
-            raise UserError("--keep_best and --early_stop_patience need a validation set")
-        check_same_data(folder, self.data_digest)
-        clock = Clock.of(
-            self.images, config.batch_size, self.selector.share if self.selector else 1
-        )
+        share = self.selector.share if self.selector else 1
+        clock = Clock.of(len(self.data), config.batch_size, share)
         self.run = Run(config, clock, folder, self.cluster.is_chief)
+        if self.run.keeps_best and not self.validate:
+            raise UserError("--keep_best and --early_stop_patience need a validation set")
+        check_ground(folder, self.data, self.run.keeps_best)
+        self._best = BestModel(self.validation_sets)
+        self._saved_at = -math.inf  # So that a launch's first validation is insured.
         self.finished = False
         self._checkpoints, self._history = Checkpoints(folder.path), History()
         self._selection = self.selector.state if self.selector else {}
@@ -65,21 +79,29 @@ class Controller:
         """Holds the folder and the signals, and loads the newest checkpoint or the start."""
         run, config, folder = self.run, self.config, self.run.folder
         with folder.locked() if run.is_chief else contextlib.nullcontext():
+            if run.is_chief:
+                make_folder(log_folder(run))  # It is not to fail only after the first steps.
             self._restore()
             if run.is_chief:
-                folder.write_description(
-                    {"engine": engine, "data": self.data_digest} | self.description
-                )
+                identity = {
+                    "engine": engine,
+                    "data": self.data.digest(),
+                    "content": self.data.content(),
+                }
+                DESCRIPTION.write(folder.description, identity | self.description)
                 log.info(
                     "watch with: tensorboard --logdir %s",
                     shlex.quote(config.log_dir or str(folder.path)),
                 )
+            self._best.restore(run)
             self.finished = run.step >= config.max_iter or BestModel.out_of_patience(run)
-            if self.finished:
+            if run.state.pop(_VALIDATION_DUE, False):
+                self._catch_up()
+            elif self.finished:
                 log.info("nothing to train: the run in %s ended at step %d", folder.path, run.step)
                 self._history.begin(run)
                 if run.is_chief and not folder.has_weights_of(run.step):
-                    run.export(folder.last)
+                    self._export()
             elif run.step:
                 log.info("resuming from step %d", run.step)
             with stop_on_signals(run), self.cluster.watched() as self._end_of_watch:
@@ -93,14 +115,75 @@ class Controller:
         for hook in self._active:
             getattr(hook, event)(self.run, *arguments)
 
-    def begin(self, model_hooks: Sequence[Hook]) -> None:
-        """Called once, when the variables exist and the model function has named its hooks."""
+    def _activate_recorders(self) -> None:
         self._active = [self._history, *filter(None, [self.selector])]
         if self.run.is_chief:
-            self._active += [BestModel(), Summaries(), Progress(), Profiler()]
-            self._active += [StopFile(), ContinuePrompt()]
+            self._active += [self._best, Summaries(), Progress()]
+
+    def begin(self, model_hooks: Sequence[Hook]) -> None:
+        """Called once, when the variables exist and the model function has named its hooks."""
+        self._activate_recorders()
+        if self.run.is_chief:
+            self._active += [Profiler(), StopFile(), ContinuePrompt()]
         self._active += [*self.hooks, *model_hooks]
         self._notify("begin")
+
+    def _catch_up(self) -> None:
+        """Makes the validation that an earlier launch failed in. The user's hooks do not see it."""
+        log.info("resuming from step %d, with its validation", self.run.step)
+        self._activate_recorders()
+        self._notify("begin")
+        self._close_step(validates=True, stop_voted=False, insured=True)
+        if not self.finished:
+            self._notify("end")
+
+    def _save(self, state: dict[str, Any], keep: int) -> None:
+        values = self.run.variables.read() | self._selection
+        self._checkpoints.save(Checkpoint(self.run.step, values, state), keep)
+        self._saved_at = time.monotonic()
+
+    def _export(self) -> None:
+        kept = "yes" if BestModel.is_kept(self.run) else "no"
+        self.run.export(self.run.folder.last, **{KEEPS_BEST: kept})
+
+    def _validate(self, validate: Callable[[Run], Results], insured: bool) -> bool:
+        """If it fails, the run is saved as it was before. Returns whether such a save exists."""
+        run, before = self.run, copy.deepcopy(self.run.state) | {_VALIDATION_DUE: True}
+        if not insured and time.monotonic() - self._saved_at > _SECONDS_AT_RISK:
+            self._save(before, keep=0)
+            insured = True
+        try:
+            self._notify("after_validation", validate(run))
+        except (DivergedError, UsageError):  # Resuming here could only fail again.
+            if insured:
+                self._checkpoints.discard(run.step)
+            raise
+        except Exception:
+            if not insured:
+                self._save(before, keep=0)
+            self._export()
+            log.warning("validation failed; the training up to step %d is saved", run.step)
+            raise
+        return insured
+
+    def _close_step(self, validates: bool, stop_voted: bool, insured: bool = False) -> None:
+        """`insured`: this step has a checkpoint from before its validation."""
+        run, config, caught_up = self.run, self.config, insured
+        last = run.step >= config.max_iter
+        if run.is_chief and self.validate and validates:
+            insured = self._validate(self.validate, insured)
+        if last or run.clock.locate(run.step)[1] == 0:
+            self._notify("after_epoch", self._history.close_epoch(run))
+        self.finished = last or stop_voted or (bool(run.stop_reason) and self.cluster.workers == 1)
+        saves = run.is_chief and (self.finished or caught_up or run.step % config.snapshot == 0)
+        if saves:
+            self._save(run.state, config.max_to_keep)
+        elif insured and run.is_chief:
+            self._checkpoints.discard(run.step)
+        if self.finished:
+            self._notify("end")  # A hook may still change the weights that are written.
+        if saves:
+            self._export()
 
     def after_step(self, result: StepResult, stop_voted: bool) -> None:
         """`stop_voted` tells every worker, at the same step, that one of them wants to stop."""
@@ -113,16 +196,4 @@ class Controller:
             self._end_of_watch.set()
         self._notify("after_step", result)
         due = run.step % config.test_interval == 0 if config.test_interval else epoch_ends
-        if run.is_chief and self.validate and (due or last):
-            self._notify("after_validation", self.validate(run))
-        if epoch_ends or last:
-            self._notify("after_epoch", self._history.close_epoch(run))
-        self.finished = last or stop_voted or (bool(run.stop_reason) and self.cluster.workers == 1)
-        saves = run.is_chief and (self.finished or run.step % config.snapshot == 0)
-        if saves:
-            values = run.variables.read() | self._selection
-            self._checkpoints.save(Checkpoint(run.step, values, run.state), config.max_to_keep)
-        if self.finished:
-            self._notify("end")  # A hook may still change the weights that are written.
-        if saves:
-            run.export(run.folder.last)
+        self._close_step(due or last, stop_voted)

@@ -1,4 +1,4 @@
-"""The model folder: its files, its lock, and the neutral weights file."""
+"""The model folder: its files, its lock, and which of its weights are the model."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,42 +6,30 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import numpy as np
-import safetensors
-import safetensors.numpy
 
-from polytag.support.errors import UserError
-from polytag.support.files import PARTIAL, atomic_open, read_versioned, write_json
+from polytag.settings.config import stored_misfit
+from polytag.support.console import log
+from polytag.support.errors import DamagedError, UserError
+from polytag.support.files import make_folder, remove_unfinished
+from polytag.support.json_formats import JsonFormat
+from polytag.training.weights_file import SavedWeights, read_notes, read_saved
 
-FORMAT_VERSION = 1
-
-
-def write_weights(path: Path, weights: dict[str, np.ndarray], step: int) -> None:
-    metadata = {"format_version": str(FORMAT_VERSION), "step": str(step)}
-    with atomic_open(path, "wb") as stream:
-        # safetensors reads an array's memory as it lies, whatever its strides.
-        packed = {name: np.asarray(value, order="C") for name, value in weights.items()}
-        stream.write(safetensors.numpy.save(packed, metadata))
-
-
-@contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    try:
-        with safetensors.safe_open(path, "np") as file:
-            yield file
-    except safetensors.SafetensorError as error:
-        raise UserError(f"{path} is damaged or not a safetensors file: {error}") from None
-
-
-def read_weights(path: Path) -> dict[str, np.ndarray]:
-    with _opened(path) as file:
-        names = file.keys()
-        return {name: file.get_tensor(name) for name in names}
-
-
-def weights_step(path: Path) -> int:
-    with _opened(path) as file:
-        return int((file.metadata() or {}).get("step", -1))
+DESCRIPTION = JsonFormat(
+    "a model's description",
+    version=2,
+    schema={"engine": str, "data": str, "flags": dict, "given": dict},
+    added={"content": (str, "")},
+)
+HISTORY = JsonFormat(
+    "a history of epochs",
+    version=1,
+    schema={
+        "epochs": [{"epoch": int, "data_loss": float, "learning_rate": float, "validation": dict}]
+    },
+    sealed=False,
+)
+# A note of the last weights: "yes" if they were compared with the best ones, else "no".
+KEEPS_BEST = "keeps_best"
 
 
 class ModelFolder:
@@ -54,31 +42,56 @@ class ModelFolder:
         self.stop_file = self.path / "STOP"
 
     def read_description(self) -> dict[str, Any]:
-        return read_versioned(self.description, FORMAT_VERSION, ("engine", "flags", "given"))
+        content = DESCRIPTION.read(self.description)
+        if cause := stored_misfit(content["flags"]) or stored_misfit(content["given"]):
+            raise DamagedError(self.description, cause)
+        return content
 
-    def write_description(self, content: dict[str, Any]) -> None:
-        write_json(self.description, {"format_version": FORMAT_VERSION} | content)
+    def _best_is_current(self) -> bool:
+        """False if training went on without keeping the best, which then may be best no more."""
+        if not self.last.exists():
+            return True
+        with contextlib.suppress(UserError):
+            if answer := read_notes(self.last).get(KEEPS_BEST):
+                return answer != "no"
+        flags = self.read_description()["flags"]  # Version 1 has no such note.
+        return bool(flags.get("keep_best") or flags.get("early_stop_patience"))
 
-    def weights_file(self, which: str = "auto") -> Path:
-        """`which` is "best", "last", or "auto": the best, if the run kept one."""
-        path = (
-            self.best if which == "best" or (which == "auto" and self.best.exists()) else self.last
+    def load_weights(self, which: str = "auto") -> SavedWeights:
+        """`which` is "best", "last", or "auto": the best, if the run kept them to its end."""
+        best = which == "best" or (
+            which == "auto" and self.best.exists() and self._best_is_current()
         )
+        path = self.best if best else self.last
         if not path.exists():
-            hint = "train with --keep_best" if which == "best" else "training has saved nothing yet"
+            hint = "train with --keep_best" if best else "training has saved nothing yet"
             raise UserError(f"{path} does not exist: {hint}")
-        return path
+        try:
+            saved = read_saved(path)
+        except DamagedError as error:
+            restore = "running the training again restores it from its checkpoint"
+            raise UserError(
+                f"{error}; {'--weights=last does without it' if best else restore}"
+            ) from None
+        if which == "auto" and not best and self._best_is_lost(saved):
+            log.warning("%s is missing, so the last weights stand in for the best", self.best)
+        step = f", of step {saved.step}" if saved.step >= 0 else ""
+        log.info("using the %s weights%s: %s", "best" if best else "last", step, path)
+        return saved
+
+    def _best_is_lost(self, last: SavedWeights) -> bool:
+        return last.notes.get(KEEPS_BEST) == "yes" and not self.best.exists()
 
     def has_weights_of(self, step: int) -> bool:
         try:
-            return weights_step(self.last) == step
+            return read_saved(self.last).step == step
         except (OSError, UserError):
             return False
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """The operating system frees the lock when its holder dies, so none is ever stale."""
-        self.path.mkdir(parents=True, exist_ok=True)
+        make_folder(self.path)
         lock = filelock.FileLock(self.path / ".lock")
         try:
             lock.acquire(timeout=0)
@@ -87,8 +100,7 @@ class ModelFolder:
                 f"another run is training in {self.path}; use another --model_dir"
             ) from None
         try:
-            for unfinished in self.path.glob(f".*.safetensors.*{PARTIAL}"):
-                unfinished.unlink()
+            remove_unfinished(self.path, r".*\.safetensors|model\.json|history\.json|checkpoint")
             yield
         finally:
             lock.release()

@@ -1,9 +1,14 @@
-"""Whether a model folder holds a run to resume."""
+"""Whether a model folder holds a run to resume, and whether a run may write there."""
 
+from pathlib import Path
 from typing import Any
 
+from polytag.data_processing.identity import Identified
 from polytag.support.errors import UserError
-from polytag.training.model_folder import ModelFolder
+from polytag.support.ownership import Kind, claim
+from polytag.training.checkpoints import POINTER, Checkpoints
+from polytag.training.model_folder import DESCRIPTION, HISTORY, ModelFolder
+from polytag.training.weights_file import WEIGHTS, read_notes
 
 
 def earlier_run(folder: ModelFolder) -> dict[str, Any] | None:
@@ -21,9 +26,31 @@ def earlier_run(folder: ModelFolder) -> dict[str, Any] | None:
     return None
 
 
-def check_same_data(folder: ModelFolder, digest: str) -> None:
-    if (earlier := earlier_run(folder)) and earlier.get("data") != digest:
+def was_trained_on(description: dict[str, Any], data: Identified) -> bool:
+    """A run of version 1 has recorded no content, and gets it when it is first resumed."""
+    content = description["content"]
+    return description["data"] == data.digest() and (not content or data.has_content(content))
+
+
+def _is_own_or_wrecked(path: Path) -> bool:
+    try:
+        read_notes(path)
+    except UserError:
+        return True
+    return WEIGHTS.holds(path)
+
+
+def check_ground(folder: ModelFolder, data: Identified, keeps_best: bool) -> None:
+    """Refuses other data than the folder's run had, and other people's files under its names."""
+    earlier, checkpoints = earlier_run(folder), Checkpoints(folder.path)
+    if earlier and not was_trained_on(earlier, data):
         raise UserError(
             f"the training data is not what {folder.path} was trained on. Use a new --model_dir, "
             f"with --pretrain_ckpt={folder.path} to keep the weights"
         )
+    if checkpoints.root.exists() and not checkpoints.root.is_dir():
+        raise UserError(f"{checkpoints.root} is a file, not a folder")
+    weights = Kind(WEIGHTS.noun, _is_own_or_wrecked) if earlier else WEIGHTS
+    outputs = {folder.description: DESCRIPTION.kind, folder.history: HISTORY.kind}
+    outputs |= {checkpoints.pointer: POINTER, folder.last: weights}
+    claim(outputs | ({folder.best: weights} if keeps_best else {}))

@@ -5,16 +5,28 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from polytag.settings.clock import Clock
 from polytag.settings.config import TrainingConfig
 from polytag.support.arrays import Arrays
 from polytag.training.checkpoints import check_finite
-from polytag.training.model_folder import ModelFolder, write_weights
+from polytag.training.model_folder import ModelFolder
 from polytag.training.step.variable_store import VariableStore
 from polytag.training.variable_names import model_weights
+from polytag.training.weights_file import write_weights
 
 Results = dict[str, dict[str, float]]  # The metrics of each validation set.
 Reader = Callable[[Iterable[str]], Arrays]
+
+
+class _Weights(dict[str, np.ndarray]):
+    """A hook may still ask for a Keras part's variable by its place: `parts/body/0`."""
+
+    former_names: dict[str, str]
+
+    def __missing__(self, name: str) -> np.ndarray:
+        return self[self.former_names[name]]
 
 
 @dataclass
@@ -65,9 +77,15 @@ class Run:
         """The model's weights; their moving average, if the run keeps one."""
         sources = model_weights(self.variables.names(), self.variables.training_only, averaged)
         values = self.variables.read(sources.values())
-        return {name: values[source] for name, source in sources.items()}
+        found = _Weights({name: values[source] for name, source in sources.items()})
+        found.former_names = self.variables.store.former_names
+        return found
 
-    def export(self, path: Path) -> None:
+    @property
+    def keeps_best(self) -> bool:
+        return bool(self.config.keep_best or self.config.early_stop_patience)
+
+    def export(self, path: Path, **notes: str) -> None:
         weights = self.weights()
         check_finite(weights, self.step)
-        write_weights(path, weights, self.step)
+        write_weights(path, weights, self.step, **notes)

@@ -48,7 +48,10 @@ class Backbone:
 
     @classmethod
     def recognise(cls, tensors: Arrays, hub_config: Any) -> "tuple[Backbone, Arrays] | None":
-        """If the pretrained tensors are its own: the backbone, and those under its names."""
+        """If the pretrained tensors are its own: the backbone, and those under its names.
+
+        Raises UserError if they look like its own, but `hub_config` asks for another network.
+        """
         return None
 
     def regions(self, features: Features, boxes: tf.Tensor, sizes: tf.Tensor) -> Features:

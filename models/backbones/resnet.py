@@ -11,6 +11,7 @@ from polytag.models.backbones.base import Backbone, Features
 from polytag.models.context import Context
 from polytag.models.ops import ConvLayers
 from polytag.support.arrays import Arrays
+from polytag.support.errors import UserError
 
 FIRST_WIDTH = 64
 BLOCKS = {
@@ -21,6 +22,32 @@ BLOCKS = {
     152: (3, 8, 36, 3),
     200: (3, 24, 36, 3),
 }
+# timm's names for the plain network: today's, and those that it has since folded into them.
+_PLAIN = r"(tv_|ssl_|swsl_)?resnet{0}|gluon_resnet{0}_v1b"
+# Arguments of timm's constructor that leave inference as it is, or that the shapes reveal.
+_HARMLESS = (
+    "num_classes",
+    "in_chans",
+    "drop_rate",
+    "drop_path_rate",
+    "drop_block_rate",
+    "zero_init_last",
+)
+
+
+def _check_stated_architecture(hub_config: Any, depth: int) -> None:
+    """Anti-aliasing, dilation or another activation would not show in any tensor's shape."""
+    name = str(hub_config.get("architecture") or hub_config.get("model_type") or "resnet")
+    arguments = {"global_pool": hub_config.get("global_pool") or "avg"}
+    arguments |= hub_config.get("model_args") or {}
+    usual = {"global_pool": "avg", "output_stride": 32, "act_layer": "relu"}
+    odd = [f"{k}={v}" for k, v in arguments.items() if k not in _HARMLESS and usual.get(k) != v]
+    plain = name == "resnet" or re.fullmatch(_PLAIN.format(depth), name.partition(".")[0])
+    if odd or not plain:
+        raise UserError(
+            f"its config.json asks for {' with '.join([name, *odd])}, which polytag does not "
+            f"implement, though the tensors look like those of a plain resnet{depth}"
+        )
 
 
 @dataclass(frozen=True)
@@ -67,6 +94,7 @@ class ResNet(Backbone):
         bottlenecks = any("conv3" in name for name in weights)
         depths = [depth for depth in BLOCKS if (depth >= 50) == bottlenecks]
         depth = min(depths, key=lambda depth: abs(sum(BLOCKS[depth]) - len(blocks)))
+        _check_stated_architecture(hub_config, depth)
         stated = hub_config.get("pretrained_cfg", {})
         scaling: dict[str, Any] = {k: tuple(stated[k]) for k in ("mean", "std") if k in stated}
         return cls(weights[stem].shape[2], resnet_size=depth, **scaling), weights

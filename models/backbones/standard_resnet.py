@@ -59,4 +59,4 @@ class StandardResNet(ResNet):
     def recognise(cls, tensors: Arrays, hub_config: Any) -> tuple[Backbone, Arrays] | None:
         weights = _from_torch(tensors) if "conv1.weight" in tensors else tensors
         stated = _IMAGENET | hub_config.get("pretrained_cfg", {})
-        return cls.fitting(weights, "conv1/kernel", {"pretrained_cfg": stated})
+        return cls.fitting(weights, "conv1/kernel", hub_config | {"pretrained_cfg": stated})

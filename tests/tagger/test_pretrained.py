@@ -1,3 +1,4 @@
+import contextlib
 import json
 
 import numpy as np
@@ -7,7 +8,7 @@ import safetensors.numpy
 from polytag.models.heads.base import BIAS, KERNEL
 from polytag.support.errors import UserError
 from polytag.tagger.loading import load_pretrained
-from polytag.training.model_folder import read_weights
+from polytag.training.weights_file import read_weights
 from tests.helpers import (
     CLASSES,
     checkpoint,
@@ -39,7 +40,8 @@ def test_fine_tuning_keeps_classes_by_name(trained, tmp_path, capsys):
             assert np.array_equal(value, old[name])
 
 
-def test_recipe_on_a_safetensors_file_yields_to_flags(tiny, data, tmp_path):
+@pytest.fixture
+def torch_file(tiny, tmp_path):
     torch_names = {
         "kernel": "weight",
         "gamma": "weight",
@@ -55,6 +57,28 @@ def test_recipe_on_a_safetensors_file_yields_to_flags(tiny, data, tmp_path):
         if name not in (KERNEL, BIAS)
     }
     safetensors.numpy.save_file(tensors, tmp_path / "net.safetensors")
+    return tmp_path / "net.safetensors"
+
+
+@pytest.mark.parametrize(
+    ("config", "refused"),
+    [
+        ({"architecture": "resnet18", "global_pool": "avg", "model_args": {"in_chans": 3}}, ""),
+        ({"architecture": "gluon_resnet18_v1b"}, ""),
+        ({"architecture": "resnetblur18"}, "resnetblur18"),
+        ({"architecture": "resnet34"}, "resnet34"),
+        ({"architecture": "resnet18", "model_args": {"act_layer": "silu"}}, "act_layer=silu"),
+        ({"architecture": "resnet18", "global_pool": "max"}, "global_pool=max"),
+        ({"model_type": "bit"}, "bit"),
+    ],
+)
+def test_another_architecture_with_the_same_shapes_is_refused(torch_file, config, refused):
+    torch_file.with_name("config.json").write_text(json.dumps(config))
+    with pytest.raises(UserError, match=refused) if refused else contextlib.nullcontext():
+        assert load_pretrained(str(torch_file)).backbone.resnet_size == 18
+
+
+def test_recipe_on_a_safetensors_file_yields_to_flags(torch_file, data, tmp_path):
     settings = {
         "data_dir": data,
         "model_dir": tmp_path / "m",
@@ -62,7 +86,7 @@ def test_recipe_on_a_safetensors_file_yields_to_flags(tiny, data, tmp_path):
         "vpl": True,
         "head": "cosine",
     }
-    train(**settings, pretrain_ckpt=tmp_path / "net.safetensors", max_iter=2, lr=0.5e-3)
+    train(**settings, pretrain_ckpt=torch_file, max_iter=2, lr=0.5e-3)
     described = json.loads((tmp_path / "m/model.json").read_text())
     assert (described["flags"]["lr"], described["flags"]["optimizer"]) == (0.5e-3, "adamw")
     assert (

@@ -5,6 +5,7 @@ from selenium.webdriver.common.by import By
 
 from polytag.data_processing.records.split import open_split
 from polytag.evaluation.errors import Disagreements
+from polytag.evaluation.figures import Figures
 from polytag.evaluation.metrics import Evaluator
 from polytag.evaluation.report import Report
 from tests.helpers import CLASSES, command, read_csv
@@ -62,7 +63,8 @@ def test_report_at_mlimages_size(data, tmp_path, browser):
         [],
         thresholds,
         [],
-        evaluator.result(),
+        Figures(evaluator.result()),
+        "weights",
         evaluator.table,
         splits,
         {"val": found},

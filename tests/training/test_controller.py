@@ -7,7 +7,8 @@ import pytest
 import tensorflow as tf
 
 from polytag.support.errors import DivergedError, UserError
-from polytag.training.model_folder import ModelFolder, read_weights
+from polytag.training.model_folder import ModelFolder
+from polytag.training.weights_file import read_weights
 from tests.helpers import (
     StopAt,
     assert_same_state,

@@ -2,23 +2,34 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import tensorflow as tf
 
 from polytag.data_processing.records.split import Split
-from polytag.support.errors import UserError
+from polytag.support.errors import ArchitectureError, UserError, is_disk_failure, op_cause
 
 
 @contextlib.contextmanager
-def explained_failures(splits: Iterable[Split], across_machines: bool = False) -> Iterator[None]:
+def explained_failures(
+    model_dir: str, splits: Iterable[Split] = (), across_machines: bool = False
+) -> Iterator[None]:
     """Turns TensorFlow's reports of bad data, full memory and lost workers into short ones."""
     try:
         yield
-    except (tf.errors.ResourceExhaustedError, MemoryError):
+    except ArchitectureError as error:
+        raise UserError(f"{Path(model_dir, 'model.json')} and its weights: {error}") from None
+    except (tf.errors.ResourceExhaustedError, MemoryError) as error:
+        if is_disk_failure(error):
+            raise UserError(f"cannot write {op_cause(error)}") from None
         raise UserError(
-            "out of memory: lower --batch_size or --image_size, or keep the batch and set "
-            "--grad_accum_steps"
+            f"out of memory with the model {model_dir}: lower --batch_size or --image_size, or "
+            "keep the batch and set --grad_accum_steps"
         ) from None
+    except (tf.errors.NotFoundError, tf.errors.PermissionDeniedError) as error:
+        if not any(str(split.folder) in error.message for split in splits):
+            raise
+        raise UserError(f"cannot read a shard: {op_cause(error)}") from None
     except tf.errors.OpError as error:
         if isinstance(error, tf.errors.DataLossError | tf.errors.InvalidArgumentError):
             for split in splits:

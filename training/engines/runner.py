@@ -40,7 +40,7 @@ class StepRunner:
             self._pause_at = run.clock.step_at(epoch + 1)
             keep = controller.selector.select(run) if epoch else None
         order = Order(
-            controller.images, config.batch_size, config.random_seed, config.shuffle_buffer
+            len(controller.data), config.batch_size, config.random_seed, config.shuffle_buffer
         )
         share = Share(
             order, epoch, skip, controller.cluster.index, controller.cluster.workers, keep

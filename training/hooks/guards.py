@@ -1,4 +1,4 @@
-"""Ways for a run to stop in good order, and the best model so far."""
+"""Ways for a run to stop in good order."""
 
 import contextlib
 import os
@@ -9,11 +9,8 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from polytag.evaluation.names import main_metric
-from polytag.support.console import log
-from polytag.support.errors import UserError
 from polytag.training.hooks.base import Hook, StepResult
-from polytag.training.run import Results, Run
+from polytag.training.run import Run
 
 
 @contextlib.contextmanager
@@ -68,31 +65,3 @@ class ContinuePrompt(Hook):
             print(file=sys.stderr)
         elif sys.stdin.readline().strip().lower() in ("n", "no"):
             run.stop("the answer was no", interrupted=True)
-
-
-class BestModel(Hook):
-    """`--keep_best` and `--early_stop_patience`. Losses should fall and other metrics rise."""
-
-    @staticmethod
-    def out_of_patience(run: Run) -> bool:
-        return 0 < run.config.early_stop_patience <= run.state.get("checks_since_best", 0)
-
-    def after_validation(self, run: Run, metrics: Results) -> None:
-        watched = run.config.keep_best
-        if not watched and not run.config.early_stop_patience:
-            return
-        first = next(iter(metrics.values()))
-        watched = watched or main_metric(first)
-        choices = first | {f"{s}/{m}": v for s, found in metrics.items() for m, v in found.items()}
-        if watched not in choices:
-            raise UserError(f"--keep_best={watched} is none of {', '.join(choices)}")
-        lower_is_better = watched.endswith(("loss", "error", "mae", "mse"))
-        value = -choices[watched] if lower_is_better else choices[watched]
-        if value > run.state.get("best", float("-inf")):
-            run.state |= {"best": value, "checks_since_best": 0}
-            run.export(run.folder.best)
-            log.info("best %s so far: %.4f", watched, choices[watched])
-            return
-        run.state["checks_since_best"] = run.state.get("checks_since_best", 0) + 1
-        if self.out_of_patience(run):
-            run.stop(f"{watched} has not improved in {run.config.early_stop_patience} validations")

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from polytag.support.files import write_json
 from polytag.training.hooks.base import Hook, StepResult
+from polytag.training.model_folder import HISTORY
 from polytag.training.run import Results, Run
 
-FORMAT_VERSION = 1
 _RENAMED = {"cross_entropy": "data_loss", "regularization": "regularization_loss"}
 
 
@@ -36,8 +35,7 @@ class History(Hook):
 
     def _write(self, run: Run) -> None:
         if run.is_chief:
-            content = {"format_version": FORMAT_VERSION, "epochs": run.state["history"]}
-            write_json(run.folder.history, content)
+            HISTORY.write(run.folder.history, {"epochs": run.state["history"]})
 
     def begin(self, run: Run) -> None:
         run.state.setdefault("history", [])

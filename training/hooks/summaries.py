@@ -10,6 +10,7 @@ from tensorboard.plugins.image import metadata as image_metadata
 
 from polytag.data_processing.records.examples import png_bytes
 from polytag.support.errors import UserError, op_cause
+from polytag.support.files import make_folder
 from polytag.training.hooks.base import Hook, StepResult
 from polytag.training.hooks.history import Averages
 from polytag.training.hooks.monitors import log_folder
@@ -49,7 +50,7 @@ class Summaries(Hook):
         self._interval, self._since = Averages({}), time.monotonic()
 
     def _write(self, run: Run, name: str, values: dict[str, Any]) -> None:
-        (folder := log_folder(run) / name).mkdir(parents=True, exist_ok=True)
+        make_folder(folder := log_folder(run) / name)
         try:
             if name not in self._writers:
                 writer = self._writers[name] = tf.summary.create_file_writer(str(folder))
