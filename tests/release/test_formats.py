@@ -10,6 +10,8 @@ import pytest
 import polytag
 from polytag.data_processing.records.split import open_split
 from polytag.models.backbones import resnet
+from polytag.tagger.loading import load_model
+from polytag.training.weights_file import read_weights, write_weights
 from tests.helpers import ROOT, command, contents, history
 
 pytestmark = pytest.mark.engines
@@ -98,3 +100,43 @@ def test_a_model_fn_predicts_the_same_and_resumes(here, writer, engine):
     np.testing.assert_allclose(found, expected["predictions"], atol=1e-5)
     last = polytag.train(model_fn, (features, features[:, :2] > 0), **where, epochs=3)[-1]
     assert last["loss"] == pytest.approx(expected["resumed"]["loss"], rel=1e-4)
+
+
+def test_overwrite_replaces_its_records_and_its_model_still_resumes(here):
+    before = open_split("data/train")
+    content, images = before.content(), before.fingerprints()
+    rows = {row.split(",")[0]: row for row in (here / "labels.csv").read_text("utf-8").splitlines()}
+    kept = [rows["image"], *(rows[record.name] for record in before.read())]
+    (here / "train.csv").write_text("\n".join(kept), "utf-8")
+    assert (
+        command("convert", "--overwrite", images="photos", labels="train.csv", output="data/train")
+        == 0
+    )
+    after = open_split("data/train")
+    assert read(here / "data/train/manifest.json")["format_version"] == 2
+    assert after.content() == content and np.array_equal(after.fingerprints(), images)
+    assert command("train", data_dir="data", model_dir="native", max_iter=7) == 0
+
+
+def test_best_weights_that_a_run_has_left_behind_are_passed_over(here):
+    assert load_model("native").step == 3
+    described = read(here / "native/model.json")
+    described["flags"]["keep_best"] = ""  # As after --early_stop_patience=0.
+    (here / "native/model.json").write_text(json.dumps(described))
+    assert load_model("native").step == 6
+
+
+def test_thresholds_that_know_only_their_step_do_not_go_with_new_weights(here):
+    path = here / "native/best.safetensors"
+    write_weights(path, {name: 2 * value for name, value in read_weights(path).items()}, 3)
+    assert load_model("native").thresholds is None
+
+
+def test_its_validation_split_is_marked_by_name(here):
+    assert command("train", mode="eval", data_dir="data", model_dir="native") == 0
+    assert read(here / "native/metrics.json")["chosen_here"] == ["best epoch", "thresholds"]
+
+
+@pytest.mark.parametrize("line", read(VERSION_1 / "results/commands.json"))
+def test_a_rerun_onto_its_results_works(here, line):
+    assert command(*line.split()) == 0
