@@ -14,7 +14,8 @@ from PIL import Image
 
 from polytag.benchmarks.harness import ROOT, Contender, compare, run_once
 from polytag.benchmarks.workload import CLASSES, write_list
-from polytag.data_processing.conversion.converter import Conversion, convert
+from polytag.data_processing.conversion.converter import convert
+from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.readers.mlimages_list import ListReader
 from polytag.data_processing.records.manifest import MANIFEST
 from polytag.support import cli
