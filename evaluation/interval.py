@@ -18,7 +18,7 @@ _FEWEST_DRAWS, _MOST_DRAWS, _DRAWN_CELLS = 40, 400, 20_000_000
 
 class Resampling:
     def __init__(self, images: int, positives: int) -> None:
-        draws = int(np.clip(_DRAWN_CELLS // max(1, positives), _FEWEST_DRAWS, _MOST_DRAWS))
+        draws = int(np.clip(_DRAWN_CELLS // max(1, images, positives), _FEWEST_DRAWS, _MOST_DRAWS))
         self._random, self._positives = np.random.RandomState(0), positives
         rows = (self._random.poisson(1, images).astype(np.uint8) for _ in range(draws))
         self._weights = np.stack(list(rows), 1)

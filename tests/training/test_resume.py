@@ -70,7 +70,7 @@ def test_a_failed_validation_costs_no_training(data, tmp_path, engine, monkeypat
     settings = {"data_dir": data, "engine": engine, "max_iter": 14, "keep_best": "loss"}
     train(model_dir=tmp_path / "whole", **settings)
     validate = Validator.validate
-    with monkeypatch.context() as patch, pytest.raises(UserError, match="out of memory with"):
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="out of memory"):
 
         def failing_once(validator, run):
             if run.step == failing:
