@@ -68,9 +68,10 @@ class TextFile:
         )
         if not found["encoding"]:
             raise UserError(
-                f"{path} is not text: save a workbook as CSV, unpack an archive, or give --encoding"
+                f"{path} is not text, or is full of control characters: save a workbook as CSV, "
+                "unpack an archive, or give --encoding"
             )
-        if found["encoding"] == "cp1252":
+        if found["encoding"] == "cp1252" and not data.isascii():
             log.warning("%s is not UTF-8; reading it as Windows-1252 (see --encoding)", path)
         return found["encoding"]
 

@@ -46,3 +46,10 @@ def test_a_stray_byte_in_utf_8_is_refused_by_its_line(tmp_path):
 def test_archives_and_workbooks_are_refused(tmp_path, content):
     with pytest.raises(UserError, match="save a workbook as CSV"):
         lines(tmp_path, content)
+
+
+def test_control_characters_are_not_blamed_on_the_encoding(tmp_path, capsys):
+    assert len(lines(tmp_path, b"a.jpg,fern\x0bmoss\n" + b"b.jpg,moss\n" * 40)) == 41
+    assert "UTF-8" not in capsys.readouterr().err
+    with pytest.raises(UserError, match="control characters"):
+        lines(tmp_path, b"a.jpg,\x1b[32mfern\x1b[0m\n")
