@@ -121,11 +121,12 @@ def test_five_training_steps(engine):
     case = reference("resnet")["training"]
     start = ruled_weights(shapes_of(untrained("mlimages", 50, 7)))
     done = trial(engine, [(IMAGES, np.float32(case["labels"]))] * 5, values=start, **case["flags"])
-    for number, (output, step) in enumerate(zip(done.outputs, case["steps"], strict=True)):
+    # Rounding differs between CPUs, and grows: changing each weight's last bit moves the first
+    # loss by 0.001 %, the second by up to 0.2 % and the later ones by up to 4 %.
+    tolerances = (1e-4, 0.005, 0.08, 0.08, 0.08)
+    for output, step, tolerance in zip(done.outputs, case["steps"], tolerances, strict=True):
         for name in ("loss", "cross_entropy"):
-            assert output["scalars"][name] == pytest.approx(
-                step[name], rel=1e-3 if number < 2 else 0.04
-            )
+            assert output["scalars"][name] == pytest.approx(step[name], rel=tolerance)
         assert output["scalars"]["learning_rate"] == pytest.approx(step["learning_rate"], rel=1e-5)
     for name, key in (
         (BIAS, "logits_bias_after"),
