@@ -1,7 +1,6 @@
 """Loads a model from a model folder, an ML-Images checkpoint, a safetensors file or the hub."""
 
 import dataclasses
-import json
 import re
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from polytag.support.arrays import Arrays
 from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
+from polytag.tagger import hub
 from polytag.tagger.folder import TaggerFolder
 from polytag.tagger.trained_model import Classes, TrainedModel
 from polytag.training.weights_file import read_weights
@@ -30,8 +30,14 @@ def recognise(tensors: Arrays, source: str, hub_config: Any, loss: str = "softma
                 break
         except UserError as error:
             raise UserError(f"{source}: {error}") from None
+        except (LookupError, ValueError, TypeError, AttributeError) as error:
+            raise UserError(
+                f"{source} is not the {name} network that its config.json describes: {error!r}"
+            ) from None
     else:
-        raise UserError(f"{source} has the tensors of none of the backbones {', '.join(BACKBONES)}")
+        asked = hub_config.get("model_type") or hub_config.get("architecture")
+        what = f"is a {asked} model, and so" if asked else "has no config.json, and its tensors are"
+        raise UserError(f"{source} {what} none of the backbones {', '.join(BACKBONES)}")
     backbone, weights = found
     classes = Classes.unnamed(len(weights.get(BIAS, ())))
     settings = {
@@ -52,7 +58,7 @@ def recognise(tensors: Arrays, source: str, hub_config: Any, loss: str = "softma
             f"{source} does not fit the {backbone}: {odd[0]} is {state} "
             f"({len(odd)} differences in all)"
         )
-    model.skipped = len(tensors) - len(weights)
+    model.skipped = max(0, len(tensors) - len(weights))
     return model
 
 
@@ -84,25 +90,7 @@ def _from_mlimages(prefix: str) -> TrainedModel:
 
 
 def _from_safetensors(path: Path, source: str) -> TrainedModel:
-    beside = path.with_name("config.json")
-    try:
-        hub_config = {**json.loads(beside.read_text(encoding="utf-8"))} if beside.exists() else {}
-    except (ValueError, TypeError) as error:
-        raise UserError(f"{beside} is damaged: {error}") from None
-    return recognise(read_weights(path), source, hub_config)
-
-
-def _download(name: str) -> Path:
-    import huggingface_hub  # Slow to import, and rarely needed.
-
-    try:
-        huggingface_hub.hf_hub_download(name, "config.json")
-        return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
-    except Exception as error:  # The hub's client passes on its HTTP library's errors.
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        raise UserError(
-            f"{name} is no local path, and Hugging Face did not serve it: {cause}"
-        ) from None
+    return recognise(read_weights(path), source, hub.read_config(path))
 
 
 def load_model(model_dir: str | Path, which: str = "auto", **changes: Any) -> TrainedModel:
@@ -133,7 +121,6 @@ def load_pretrained(source: str) -> TrainedModel:
         return load_model(path)
     if path.is_file():
         return _from_safetensors(path, source)
-    is_name = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source) and path.suffix != ".safetensors"
-    if is_name and not path.parent.is_dir():
-        return _from_safetensors(_download(source), source)
+    if hub.is_hub_name(source):
+        return _from_safetensors(hub.download_weights(source), source)
     raise UserError(f"--pretrain_ckpt {source} does not exist")

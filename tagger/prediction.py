@@ -19,6 +19,8 @@ from polytag.training.engines.devices import Devices
 from polytag.training.engines.predictor import Predictor
 
 Rows = dict[str, np.ndarray]  # "logits", "scores" and "features", a row per view or box.
+# Constants are faster, but tracing copies them several times, and a graph holds 2 GB at most.
+_MOST_CONSTANT_BYTES = 300 << 20
 
 
 class Prediction:
@@ -26,7 +28,8 @@ class Prediction:
 
     def __init__(self, model: TrainedModel, devices: Devices, batch_size: int) -> None:
         self._model, self._batch_size = model, batch_size
-        self._predictor = Predictor(model.model_fn, devices, fixed=True)
+        small = sum(value.nbytes for value in model.weights.values()) < _MOST_CONSTANT_BYTES
+        self._predictor = Predictor(model.model_fn, devices, fixed=small)
         self.failures: list[tuple[str, str]] = []
 
     def _readable(self, pictures: Iterable[Picture]) -> Iterator[tuple[Picture, CleanImage]]:

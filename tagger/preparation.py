@@ -141,6 +141,7 @@ def prepare(config: Config) -> Plan:
     config = config.with_defaults(**backbone.defaults())
     if pretrained and not pretrained.imported:
         config = config.with_defaults(image_size=pretrained.config.image_size)
+    backbone.check_size(config.image_size)
     classes = Classes(data.classes, data.named, data.parents, data.positives, data.known)
     model = TrainedModel(backbone, config, classes)
     _check(model, data, cluster.workers)

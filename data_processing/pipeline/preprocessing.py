@@ -99,14 +99,14 @@ def to_bytes(pixels: tf.Tensor) -> tf.Tensor:
 def to_square(pixels: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
     """Resizes, with half-pixel centres, to float32 [size, size, channels]."""
     size, method = settings.size, settings.interpolation
+    # Bilinear resizing stays as ML-Images' has always been. The others smooth as Pillow does.
+    resized = functools.partial(tf.image.resize, method=method, antialias=method != "bilinear")
     if settings.resize == "pad":
         shape = tf.cast(tf.shape(pixels)[:2], tf.float32)
         inner = tf.maximum(1, tf.cast(tf.round(shape * size / tf.reduce_max(shape)), tf.int32))
-        square = tf.image.resize_with_crop_or_pad(
-            tf.image.resize(pixels, inner, method), size, size
-        )
+        square = tf.image.resize_with_crop_or_pad(resized(pixels, inner), size, size)
     else:
-        square = tf.image.resize(pixels, [size, size], method)
+        square = resized(pixels, [size, size])
     if method != "bilinear":  # The others overshoot, or keep the integer type.
         square = tf.clip_by_value(tf.cast(square, tf.float32), 0.0, 255.0)
     return tf.ensure_shape(square, [size, size, settings.channels])

@@ -10,4 +10,7 @@ if TYPE_CHECKING:
 BACKBONES: Registry["Backbone"] = Registry(
     mlimages="polytag.models.backbones.mlimages_resnet:MlImagesResNet",
     standard="polytag.models.backbones.standard_resnet:StandardResNet",
+    vit="polytag.models.backbones.vit:ViT",
+    dinov2="polytag.models.backbones.dinov2:DINOv2",
+    siglip="polytag.models.backbones.siglip:SigLIP",
 )

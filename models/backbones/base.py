@@ -1,6 +1,6 @@
 """What a backbone provides."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,14 +11,26 @@ from polytag.models.context import Context
 from polytag.models.regions import pool_regions
 from polytag.support.arrays import Arrays
 
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
 
 class Features(NamedTuple):
     maps: list[tf.Tensor]  # Each float32 [batch, height, width, channels], from shallow to deep.
-    pooled: tf.Tensor  # float32 [batch, width]
+    pooled: tf.Tensor  # float32 [batch, width]: the mean of the last map.
 
     @classmethod
     def of(cls, maps: list[tf.Tensor]) -> "Features":
         return cls(maps, tf.reduce_mean(maps[-1], [1, 2]))
+
+    def means(self) -> tf.Tensor:
+        """The channel means of every map, side by side."""
+        earlier = [tf.reduce_mean(each, [1, 2]) for each in self.maps[:-1]]
+        return tf.concat([*earlier, self.pooled], 1)
+
+    @classmethod
+    def from_means(cls, means: tf.Tensor, widths: Sequence[int]) -> "Features":
+        """Maps of one cell each."""
+        return cls.of([part[:, None, None] for part in tf.split(means, list(widths), 1)])
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,17 @@ class Backbone:
     def stage_of(self, variable: str) -> int:
         """From 0, which includes the stem, to 3. Stages are frozen from the first on."""
         raise NotImplementedError
+
+    def layers_above(self, variable: str) -> int:
+        """How many times `--layer_decay` lowers its rate."""
+        return 3 - self.stage_of(variable)
+
+    def check_size(self, size: int) -> None:
+        """Raises UserError unless it takes images with this side."""
+
+    def fine_tuning(self) -> Mapping[str, float]:
+        """Its settings under `--recipe=finetune`. The rates are for a batch of 32."""
+        return {"lr": 1.2e-3, "head_lr": 6e-3}
 
     def defaults(self) -> Mapping[str, Any]:
         """How it wants its images: values for `image_size` and `resize`, if they are unset."""

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from polytag.models.backbones.base import Backbone, Features
+from polytag.models.backbones.hub_transformers import stated_scaling
 from polytag.models.context import Context
 from polytag.models.ops import ConvLayers
 from polytag.support.arrays import Arrays
@@ -95,6 +96,4 @@ class ResNet(Backbone):
         depths = [depth for depth in BLOCKS if (depth >= 50) == bottlenecks]
         depth = min(depths, key=lambda depth: abs(sum(BLOCKS[depth]) - len(blocks)))
         _check_stated_architecture(hub_config, depth)
-        stated = hub_config.get("pretrained_cfg", {})
-        scaling: dict[str, Any] = {k: tuple(stated[k]) for k in ("mean", "std") if k in stated}
-        return cls(weights[stem].shape[2], resnet_size=depth, **scaling), weights
+        return cls(weights[stem].shape[2], resnet_size=depth, **stated_scaling(hub_config)), weights

@@ -1,20 +1,41 @@
-"""ResNet v1.5, with the module names of timm and torchvision."""
+"""ResNet v1.5, with the module names of timm and torchvision. It also reads transformers'."""
 
 import re
 from typing import Any
 
 import numpy as np
 
-from polytag.models.backbones.base import Backbone
+from polytag.models.backbones.base import IMAGENET_MEAN, IMAGENET_STD, Backbone
+from polytag.models.backbones.hub_transformers import refuse_unusual
 from polytag.models.backbones.resnet import ResNet
 from polytag.models.heads.base import BIAS, KERNEL
 from polytag.models.ops import BATCH_NORM_VARIABLES
 from polytag.support.arrays import Arrays
 
-_IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+_IMAGENET = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
+_USUAL = {
+    "hidden_act": "relu",
+    "downsample_in_first_stage": False,
+    "downsample_in_bottleneck": False,
+}
 _TORCH_NORM = dict(
     zip(("weight", "bias", "running_mean", "running_var"), BATCH_NORM_VARIABLES, strict=True)
 )
+
+
+def _timm_name(name: str) -> str:
+    """Of a tensor that has its name from `transformers`."""
+    name = name.removeprefix("resnet.").replace("classifier.1.", "fc.")
+    place = r"embedder\.embedder|encoder\.stages\.(\d)\.layers\.(\d+)\.(?:shortcut|layer\.(\d))"
+    if not (match := re.fullmatch(rf"(?:{place})\.(convolution|normalization)\.(\w+)", name)):
+        return name
+    stage, block, number, kind, part = match.groups()
+    is_norm = kind == "normalization"
+    module = f"{'bn' if is_norm else 'conv'}{int(number or 0) + 1}"
+    if stage is None:
+        return f"{module}.{part}"
+    module = module if number else f"downsample.{int(is_norm)}"
+    return f"layer{int(stage) + 1}.{block}.{module}.{part}"
 
 
 def _from_torch(tensors: Arrays) -> Arrays:
@@ -57,6 +78,9 @@ class StandardResNet(ResNet):
 
     @classmethod
     def recognise(cls, tensors: Arrays, hub_config: Any) -> tuple[Backbone, Arrays] | None:
+        if hub_config.get("model_type") == "resnet":
+            refuse_unusual(hub_config, _USUAL)
+            tensors = {_timm_name(name): value for name, value in tensors.items()}
         weights = _from_torch(tensors) if "conv1.weight" in tensors else tensors
         stated = _IMAGENET | hub_config.get("pretrained_cfg", {})
         return cls.fitting(weights, "conv1/kernel", hub_config | {"pretrained_cfg": stated})
