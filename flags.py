@@ -81,7 +81,8 @@ class ImageFlags(Group, title="Images"):
 @dataclass(frozen=True)
 class NetworkFlags(Group, title="Network", tagger_only=True):
     architecture: str = choice("mlimages", BACKBONES, scope=FIXED,
-        help="The backbone: mlimages is ML-Images' pre-activation ResNet, and standard is v1.5.")
+        help="The backbone: mlimages is ML-Images' pre-activation ResNet, and standard is v1.5. "
+             "--pretrain_ckpt sets it.")
     resnet_size: int = choice(101, (18, 34, 50, 101, 152, 200), "Depth.", scope=FIXED)
     batch_norm_decay: float = number(0.997, high=1,
         help="Momentum of the moving statistics. Unless given, it ramps up to the default, so "
@@ -109,13 +110,17 @@ class NetworkFlags(Group, title="Network", tagger_only=True):
 class FineTuningFlags(Group, title="Fine-tuning", tagger_only=True):
     pretrain_ckpt: str = string("", scope=FIXED,
         help="Starting weights: a model folder, an ML-Images checkpoint, a safetensors file, or a "
-             "Hugging Face name such as timm/resnet50.a1_in1k.")
+             "Hugging Face name such as facebook/dinov2-small, optionally with @REVISION.")
     freeze_stages: int = choice(0, range(5), scope=FIXED,
-        help="Freeze the stem and this many stages; 4 trains only the head.")
+        help="Freeze the stem and this many stages, or quarters of a transformer's blocks; 4 "
+             "trains only the head.")
     freeze_batch_norm: bool = boolean(scope=FIXED,
         help="Normalise with the moving statistics, and leave them as they are.")
     head_lr: float = number(0.0, positive=True,
         help="The head's rate where the rest has --lr. Unset: --lr.")
+    layer_decay: float = number(1.0, high=1, positive=True,
+        help="Each block of a transformer, or stage of a ResNet, has this share of the next one's "
+             "rate.")
     exemplars: bool = boolean(
         help="After training, add a second opinion from each image's likeness to the training "
              "images, unless it lowers validation mAP. For up to 16,000 images.")

@@ -46,7 +46,9 @@ class Tagger(ModelFn):
 
     def relative_rate(self, name: str) -> float:
         config = self.config
-        return config.head_lr / config.lr if config.lr and name.startswith(HEAD) else 1.0
+        if not name.startswith(HEAD):
+            return config.layer_decay ** self.backbone.layers_above(name)
+        return config.head_lr / config.lr if config.lr else 1.0
 
     def _is_frozen(self, name: str) -> bool:
         if name.startswith((HEAD, *self.training_only)):

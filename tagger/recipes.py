@@ -4,6 +4,7 @@ import math
 
 from polytag.data_processing.records.manifest import Manifest
 from polytag.losses import LOSSES
+from polytag.models.backbones import BACKBONES
 from polytag.settings.config import Config
 
 FINETUNE_WEIGHTS = "timm/resnet50.a1_in1k"
@@ -25,14 +26,17 @@ def starting_weights(config: Config) -> Config:
 def apply_recipe(config: Config, data: Manifest) -> Config:
     if config.recipe == "none":
         return config
+    own = dict(BACKBONES.create(config.architecture, {}).fine_tuning())
+    rate, head_rate = own.pop("lr"), own.pop("head_lr")
     config = config.with_defaults(
+        **own,
         optimizer="adamw",
         lr_schedule="cosine",
         augment="light",
         exemplars=allows_exemplars(data),
         loss=config.loss if LOSSES.load(config.loss).single_label else "bce",
-        lr=1.2e-3 * math.sqrt(config.batch_size / 32),
+        lr=rate * math.sqrt(config.batch_size / 32),
         # Small sets need more passes to get enough steps; large ones need fewer.
         epochs=float(min(30, max(4, round(10 * (4000 / data.images) ** 0.35)))),
     )
-    return config.with_defaults(head_lr=config.lr * 5)
+    return config.with_defaults(head_lr=config.lr * round(head_rate / rate, 6))
