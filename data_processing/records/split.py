@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import hashlib
-import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from polytag.data_processing.records.manifest import Manifest
 from polytag.data_processing.records.scan import SKIP_HINT, Scan, describe_damage, scan
 from polytag.support.console import log
 from polytag.support.errors import UserError
-from polytag.support.files import existing_folder
+from polytag.support.files import cache_folder, existing_folder
 
 _SHARD_NAME = re.compile(r"^[^.].*(\.tfrecords?($|-)|\.tfrec$|-\d+-of-\d+$)", re.IGNORECASE)
 _STRAY_SHARE = 0.05
@@ -152,8 +151,7 @@ def holds_records(folder: Path) -> bool:
 def _cache_folder(files: Sequence[Path], options: object) -> Path:
     """Indexes of foreign shards live outside their folder, which may be read-only or shared."""
     state = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return root / "polytag" / hashlib.sha256(repr((state, options)).encode()).hexdigest()[:24]
+    return cache_folder() / hashlib.sha256(repr((state, options)).encode()).hexdigest()[:24]
 
 
 def index_files(

@@ -41,8 +41,7 @@ class Exemplars(FittedHead):
     count: int = 0  # Of the training images; 0 until they are fitted.
 
     def describe(self, features: Features) -> tf.Tensor:
-        """The channel means of every map."""
-        return tf.concat([tf.reduce_mean(each, [1, 2]) for each in features.maps], 1)
+        return features.means()
 
     def fit(self, descriptors: np.ndarray, labels: np.ndarray) -> Arrays:
         centre, scale = descriptors.mean(0), 1 / (descriptors.std(0) + 1e-3)

@@ -1,0 +1,86 @@
+"""Vectors that are dear to compute, kept on disk by the fingerprint of what they describe.
+
+Each batch is one SQLite transaction, so a killed pass loses at most that, and several programs
+may share a cache. A row whose checksum fails counts as absent, and is computed again.
+"""
+
+import contextlib
+import sqlite3
+import tempfile
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from polytag.support.console import progress
+from polytag.support.errors import UserError, working_on
+from polytag.support.files import cache_folder, make_folder
+
+_KEYS_PER_QUERY, _IN_MEMORY_BYTES, _LOCK_WAIT_SECONDS = 500, 1 << 30, 60
+
+
+def scratch_array(rows: int, width: int, dtype: Any) -> np.ndarray:
+    """Zeros. Past a gigabyte they lie in a temporary file (TMPDIR)."""
+    size = rows * width * np.dtype(dtype).itemsize
+    if size <= _IN_MEMORY_BYTES:
+        return np.zeros((rows, width), dtype)
+    with working_on(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
+        for _ in range(0, size, 1 << 24):  # A sparse file would meet a full disk with SIGBUS.
+            file.write(bytes(1 << 24))
+        file.flush()
+        return np.asarray(np.memmap(file, dtype, "r+", shape=(rows, width)))
+
+
+def _checksum(key: int, vector: bytes) -> bytes:
+    return xxhash.xxh3_64_digest(vector, seed=key % (1 << 64))
+
+
+class VectorCache:
+    """`recipe` must name everything but the fingerprint that a vector depends on."""
+
+    def __init__(self, recipe: object, width: int, dtype: Any = "<f4") -> None:
+        self._width, self._dtype = width, np.dtype(dtype)
+        name = xxhash.xxh3_128_hexdigest(ascii((recipe, width, self._dtype.str)).encode())
+        self.path = cache_folder() / "features" / f"{name}.sqlite"
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[sqlite3.Connection]:
+        try:
+            make_folder(self.path.parent)
+            with contextlib.closing(sqlite3.connect(self.path, _LOCK_WAIT_SECONDS)) as db, db:
+                db.execute("PRAGMA synchronous = OFF")
+                db.execute("CREATE TABLE IF NOT EXISTS rows (key INTEGER PRIMARY KEY, sum, vector)")
+                yield db
+        except (sqlite3.Error, OSError) as error:
+            raise UserError(
+                f"cannot use the cache {self.path} ({error}). It may be deleted, and "
+                "XDG_CACHE_HOME moves it"
+            ) from None
+
+    def add(self, fingerprints: np.ndarray, vectors: np.ndarray) -> None:
+        """Of two vectors for one fingerprint the later stays."""
+        blobs = (vector.tobytes() for vector in vectors.astype(self._dtype))
+        keys = fingerprints.astype(np.int64).tolist()
+        rows = [(key, _checksum(key, blob), blob) for key, blob in zip(keys, blobs, strict=True)]
+        with self._opened() as db:
+            db.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?, ?)", rows)
+
+    def read(self, fingerprints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A row for each fingerprint, and a mask of those that were found."""
+        vectors = scratch_array(len(fingerprints), self._width, self._dtype)
+        found = np.zeros(len(fingerprints), bool)
+        with self._opened() as db, progress(total=len(found), desc="reading the cache") as bar:
+            for start in range(0, len(found), _KEYS_PER_QUERY):
+                keys = fingerprints[start : start + _KEYS_PER_QUERY].astype(np.int64).tolist()
+                query = f"SELECT * FROM rows WHERE key IN ({','.join('?' * len(keys))})"
+                sound = {
+                    key: blob
+                    for key, checksum, blob in db.execute(query, keys)
+                    if isinstance(blob, bytes) and checksum == _checksum(key, blob)
+                }
+                for row, key in enumerate(keys, start):
+                    if key in sound:
+                        vectors[row], found[row] = np.frombuffer(sound[key], self._dtype), True
+                bar.update(len(keys))
+        return vectors, found
