@@ -82,6 +82,7 @@ def write_shard(job: ShardJob) -> int:
                 )
                 continue
             record = examples.Record(item.name, *image[:3], item.labels, item.unlisted, index)
+            record.group = item.group
             payload = examples.encode(record, job.layout, job.class_num)
             tfrecord.write_frame(stream, payload)
             lengths.append(len(payload))

@@ -29,6 +29,7 @@ class Record:
     labels: dict[int, float] = field(default_factory=dict)
     unlisted: float = 0.0
     index: int = -1
+    group: str = ""  # Its values in `--group_column`, with a NUL between them.
 
     def dense(self, class_num: int) -> np.ndarray:
         values = np.full(class_num, self.unlisted, "<f4")
@@ -54,6 +55,8 @@ def encode(record: Record, layout: str, class_num: int) -> bytes:
         features["label_values"] = ("floats", [record.labels[index] for index in ids])
         features["unlisted"] = ("ints", [int(record.unlisted)])
         features["index"] = ("ints", [record.index])
+        if record.group:
+            features["group"] = ("bytes", [record.group.encode(errors="backslashreplace")])
     return tfrecord.serialize(features)
 
 
@@ -111,8 +114,9 @@ def decode(payload: bytes, layout: str, class_num: int = 0) -> Record:
             if not (0 <= value <= 1 or value == UNKNOWN):
                 raise ValueError(f"class {index} has the label {value}; use 0 to 1, or -1")
         name = first("name", first("image/filename", b"")).decode(errors="replace")
+        group = first("group", b"").decode(errors="replace") if layout == POLYTAG else ""
     except (KeyError, IndexError, TypeError, AttributeError) as error:
         raise ValueError(f"the record is not in the {layout} layout ({error})") from None
     unlabelled = layout != MLIMAGES and features.get("label") == [-1]
     unlisted = UNKNOWN if unlabelled else float(first("unlisted", 0))
-    return Record(name, image, height, width, labels, unlisted, first("index", -1))
+    return Record(name, image, height, width, labels, unlisted, first("index", -1), group)
