@@ -38,7 +38,6 @@ def main(argv: Sequence[str]) -> int:
 
 
 def train(config: Config, hooks: Sequence["Hook"] = ()) -> "Run":
-    from polytag.data_processing.pipeline.input_fn import RecordInput
     from polytag.tagger.model_fn import Tagger
     from polytag.tagger.preparation import prepare
     from polytag.training.engines.failures import explained_failures
@@ -49,22 +48,16 @@ def train(config: Config, hooks: Sequence["Hook"] = ()) -> "Run":
 
     def input_fn(share: "Share", batch_size: int) -> "tf.data.Dataset":
         """A worker's share of the shuffled records: parsed, decoded, augmented and batched."""
-        records = RecordInput(
-            plan.split,
-            model.preprocessing,
-            augment=config.augment,
-            min_area=config.min_crop_area,
-            seed=config.random_seed,
-            threads=config.num_preprocess_threads,
-        )
-        return records.training(share, batch_size)
+        return plan.records(plan.split).training(share, batch_size)
 
     # Images to logits to a loss. The engine adds gradients, the learning rate and the optimizer.
     model_fn = Tagger(model.backbone, model.head, model.loss, config)
 
     # The engine steps, as a tf.estimator or natively; the controller validates, saves and stops.
     with explained_failures(config.model_dir, plan.splits, engine.cluster.workers > 1):
-        run = engine.train(model_fn, input_fn, plan.controller(hooks))
+        controller = plan.controller(hooks)
+        plan.cache_features()  # Of a frozen backbone without augmentation.
+        run = engine.train(model_fn, input_fn, controller)
         if run.is_chief and not run.interrupted:
             plan.validator.finish(plan.split)  # Exemplars, metrics and thresholds.
     return run

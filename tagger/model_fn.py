@@ -8,7 +8,7 @@ import tensorflow as tf
 from polytag.data_processing.pipeline.parsing import dense_labels
 from polytag.data_processing.records.examples import POSITIVE_FROM, UNKNOWN
 from polytag.losses.base import Loss
-from polytag.models.backbones.base import Backbone
+from polytag.models.backbones.base import Backbone, Features
 from polytag.models.context import Context
 from polytag.models.heads.base import BIAS, HEAD, FittedHead, Head
 from polytag.models.heads.exemplars import Exemplars
@@ -30,6 +30,7 @@ class Tagger(ModelFn):
     """Features are {"image": [batch, size, size, channels]}; labels are dense or sparse.
 
     With "boxes" and "sizes" among the features, each box gets a row instead of each image.
+    "means" in place of "image" are what a frozen backbone gave earlier: see `Features.means`.
     """
 
     backbone: Backbone
@@ -85,8 +86,16 @@ class Tagger(ModelFn):
         labels = tf.where(valid[:, None], labels, UNKNOWN)
         return labels, self.loss.statistics(labels)
 
+    def _features(self, features: Any, context: Context) -> Features:
+        if "means" not in features:
+            return self.backbone(features["image"], context)
+        # This pass is never run. It makes the backbone's variables, which the run must save.
+        size = self.config.image_size
+        unused = self.backbone(tf.zeros([1, size, size, self.backbone.image_channels]), context)
+        return Features.from_means(features["means"], [each.shape[3] for each in unused.maps])
+
     def predictions(self, features: Any, context: Context) -> dict[str, tf.Tensor]:
-        found = self.backbone(features["image"], context)
+        found = self._features(features, context)
         if "boxes" in features:
             found = self.backbone.regions(found, features["boxes"], features["sizes"])
         logits, more = self.head(found, context), {}
@@ -118,7 +127,7 @@ class Tagger(ModelFn):
         best = tf.argmax(tf.where(labels >= 0, found["logits"], -1e30), 1)
         hits = tf.gather(labels, best, batch_dims=1) >= POSITIVE_FROM
         spec.tallies = {"train_accuracy": tf.reduce_sum(tf.cast(hits, tf.float32))}
-        if features["image"].dtype == tf.uint8:
+        if "image" in features and features["image"].dtype == tf.uint8:
             context.summaries["images"] = features["image"][:_SHOWN_IMAGES]
         spec.statistics, spec.updates = context.statistics, context.updates
         spec.summaries = context.summaries

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.manifest import Manifest
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import warn_of_overlap
@@ -22,11 +23,13 @@ from polytag.support.errors import UserError
 from polytag.tagger import defaults, recipes
 from polytag.tagger.datasets import training_split, validation_splits
 from polytag.tagger.folder import TaggerFolder
+from polytag.tagger.frozen_features import FrozenFeatures
 from polytag.tagger.loading import load_pretrained
 from polytag.tagger.mining import EpochMiner
 from polytag.tagger.starting_weights import starting_weights
 from polytag.tagger.trained_model import Classes, TrainedModel, described_model
 from polytag.tagger.validation import Validator
+from polytag.training.checkpoints import Checkpoints
 from polytag.training.cluster import Cluster
 from polytag.training.controller import Controller
 from polytag.training.engines import start_engine
@@ -82,7 +85,42 @@ class Plan:
 
     def __post_init__(self) -> None:
         self.splits = [self.split, *self.held_out.values()]
-        self.validator = Validator(self.model, self.engine, self.held_out)
+        self.validator = Validator(self.model, self.engine, self.held_out, self.records)
+        self._means: dict[int, np.ndarray] = {}  # By the identity of their split.
+
+    def records(self, split: Split) -> RecordInput:
+        config = self.model.config
+        return RecordInput(
+            split,
+            self.model.preprocessing,
+            augment=config.augment,
+            min_area=config.min_crop_area,
+            seed=config.random_seed,
+            threads=config.num_preprocess_threads,
+            means=self._means.get(id(split)),
+        )
+
+    def _repeats_features(self) -> bool:
+        """Whether the backbone would give each image the same feature, and at least once."""
+        config = self.model.config
+        return (
+            config.freeze_stages == 4
+            and config.augment == "none"
+            and bool(config.pretrain_ckpt)
+            and not self.model.head.needs_positions
+            and config.epochs >= 1
+            and self.engine.cluster.workers == 1
+        )
+
+    def cache_features(self) -> None:
+        """If they do not change during the run, computes those that the cache lacks."""
+        if not self._repeats_features():
+            return
+        saved = None if self.pretrained else Checkpoints(TaggerFolder(self.model.config.model_dir).path).latest()
+        if start := (self.pretrained.weights if self.pretrained else saved and saved.values):
+            model = dataclasses.replace(self.model, weights=start)
+            frozen = FrozenFeatures(model, self.engine.devices)
+            self._means = {id(split): frozen.of(split)[0] for split in self.splits}
 
     def controller(self, hooks: Sequence[Hook]) -> Controller:
         config, errors = self.model.config, functools.partial(self.validator.errors, self.split)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -41,8 +42,14 @@ def _no_worse(alone: Measurements, blended: Measurements) -> bool:
 class Validator:
     """All passes share one traced copy of the network."""
 
-    def __init__(self, model: TrainedModel, engine: Engine, splits: dict[str, Split]) -> None:
-        self._model, self._engine, self._splits = model, engine, splits
+    def __init__(
+        self,
+        model: TrainedModel,
+        engine: Engine,
+        splits: dict[str, Split],
+        source: Callable[[Split], RecordInput],
+    ) -> None:
+        self._model, self._engine, self._splits, self._source = model, engine, splits, source
         self._predictor = Predictor(model.model_fn, engine.devices)
         config = model.config
         self._batch_size = max(1, config.batch_size // (engine.replicas * config.grad_accum_steps))
@@ -51,11 +58,7 @@ class Validator:
         self._latest: dict[tuple[str, float], Measurements] = {}
 
     def _dataset(self, split: Split, positions: np.ndarray | None = None) -> object:
-        model = self._model
-        source = RecordInput(
-            split, model.preprocessing, threads=model.config.num_preprocess_threads
-        )
-        return source.evaluation(self._batch_size, positions)
+        return self._source(split).evaluation(self._batch_size, positions)
 
     def _measure(self, model: TrainedModel) -> Measurements:
         key = model.digest(), model.config.prior_adjust
@@ -70,7 +73,7 @@ class Validator:
     def _measure_any(self, model: TrainedModel) -> Measurements:
         """Exemplars make another network, which needs a trace of its own."""
         if exemplars.count(model.weights):
-            return Validator(model, self._engine, self._splits)._measure(model)
+            return Validator(model, self._engine, self._splits, self._source)._measure(model)
         return self._measure(model)
 
     def validate(self, run: Run) -> Results:

@@ -77,7 +77,10 @@ def read_windows(split: Split, windows: Windows) -> tf.data.Dataset:
 
 @dataclass(frozen=True)
 class RecordInput:
-    """Batches of ({"image", "position", "valid"}, sparse labels). Images stay uint8."""
+    """Batches of ({"image", "position", "valid"}, sparse labels). Images stay uint8.
+
+    With `means`, a row per record, those rows come under that key, and no image is decoded.
+    """
 
     split: Split
     preprocessing: Preprocessing
@@ -85,6 +88,7 @@ class RecordInput:
     min_area: float = 0.7
     seed: int = 0
     threads: int = 0
+    means: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.split)
@@ -92,6 +96,8 @@ class RecordInput:
     def _batches(self, windows: Windows, batch_size: int, training: bool) -> tf.data.Dataset:
         def example(payload: Any, position: Any, valid: Any, epoch: Any) -> Any:
             image, labels = parse(payload, self.split.manifest.layout)
+            if self.means is not None:
+                return {"position": position, "valid": valid}, labels
             if training:
                 seed = tf.stack([tf.constant(self.seed, tf.int64), epoch * (1 << 40) + position])
                 view = training_view(image, seed, self.preprocessing, self.augment, self.min_area)
@@ -101,13 +107,21 @@ class RecordInput:
 
         options = tf.data.Options()
         options.threading.max_intra_op_parallelism = 1
-        return (
+        batches = (
             read_windows(self.split, windows)
             .map(example, num_parallel_calls=self.threads or cores(), deterministic=True)
             .padded_batch(batch_size, drop_remainder=training)
-            .prefetch(2)
-            .with_options(options)
         )
+        if self.means is not None:
+            batches = batches.map(self._with_means)
+        return batches.prefetch(2).with_options(options)
+
+    def _with_means(self, features: Any, labels: Any) -> Any:
+        means, positions = self.means, features["position"]
+        assert means is not None
+        rows = tf.numpy_function(lambda at: means[at], [positions], tf.float32, stateful=False)
+        shape = [positions.shape[0], means.shape[1]]
+        return features | {"means": tf.ensure_shape(rows, shape)}, labels
 
     def training(self, share: Share, batch_size: int) -> tf.data.Dataset:
         return self._batches(share.windows, batch_size, training=True)

@@ -20,6 +20,7 @@ class Head:
     # Per weight, the axis that runs over the classes. Fine-tuning keeps known classes along it.
     class_axes: ClassVar[Mapping[str, int]] = {}
     same_weights_as: ClassVar[str] = ""  # Another head, whose weights mean the same as its own.
+    needs_positions: ClassVar[bool] = True  # False if the means of the maps are enough for it.
     # Beginnings of the names of its variables that are no weights.
     training_only: ClassVar[tuple[str, ...]] = ()
 

@@ -15,6 +15,7 @@ class Csra(Linear):
     csra_lambda: float = 0.1
     csra_temperature: float = 1.0
     same_weights_as = "linear"
+    needs_positions = True
 
     def project(self, features: Features, kernel: tf.Tensor, context: Context) -> tf.Tensor:
         _, height, width, channels = features.maps[-1].shape

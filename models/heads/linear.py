@@ -14,6 +14,7 @@ from polytag.support.arrays import Arrays
 
 class Linear(Head):
     class_axes = {KERNEL: 1, BIAS: 0}
+    needs_positions = False
     # A short run never unlearns the starting noise of a rare class, so fine-tuning divides it.
     noise_divisor: ClassVar[int] = 10
 
