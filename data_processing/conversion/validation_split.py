@@ -14,7 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from polytag.data_processing.conversion.catalog import Item
-from polytag.data_processing.conversion.near_copies import LOOK, MAX_DISTANCE, near_copies
+from polytag.data_processing.conversion.links import connected, copy_pairs, equal_keys
+from polytag.data_processing.conversion.near_copies import LOOK
 from polytag.data_processing.records.examples import POSITIVE_FROM
 from polytag.support.errors import working_on
 
@@ -22,34 +23,6 @@ from polytag.support.errors import working_on
 _SIZE_TOLERANCE = 0.05
 # A class whose fair share is at least this many images gets one, whatever the lots.
 _SURE_SHARE = 2
-
-
-def _connected(count: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """For each image, the lowest image that a chain of the pairs links it to."""
-    unit = np.arange(count, dtype=np.int32)
-    while (unit[left] != unit[right]).any():
-        roots = unit[left], unit[right]
-        np.minimum.at(unit, np.maximum(*roots), np.minimum(*roots))
-        while (unit[unit] != unit).any():
-            unit = unit[unit]
-    return unit
-
-
-def _equal_keys(keys: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    order = np.argsort(keys, kind="stable")
-    linked = np.flatnonzero(keys[order][1:] == keys[order][:-1])
-    return owners[order[linked]], owners[order[linked + 1]]
-
-
-def _copies(looks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Too large a family is one of look-alikes, such as scanned forms: there, less passes."""
-    count, (left, right, distance) = len(looks), near_copies(looks)
-    largest = min(max(20, count // 100), count // 2)
-    for limit in [*(MAX_DISTANCE / 2**halvings for halvings in range(1, 6)), -1]:
-        family = _connected(count, left, right)
-        kept = (np.bincount(family)[family[left]] <= largest) | (distance <= limit)
-        left, right, distance = left[kept], right[kept], distance[kept]
-    return left, right
 
 
 @dataclass
@@ -96,9 +69,9 @@ def _find_units(items: Iterable[Item], seed: int) -> _Units:
             file.write(item.look or bytes(LOOK.itemsize))
         file.flush()
         looks = np.asarray(np.memmap(file, LOOK, "r"))
-        pairs = _equal_keys(np.asarray(keys), np.asarray(owners)), _copies(looks)
+        pairs = equal_keys(np.asarray(keys), np.asarray(owners)), copy_pairs(looks)
         del keys, owners
-        unit = _connected(len(looks), *(np.concatenate(side) for side in zip(*pairs, strict=True)))
+        unit = connected(len(looks), *(np.concatenate(side) for side in zip(*pairs, strict=True)))
         # The largest picture draws for its unit, since the copies that come later are smaller.
         # Of equal ones the keys' low bits decide, which say nothing about the lot.
         order = np.lexsort(

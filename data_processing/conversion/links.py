@@ -1,0 +1,33 @@
+"""Pairs of images that belong together, and the sets that chains of such pairs make."""
+
+import numpy as np
+
+from polytag.data_processing.conversion.near_copies import MAX_DISTANCE, near_copies
+
+
+def connected(count: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """For each image, the lowest image that a chain of the pairs links it to."""
+    unit = np.arange(count, dtype=np.int32)
+    while (unit[left] != unit[right]).any():
+        roots = unit[left], unit[right]
+        np.minimum.at(unit, np.maximum(*roots), np.minimum(*roots))
+        while (unit[unit] != unit).any():
+            unit = unit[unit]
+    return unit
+
+
+def equal_keys(keys: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    order = np.argsort(keys, kind="stable")
+    linked = np.flatnonzero(keys[order][1:] == keys[order][:-1])
+    return owners[order[linked]], owners[order[linked + 1]]
+
+
+def copy_pairs(looks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Too large a family is one of look-alikes, such as scanned forms: there, less passes."""
+    count, (left, right, distance) = len(looks), near_copies(looks)
+    largest = min(max(20, count // 100), count // 2)
+    for limit in [*(MAX_DISTANCE / 2**halvings for halvings in range(1, 6)), -1]:
+        family = connected(count, left, right)
+        kept = (np.bincount(family)[family[left]] <= largest) | (distance <= limit)
+        left, right, distance = left[kept], right[kept], distance[kept]
+    return left, right
