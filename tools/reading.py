@@ -1,0 +1,103 @@
+"""The flags that say how to read images and labels, for `convert`, `fit` and `evaluate`."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from polytag.data_processing.conversion.converter import convert
+from polytag.data_processing.conversion.settings import Conversion
+from polytag.data_processing.readers import READERS, detect_format
+from polytag.data_processing.readers.base import Reader
+from polytag.data_processing.readers.class_lists import read_class_list
+from polytag.data_processing.readers.read_options import ReadOptions
+from polytag.data_processing.readers.text import TextFile
+from polytag.data_processing.records.manifest import REJECTED, Manifest
+from polytag.support import cli
+from polytag.support.console import log
+from polytag.support.files import existing_folder
+from polytag.support.limits import MAX_CLASSES
+
+
+def define(values: flags.FlagValues) -> None:
+    add = cli.Definer(values)
+    add.text("images", "The folder that the listed names are relative to, or an .npz file.")
+    add.text("labels", "An annotation file, or a folder of lists or of VOC files.")
+    add.text("classes", "A class list. Unset: the labels' own.")
+    add.integer(
+        "class_num", 0, "The number of classes, for lists of bare indices.", high=MAX_CLASSES
+    )
+    add.choice("format", None, list(READERS), "The annotations' format. Unset: detected.")
+    add.text("encoding", "The text encoding. Unset: Unicode, or else Windows-1252.")
+    add.text("image_column", "The column of image names. Unset: detected.")
+    add.text("tag_separator", "Between the tags of a cell: a character, `space` or `none`.")
+    add.switch("expand_hierarchy", "Give each image the ancestors of its tags.")
+    add.text("group_column", "Rows with the same value here are held out together.")
+    add.integer("seed", 1234, "Seeds the shuffle and the split.")
+    add.text("tfds_name", "Read this prepared TFDS data set.")
+    add.text("tfds_data_dir", "Where TFDS keeps its data sets.")
+    add.text("split", "The part of a TFDS data set or an .npz file. Unset: the output's name.")
+    add.integer("max_side", 0, "Shrink images to at most this many pixels a side; 0 keeps them.")
+    add.fraction("max_rejected", 0.05, "Fail if more than this share of the images is unusable.")
+    add.integer("workers", 0, "Processes; 0 uses every core.")
+
+
+def names_images(values: flags.FlagValues) -> bool:
+    return bool(values.images or values.labels or values.tfds_name)
+
+
+def make_reader(values: flags.FlagValues, output: Path) -> Reader:
+    if values.images and not values.images.lower().endswith(".npz"):
+        existing_folder(values.images, "--images")
+    options = ReadOptions(
+        values.encoding,
+        values.group_column,
+        values.image_column,
+        values.tag_separator,
+        tfds_data_dir=values.tfds_data_dir,
+    )
+    if values.classes:
+        options.classes = read_class_list(TextFile(Path(values.classes), values.encoding))
+    source = Path(values.tfds_name or values.labels or values.images).expanduser()
+    if values.tfds_name:
+        name = "tfds"
+    elif not values.labels and source.suffix.lower() != ".npz":
+        name = values.format or "folders"
+    else:
+        name = values.format or detect_format(source, options)
+    log.info("reading %s in the format `%s`", source, name)
+    options.split = values.split or output.name
+    if name == "tfds" and options.split == "val" and not values.split:
+        options.split = "validation"
+    reader = READERS.load(name)(source, options)
+    if not values.images and not reader.holds_images:
+        raise cli.UsageError("give --images, the folder that the listed names are relative to")
+    return reader
+
+
+def to_records(
+    values: flags.FlagValues, reader: Reader, output: Path, **fixed: Any
+) -> dict[Path, Manifest]:
+    """Each field of `Conversion` comes from `fixed`, or else from the flag of its name, if any."""
+    names = (field.name for field in dataclasses.fields(Conversion))
+    chosen: dict[str, Any] = {name: values[name].value for name in names if name in values}
+    chosen |= fixed | {"images": Path(values.images).expanduser(), "output": output}
+    settings = Conversion(**chosen)
+    return dict(zip(settings.folders, convert(settings, reader), strict=False))
+
+
+def summary(manifest: Manifest) -> str:
+    counts = manifest.counts
+    return (
+        f"{counts['listed']} listed = {counts['kept']} kept + {counts['merged']} merged + "
+        f"{counts['rejected']} rejected; {len(manifest.classes)} classes, "
+        f"{sum(manifest.positives)} positives"
+    )
+
+
+def report(written: dict[Path, Manifest]) -> None:
+    for folder, manifest in written.items():
+        print(f"{folder}: {summary(manifest)}", flush=True)
+        if manifest.counts["rejected"]:
+            log.warning("%s gives the reason for each rejected image", folder / REJECTED)
