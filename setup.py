@@ -45,6 +45,8 @@ setup(
         "Pillow>=10.3",
         "protobuf>=4.22",
         "safetensors>=0.4",
+        "scipy>=1.10",
+        "sentencepiece>=0.2",
         "tensorboard>=2.15",
         "tensorflow>=2.15.1",
         "tensorflow-datasets>=4.9",
