@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from polytag.models.backbones import BACKBONES
+from polytag.models.backbones.siglip_dinov2 import SECOND, SigLIPWithDINOv2
 from polytag.models.heads.base import BIAS, HEAD
 from polytag.settings.config import stored_config
 from polytag.support.arrays import Arrays
@@ -96,6 +97,7 @@ def _from_safetensors(path: Path, source: str) -> TrainedModel:
 def load_model(model_dir: str | Path, which: str = "auto", **changes: Any) -> TrainedModel:
     """Loads a polytag model folder or an ML-Images checkpoint. `changes` override its flags."""
     folder = TaggerFolder(model_dir)
+    folder.staging.recover()
     if folder.description.exists():
         model = folder.read_model(which, changes)
         folder.warn_of_ignored()
@@ -109,8 +111,27 @@ def load_model(model_dir: str | Path, which: str = "auto", **changes: Any) -> Tr
     raise UserError(f"{model_dir} holds no model: it has no model.json and no ML-Images checkpoint")
 
 
+def parts_of(source: str) -> list[str]:
+    """FIRST+SECOND names two backbones, unless it is a path."""
+    return [source] if Path(source).expanduser().exists() else source.split("+", 1)
+
+
+def _joined(first: TrainedModel, second: TrainedModel) -> TrainedModel:
+    backbone = SigLIPWithDINOv2.of(first.backbone, second.backbone)
+    weights = {
+        prefix + name: value
+        for prefix, part in (("", first), (SECOND, second))
+        for name, value in part.weights.items()
+        if not name.startswith(HEAD)
+    }
+    config = stored_config({"architecture": "siglip_dinov2", **backbone.defaults()}, {})
+    return TrainedModel(backbone, config, Classes.unnamed(0), weights, imported=True)
+
+
 def load_pretrained(source: str) -> TrainedModel:
-    """Also takes a safetensors file or a Hugging Face name."""
+    """Also takes a safetensors file, a Hugging Face name, or two of these."""
+    if len(parts := parts_of(source)) == 2 and all(parts):
+        return _joined(*map(load_pretrained, parts))
     path = Path(source).expanduser()
     if (path / "model.safetensors").is_file():
         path /= "model.safetensors"

@@ -12,6 +12,7 @@ from polytag.support.console import log
 from polytag.support.errors import DamagedError, UserError
 from polytag.support.files import make_folder, remove_unfinished
 from polytag.support.json_formats import JsonFormat
+from polytag.support.replacement import Staging
 from polytag.training.weights_file import SavedWeights, read_notes, read_saved
 
 DESCRIPTION = JsonFormat(
@@ -40,6 +41,7 @@ class ModelFolder:
         self.best = self.path / "best.safetensors"
         self.history = self.path / "history.json"
         self.stop_file = self.path / "STOP"
+        self.staging = Staging(self.path, "derived")  # For files that must change together.
 
     def read_description(self) -> dict[str, Any]:
         content = DESCRIPTION.read(self.description)

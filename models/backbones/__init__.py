@@ -13,4 +13,5 @@ BACKBONES: Registry["Backbone"] = Registry(
     vit="polytag.models.backbones.vit:ViT",
     dinov2="polytag.models.backbones.dinov2:DINOv2",
     siglip="polytag.models.backbones.siglip:SigLIP",
+    siglip_dinov2="polytag.models.backbones.siglip_dinov2:SigLIPWithDINOv2",
 )

@@ -10,6 +10,7 @@ import tensorflow as tf
 from polytag.models.context import Context
 from polytag.models.regions import pool_regions
 from polytag.support.arrays import Arrays
+from polytag.support.errors import UserError
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -58,8 +59,22 @@ class Backbone:
         """How many times `--layer_decay` lowers its rate."""
         return 3 - self.stage_of(variable)
 
+    @property
+    def size_step(self) -> int:
+        """The side of its images must be a multiple of this."""
+        return 1
+
     def check_size(self, size: int) -> None:
-        """Raises UserError unless it takes images with this side."""
+        if size % (step := self.size_step):
+            below = max(1, size // step) * step
+            raise UserError(
+                f"--image_size={size} is no multiple of {step}, as the patches of the {self} need; "
+                f"take {below} or {below + step}"
+            )
+
+    def multiply_adds(self, size: int) -> int:
+        """Roughly, for one image; 0 if it does not know. `--minutes` is planned with it."""
+        return 0
 
     def fine_tuning(self) -> Mapping[str, float]:
         """Its settings under `--recipe=finetune`. The rates are for a batch of 32."""

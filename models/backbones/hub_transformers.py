@@ -31,7 +31,9 @@ _USUAL = {"qkv_bias": True, "vision_use_head": True}
 
 
 def refuse_unusual(config: Mapping[str, Any], usual: Mapping[str, Any]) -> None:
-    if odd := [f"{key}={config[key]}" for key in usual if config.get(key, usual[key]) != usual[key]]:
+    if odd := [
+        f"{key}={config[key]}" for key in usual if config.get(key, usual[key]) != usual[key]
+    ]:
         raise UserError(
             f"its config.json asks for {' and '.join(odd)}, which polytag does not implement"
         )

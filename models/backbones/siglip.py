@@ -34,7 +34,9 @@ class SigLIP(VisionTransformer):
         if hub_config.get("model_type") not in ("siglip", "siglip_vision_model"):
             return None
         config = hub_config.get("vision_config") or hub_config
-        fields = hub.encoder_fields(config, "gelu_pytorch_tanh", 1e-6) | hub.vision_fields(config, 16)
+        fields = hub.encoder_fields(config, "gelu_pytorch_tanh", 1e-6) | hub.vision_fields(
+            config, 16
+        )
         rest = {
             name.removeprefix("vision_model."): value
             for name, value in tensors.items()

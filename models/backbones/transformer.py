@@ -14,7 +14,6 @@ import tensorflow as tf
 from polytag.models.backbones.base import Backbone, Features
 from polytag.models.context import Context
 from polytag.models.transformer_ops import ACTIVATIONS, TransformerLayers, bicubic_matrix
-from polytag.support.errors import UserError
 
 _STAGES = 4
 
@@ -52,13 +51,9 @@ class VisionTransformer(Backbone):
     def fine_tuning(self) -> Mapping[str, float]:
         return {"lr": 1e-4, "head_lr": 2e-3, "layer_decay": 0.75, "clip_norm": 1.0}
 
-    def check_size(self, size: int) -> None:
-        if size % self.patch_size:
-            below = max(1, size // self.patch_size) * self.patch_size
-            raise UserError(
-                f"--image_size={size} is no multiple of the {self.patch_size}-pixel patch of the "
-                f"{type(self).__name__}; take {below} or {below + self.patch_size}"
-            )
+    @property
+    def size_step(self) -> int:
+        return self.patch_size
 
     def _block_of(self, variable: str) -> int:
         """The embeddings count as block -1, and what follows the blocks as one after the last."""
