@@ -8,6 +8,7 @@ from polytag.evaluation.names import headline
 
 BEST_EPOCH, EXEMPLARS = "best epoch", "use of exemplars"
 THRESHOLDS, PRIOR = "thresholds", "prior adjustment"
+FIT, SETTINGS = "model's weights", "head's settings"
 _COUNTS = ("images", "mAP_classes")
 
 

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from polytag.data_processing.pipeline.preprocessing import Preprocessing
 from polytag.data_processing.records.split import Split
-from polytag.evaluation.figures import BEST_EPOCH, PRIOR
+from polytag.evaluation.figures import BEST_EPOCH, FIT, PRIOR
 from polytag.evaluation.ranking import prior_offsets
 from polytag.losses import LOSSES
 from polytag.losses.base import Loss
@@ -79,7 +79,8 @@ class TrainedModel:
 
     @property
     def head(self) -> Head:
-        return HEADS.create(self.config.head, self.config.values())
+        sizes = HEADS.load(self.config.head).sizes_in(self.weights)
+        return HEADS.create(self.config.head, {**self.config.values(), **sizes})
 
     @property
     def loss(self) -> Loss:
@@ -122,7 +123,9 @@ class TrainedModel:
     def with_exemplars(self, fitted: Arrays) -> "TrainedModel":
         """With these in place of its own. Thresholds are for the scores that tuned them only."""
         kept = {
-            name: sample for name, sample in self.choices.items() if name in (BEST_EPOCH, PRIOR)
+            name: sample
+            for name, sample in self.choices.items()
+            if name in (BEST_EPOCH, FIT, PRIOR)
         }
         weights = exemplars.without(self.weights) | fitted
         return dataclasses.replace(self, weights=weights, thresholds=None, choices=kept)

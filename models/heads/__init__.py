@@ -11,4 +11,5 @@ HEADS: Registry["Head"] = Registry(
     linear="polytag.models.heads.linear:Linear",
     csra="polytag.models.heads.csra:Csra",
     cosine="polytag.models.heads.cosine:Cosine",
+    kernel="polytag.models.heads.kernel:Kernel",
 )

@@ -28,6 +28,11 @@ class Head:
         """The logits, [batch, classes]."""
         raise NotImplementedError
 
+    @classmethod
+    def sizes_in(cls, weights: Arrays) -> Mapping[str, int]:
+        """Values of those fields that only its saved weights can tell."""
+        return {}
+
     def starting_weights(self, log_odds: np.ndarray, width: int | None, seed: int) -> Arrays:
         """Those that should not come from their initializers.
 

@@ -32,8 +32,14 @@ def without(weights: Arrays) -> Arrays:
     return {name: value for name, value in weights.items() if not name.startswith(PREFIX)}
 
 
-def _likeness(points: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+def likeness(points: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
     return tf.exp(SHARPNESS * (tf.matmul(points, others, transpose_b=True) - 1))
+
+
+def soft_log_odds(estimate: tf.Tensor) -> tf.Tensor:
+    """A regression strays outside 0..1. Soft edges keep the order there; clipping would tie."""
+    sides = [tf.nn.softplus(STEEPNESS * side) + FLOOR for side in (estimate, 1 - estimate)]
+    return tf.math.log(sides[0]) - tf.math.log(sides[1])
 
 
 @dataclass(frozen=True)
@@ -48,7 +54,7 @@ class Exemplars(FittedHead):
         prior = labels.mean(0)
         with tf.device("/device:CPU:0"):  # A GPU's reduced precision would spoil the solve.
             points = tf.math.l2_normalize((descriptors - centre) * scale, 1)
-            system = _likeness(points, points)
+            system = likeness(points, points)
             system = tf.linalg.set_diag(system, tf.linalg.diag_part(system) + _RIDGE)
             coefficients = tf.linalg.cholesky_solve(tf.linalg.cholesky(system), labels - prior)
         found = {POINTS: points.numpy(), COEFFICIENTS: coefficients.numpy()}
@@ -63,12 +69,9 @@ class Exemplars(FittedHead):
         points = tf.math.l2_normalize(
             (descriptors - saved(CENTRE, [width])) * saved(SCALE, [width]), 1
         )
-        likeness = _likeness(points, saved(POINTS, [self.count, width]))
-        estimate = tf.matmul(likeness, saved(COEFFICIENTS, [self.count, self.class_num]))
-        estimate += saved(PRIOR, [self.class_num])
-        # A regression strays outside 0..1. Soft edges keep the order there; clipping would tie.
-        sides = [tf.nn.softplus(STEEPNESS * side) + FLOOR for side in (estimate, 1 - estimate)]
-        return tf.math.log(sides[0]) - tf.math.log(sides[1])
+        alike = likeness(points, saved(POINTS, [self.count, width]))
+        estimate = tf.matmul(alike, saved(COEFFICIENTS, [self.count, self.class_num]))
+        return soft_log_odds(estimate + saved(PRIOR, [self.class_num]))
 
     def blend(self, features: Features, context: Context, logits: tf.Tensor) -> tf.Tensor:
         """Mixes its logits with another head's."""
