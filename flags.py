@@ -28,8 +28,12 @@ LOSSES = "polytag.losses:LOSSES"
 class TaskFlags(Group, title="Task and data", tagger_only=True):
     mode: str = choice("train", ("train", "eval"), scope=LAUNCH,
         help="Train (resuming if the model folder has a run), or evaluate.")
-    recipe: str = choice("none", ("none", "finetune"), scope=FIXED,
-        help="finetune sets the best known fine-tuning settings; explicit flags win.")
+    recipe: str = choice("none", ("none", "auto", "finetune", "scratch"), scope=FIXED,
+        help="auto makes the best model that fits --minutes, as `polytag fit` does. finetune and "
+             "scratch set the best known settings with and without pretrained weights. Explicit "
+             "flags win.")
+    minutes: float = number(10.0, "The time that --recipe=auto may take, without downloads.",
+        positive=True, scope=LAUNCH)
     data_dir: str = string("./data/train/", scope=LAUNCH,
         help="Holds train/ and optionally val/, or the shards themselves.")
     tfds_name: str = string("", scope=LAUNCH,
@@ -267,9 +271,9 @@ def define(values: flags.FlagValues, names: Iterable[str]) -> None:
             values[option.alias].help = f"The same as --{name}."
 
 
-def given(values: flags.FlagValues) -> dict[str, Any]:
+def given(values: flags.FlagValues, among: Iterable[str] = OPTIONS) -> dict[str, Any]:
     """The options that the command line set."""
-    found = {name: values[name].value for name in OPTIONS if name in values}
+    found = {name: values[name].value for name in among if name in values}
     return {name: value for name, value in found.items() if value is not None}
 
 

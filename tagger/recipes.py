@@ -23,9 +23,23 @@ def starting_weights(config: Config) -> Config:
     return config
 
 
+def _from_scratch(config: Config, data: Manifest) -> Config:
+    if not config.pretrain_ckpt:
+        depth = 18 if data.images < 100_000 else 50
+        config = config.with_defaults(architecture="standard", resnet_size=depth)
+    return config.with_defaults(optimizer="adamw", lr_schedule="cosine", augment="light")
+
+
+def fine_tuning_epochs(images: int) -> int:
+    """Small sets need more passes to get enough steps; large ones need fewer."""
+    return min(30, max(4, round(10 * (4000 / images) ** 0.35)))
+
+
 def apply_recipe(config: Config, data: Manifest) -> Config:
     if config.recipe == "none":
         return config
+    if config.recipe == "scratch":
+        return _from_scratch(config, data)
     own = dict(BACKBONES.create(config.architecture, {}).fine_tuning())
     rate, head_rate = own.pop("lr"), own.pop("head_lr")
     config = config.with_defaults(
@@ -36,7 +50,6 @@ def apply_recipe(config: Config, data: Manifest) -> Config:
         exemplars=allows_exemplars(data),
         loss=config.loss if LOSSES.load(config.loss).single_label else "bce",
         lr=rate * math.sqrt(config.batch_size / 32),
-        # Small sets need more passes to get enough steps; large ones need fewer.
-        epochs=float(min(30, max(4, round(10 * (4000 / data.images) ** 0.35)))),
+        epochs=float(fine_tuning_epochs(data.images)),
     )
     return config.with_defaults(head_lr=config.lr * round(head_rate / rate, 6))
