@@ -1,6 +1,7 @@
 """Trains a multi-label image classifier on TFRecords, or evaluates one.
 
 polytag train --data_dir=DATA --model_dir=MODEL [--visiable_gpu=0,1]
+polytag train --data_dir=DATA --model_dir=MODEL --recipe=auto [--minutes=10]
 polytag train --mode=eval --data_dir=DATA --model_dir=MODEL
 """
 
@@ -27,6 +28,11 @@ def main(argv: Sequence[str]) -> int:
     config = checked_config(flags.parse(argv, __doc__))
     if not config.tfds_name:
         existing_folder(config.data_dir, "--data_dir")
+    from polytag.tagger.fitting.recipe import fit_records, is_a_fit
+
+    if config.mode == "train" and is_a_fit(config):
+        fit_records(config)
+        return 0
     load_tensorflow()  # Only now, so that --help and a mistyped flag answer at once.
     from polytag.tagger.evaluation import evaluate_tagger
 

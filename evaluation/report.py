@@ -104,6 +104,8 @@ class Report:
     table: ScoreTable
     splits: Mapping[str, Split]  # The evaluated one first.
     found: Mapping[str, Disagreements]
+    remark: str = ""
+    shows_figures: bool = True  # False where they would mislead.
 
     def _class_rows(self) -> list[list[Any]]:
         """Name, training images, support, AP, precision, recall, threshold, curve."""
@@ -163,6 +165,8 @@ class Report:
             figures=self.figures,
             metrics=self.figures.metrics,
             weights=self.weights,
+            remark=self.remark,
+            shows_figures=self.shows_figures,
             chosen=in_words(self.figures.chosen_here),
             rows=rows,
             curves=_training_curves(self.history) if self.history else "",

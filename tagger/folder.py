@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 
 from polytag.data_processing.records.split import Split
-from polytag.evaluation.figures import BEST_EPOCH, EXEMPLARS, PRIOR, THRESHOLDS, Figures
+from polytag.evaluation.figures import BEST_EPOCH, EXEMPLARS, FIT, PRIOR, THRESHOLDS, Figures
 from polytag.models.heads import exemplars
 from polytag.support.arrays import digest_of
 from polytag.support.console import log
 from polytag.support.errors import DamagedError, UserError
 from polytag.support.json_formats import JsonFormat, misfit
 from polytag.support.ownership import claim
-from polytag.support.replacement import Staging, replacing
+from polytag.support.replacement import replacing
 from polytag.tagger.trained_model import TrainedModel, described_model
 from polytag.training.hooks.best_model import CHOSEN_ON
 from polytag.training.model_folder import ModelFolder
@@ -37,8 +37,8 @@ _METRICS = JsonFormat(
     schema={"mAP": float, "split": str, "step": float},
     added={"weights": (dict, {}), "data": (str, "")},
 )
-_DERIVED = "derived"
 _FITTED_TO = "fitted_to"  # A note of the exemplars: the digest of their weights.
+FITTED_ON = "fitted_on"  # A note of weights from `fit`: a sample of their training images.
 _RETUNE = "delete it, and run `polytag calibrate`"
 
 
@@ -91,12 +91,14 @@ class TaggerFolder(ModelFolder):
 
     def read_model(self, which: str, changes: Mapping[str, Any] | None = None) -> TrainedModel:
         """The weights that `which` means, with all that belongs to them. `changes` are flags."""
-        Staging(self.path, _DERIVED).recover()
+        self.staging.recover()
         model, saved = described_model(self.read_description(), self), self.load_weights(which)
         model.weights, model.step, model.weights_file = saved.tensors, saved.step, saved.path.name
         first = f"split {Path(str((*model.config.eval_split, 'val')[0])).name}"
         if saved.path == self.best:
             model.choices[BEST_EPOCH] = saved.notes.get(CHOSEN_ON, first)
+        if FITTED_ON in saved.notes:
+            model.choices[FIT] = saved.notes[FITTED_ON]
         if self.exemplars.exists():
             fitted = read_saved(self.exemplars)
             both_old = fitted.is_version_1 and saved.is_version_1 and fitted.step == saved.step
@@ -136,7 +138,7 @@ class TaggerFolder(ModelFolder):
         wanted = {self.exemplars: its_exemplars, self.thresholds: tuned_on, self.metrics: measured}
         outputs = {path: kind for path, kind in self._kinds.items() if wanted[path]}
         origin = {"step": model.step, "weights": model.provenance()}
-        with replacing(outputs, name=_DERIVED) as paths:
+        with replacing(outputs, name=self.staging.name) as paths:
             aside, plain = dict(zip(outputs, paths, strict=True)), exemplars.without(model.weights)
             if its_exemplars and exemplars.count(model.weights):
                 fitted = {name: value for name, value in model.weights.items() if name not in plain}

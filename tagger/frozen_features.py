@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +52,10 @@ class FrozenFeatures:
     """Of `model`'s backbone and preprocessing, in `precision`."""
 
     def __init__(self, model: TrainedModel, devices: Devices, precision: str = "float32") -> None:
-        self._preprocessing, self._threads = model.preprocessing, model.config.num_preprocess_threads
+        self._preprocessing, self._threads = (
+            model.preprocessing,
+            model.config.num_preprocess_threads,
+        )
         variables, size = Traced(), self._preprocessing.size
         with tf.Graph().as_default():
             images = tf.zeros([1, size, size, self._preprocessing.channels], tf.uint8)
@@ -75,11 +79,20 @@ class FrozenFeatures:
                 if time.monotonic() > deadline:
                     break
 
-    def of(self, split: Split, deadline: float = math.inf) -> tuple[np.ndarray, np.ndarray]:
+    def pooled(self, means: np.ndarray) -> np.ndarray:
+        return means[:, -self.widths[-1] :]
+
+    def of(
+        self,
+        split: Split,
+        deadline: float = math.inf,
+        announce: Callable[[int], None] = lambda missing: None,
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each image's `Features.means`, and a mask of those that were done by the deadline."""
         fingerprints = split.fingerprints()
         vectors, found = self._cache.read(fingerprints)
         log.info("features: %d of %d images are in the cache", found.sum(), len(found))
+        announce(int((~found).sum()))
         if found.all():
             return vectors, found
         del vectors

@@ -14,6 +14,7 @@ from polytag.data_processing.records.statistics import warn_of_overlap
 from polytag.flags import OPTIONS
 from polytag.models.backbones import BACKBONES
 from polytag.models.heads.base import FittedHead
+from polytag.models.heads.kernel import Kernel
 from polytag.settings.checks import check_resolved, check_watched_metric, native_only
 from polytag.settings.config import Config
 from polytag.settings.defaults import log_derived
@@ -49,7 +50,8 @@ def _adopt(config: Config, pretrained: TrainedModel) -> Config:
                 f"--{name}={getattr(config, name)}, but {config.pretrain_ckpt} has {value}; "
                 "leave the flag unset"
             )
-    return config.with_defaults(head=pretrained.config.head, **facts)
+    solved = isinstance(pretrained.head, Kernel)  # That head takes no gradient steps.
+    return config.with_defaults(head=config.head if solved else pretrained.config.head, **facts)
 
 
 def _check(model: TrainedModel, data: Manifest, workers: int) -> None:
@@ -116,7 +118,11 @@ class Plan:
         """If they do not change during the run, computes those that the cache lacks."""
         if not self._repeats_features():
             return
-        saved = None if self.pretrained else Checkpoints(TaggerFolder(self.model.config.model_dir).path).latest()
+        saved = (
+            None
+            if self.pretrained
+            else Checkpoints(TaggerFolder(self.model.config.model_dir).path).latest()
+        )
         if start := (self.pretrained.weights if self.pretrained else saved and saved.values):
             model = dataclasses.replace(self.model, weights=start)
             frozen = FrozenFeatures(model, self.engine.devices)
@@ -147,15 +153,18 @@ def _with_layout(config: Config, engine: Engine) -> Config:
     )
 
 
-def prepare(config: Config) -> Plan:
-    """Raises UserError for whatever cannot work. Writes nothing."""
+def prepare(config: Config, only: Split | None = None) -> Plan:
+    """Raises UserError for whatever cannot work. Writes nothing.
+
+    `only` takes the place of all the data that the flags name.
+    """
     cluster, folder = Cluster.from_environment(), TaggerFolder(config.model_dir)
     config = inherit(config, resumed := earlier_run(folder))
     previous, lacking = resumed["engine"] if resumed else "", native_only(config, cluster.workers)
     engine = start_engine(config.general(), cluster, previous, lacking)
     config = recipes.starting_weights(_with_layout(config, engine))
     check_watched_metric(config)
-    split, held_out = training_split(config), validation_splits(config)
+    split, held_out = (only, {}) if only else (training_split(config), validation_splits(config))
     earlier, pretrained = None, None
     if resumed:
         known = (earlier := described_model(resumed, folder)).classes

@@ -28,6 +28,9 @@ def _training_sample(model: Any, data_dir: str, most: int) -> dict[str, Split]:
     folder = Path(data_dir) / "train"
     if not most or not holds_records(folder):
         return {}
+    if model.config.head == "kernel":  # It would only repeat the labels that it was fitted to.
+        log.info("the report.html in the model folder searches the training labels")
+        return {}
     try:
         split = open_split(folder).with_classes(
             model.classes.names, model.classes.named, "the model"

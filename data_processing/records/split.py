@@ -43,6 +43,11 @@ class Split:
     def class_num(self) -> int:
         return len(self.manifest.classes)
 
+    def subset(self, positions: np.ndarray) -> "Split":
+        """The manifest's counts remain those of the whole."""
+        fingerprints = self.fingerprints()[positions]
+        return dataclasses.replace(self, index=self.index[positions], scanned=fingerprints)
+
     def digest(self) -> str:
         """Of the records' sizes and the classes' counts."""
         digest = hashlib.sha256(np.ascontiguousarray(self.index).view(np.uint8).data)

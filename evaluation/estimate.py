@@ -1,0 +1,58 @@
+"""What to expect of a model on new photos, from out-of-sample scores of its training photos.
+
+mAP falls as a test set grows: a rare tag's few photos then have more others to outrank. So the
+estimate is for test sets of a stated size, which is that of a usual held-out set.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from polytag.evaluation.table import ScoreTable
+
+TEST_SET_SIZE, _MOST_SETS = 500, 20
+# Leaving a photo out takes much from a tag that has few, and a tag without any is not measured.
+_FEWEST_UNITS, _FEWEST_POSITIVES, _SHARE_OF_TAGS = 30, 3, 2 / 3
+
+
+class Estimate(NamedTuple):
+    mAP: float
+    lowest: float
+    highest: float
+    sets: int
+    images: int  # In each set.
+
+    def __str__(self) -> str:
+        text = f"mAP {self.mAP:.3f} on a test set of {self.images} photos"
+        spread = f" ({self.lowest:.3f} to {self.highest:.3f} among {self.sets} such sets)"
+        return text + spread if self.sets > 1 else text
+
+
+def too_few_labels(positives: np.ndarray, units: np.ndarray) -> str:
+    """Why there can be no estimate, or ""."""
+    if (count := len(np.unique(units))) < _FEWEST_UNITS:
+        return (
+            f"it takes {_FEWEST_UNITS} photos that are no copies and of no one group, not {count}"
+        )
+    if (enough := int((positives >= _FEWEST_POSITIVES).sum())) < _SHARE_OF_TAGS * len(positives):
+        return f"only {enough} of {len(positives)} tags have {_FEWEST_POSITIVES} photos or more"
+    return ""
+
+
+def as_test_sets(units: np.ndarray) -> list[np.ndarray]:
+    """Positions in `units`, whose values are as good as random."""
+    count = max(1, round(len(units) / TEST_SET_SIZE))
+    return np.array_split(np.argsort(units, kind="stable"), count)[:_MOST_SETS]
+
+
+def estimate(sets: Iterable[tuple[np.ndarray, np.ndarray]]) -> Estimate:
+    """From the scores and the labels of each test set."""
+    found, sizes = [], []
+    for scores, labels in sets:
+        (table := ScoreTable(scores.shape[1])).add(scores, labels)
+        if precisions := [c.average_precision() for c in table.by_class() if len(c.positive)]:
+            found.append(float(np.mean(precisions)))
+        sizes.append(len(scores))
+    found = found or [0.0]
+    return Estimate(float(np.mean(found)), min(found), max(found), len(found), min(sizes))
