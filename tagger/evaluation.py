@@ -12,7 +12,7 @@ from polytag.evaluation.metrics import Evaluator
 from polytag.evaluation.thresholds import FOLDS, cross_fitted
 from polytag.settings.config import Config
 from polytag.settings.defaults import IMAGES_PER_DEVICE
-from polytag.support.errors import DivergedError, UserError
+from polytag.support.errors import DivergedError, UserError, quoted
 from polytag.tagger.datasets import validation_splits
 from polytag.tagger.folder import TaggerFolder
 from polytag.tagger.loading import load_model
@@ -79,10 +79,41 @@ def splits_for(model: TrainedModel, config: Config) -> dict[str, Split]:
     }
 
 
-def score_split(model: TrainedModel, config: Config, split: Split) -> Iterator[dict[str, Any]]:
+class Matched(NamedTuple):
+    places: np.ndarray  # For each class of the records, the model's index for it, or -1.
+    only_in_model: list[str]
+    only_in_labels: list[str]
+
+
+def by_name(model: TrainedModel, split: Split) -> Matched:
+    """Where either side has only indices, they stand for the other's classes in order."""
+    own, other = model.classes.names, split.manifest.classes
+    if not (model.classes.named and split.manifest.named):
+        if len(other) > len(own) or (split.manifest.named and len(other) < len(own)):
+            raise UserError(
+                f"the labels have {len(other)} classes and the model {len(own)}, and one of them "
+                "has no names to match by; give the labels' class list as --classes"
+            )
+        return Matched(np.arange(len(other)), [], [])
+    index, listed = {name: place for place, name in enumerate(own)}, set(other)
+    if not listed & index.keys():
+        raise UserError(
+            f"the labels have tags such as {quoted(other[:3])}, and the model none of them: it has "
+            f"{quoted(own[:3])}"
+        )
+    places = np.array([index.get(name, -1) for name in other])
+    return Matched(
+        places, [n for n in own if n not in listed], [n for n in other if n not in index]
+    )
+
+
+def score_split(
+    model: TrainedModel, config: Config, split: Split, places: np.ndarray | None = None
+) -> Iterator[dict[str, Any]]:
     """The model's outputs and the labels, batch by batch, on the engine that the flags choose."""
     engine = start_engine(config.general(), Cluster(), model.engine)
-    source = RecordInput(split, model.preprocessing, threads=config.num_preprocess_threads)
+    threads = config.num_preprocess_threads
+    source = RecordInput(split, model.preprocessing, threads=threads, places=places)
     with explained_failures(config.model_dir, [split]):
         outputs = engine.predict(
             model.model_fn,

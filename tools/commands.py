@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from polytag.support import cli
 
 COMMANDS = {
+    "fit": "Images and annotations to a finished model, within a time budget",
     "convert": "Images and annotations to sharded TFRecords",
     "describe": "Statistics and integrity of records",
     "download": "The pictures of an ML-Images URL list",
     "train": "Train, resume or evaluate",
     "predict": "Tag images or regions",
+    "evaluate": "A model's metrics on labelled images",
     "calibrate": "Tune thresholds and the prior-adjusted ranking",
     "extract_features": "Pooled features of images",
     "export": "A SavedModel and a .keras file",

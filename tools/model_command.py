@@ -39,7 +39,8 @@ class Command:
         self.values = absl_flags.FlagValues()
         self.add = cli.Definer(self.values)
         self._unreadable: list[tuple[str, str]] = []
-        flags.define(self.values, (*MODEL_FLAGS, *borrowed, *(_DESCRIPTIVE if pictures else ())))
+        self._options = (*MODEL_FLAGS, *borrowed, *(_DESCRIPTIVE if pictures else ()))
+        flags.define(self.values, self._options)
         self.values["model_dir"].help = "A model folder, or an ML-Images checkpoint."
         self.values["image_size"].help = "The input's side. Unset: the model's."
         self.values["resize"].help = "crop, center, squash or pad. Unset: the model's."
@@ -57,7 +58,7 @@ class Command:
             self.values.model_dir = self.values.pretrain_ckpt
         if not self.values.model_dir:
             raise cli.UsageError("give --model_dir; --help explains the flags")
-        self.config = checked_config(flags.given(self.values) | {"mode": "eval"})
+        self.config = checked_config(flags.given(self.values, self._options) | {"mode": "eval"})
         return self.config
 
     def load(self) -> "TrainedModel":

@@ -89,6 +89,7 @@ class RecordInput:
     seed: int = 0
     threads: int = 0
     means: np.ndarray | None = None
+    places: np.ndarray | None = None  # Each class's index in the batches, or -1 to drop it.
 
     def __len__(self) -> int:
         return len(self.split)
@@ -96,6 +97,8 @@ class RecordInput:
     def _batches(self, windows: Windows, batch_size: int, training: bool) -> tf.data.Dataset:
         def example(payload: Any, position: Any, valid: Any, epoch: Any) -> Any:
             image, labels = parse(payload, self.split.manifest.layout)
+            if self.places is not None:
+                labels["ids"] = tf.gather(np.append(0, self.places + 1), labels["ids"])
             if self.means is not None:
                 return {"position": position, "valid": valid}, labels
             if training:
