@@ -74,6 +74,7 @@ class Fit:
             architecture=pretrained.config.architecture,
             head="kernel",
             loss="softmax" if single_label else "bce",
+            pos_weight=1.0,
             class_num=len(classes.names),
             pretrain_ckpt=choice.source,
             image_size=choice.image_size,
