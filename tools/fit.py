@@ -54,7 +54,7 @@ def _from_names(values: absl_flags.FlagValues, config: Config, budget: Budget) -
 def _from_images(values: absl_flags.FlagValues, config: Config, budget: Budget) -> None:
     folder = FitFolder(config.model_dir)
     reader = reading.make_reader(values, records := folder.records / "train")
-    if reader.path.resolve() in (folder.path.resolve(), *folder.path.resolve().parents):
+    if reader.path.is_dir() and folder.path.resolve().is_relative_to(reader.path.resolve()):
         raise UserError(f"{reader.path} would have the model among its labels; move --model_dir")
     with folder.held(with_records=True):
         reading.report(reading.to_records(values, reader, records, overwrite=True))

@@ -103,7 +103,7 @@ class FitFolder(ModelFolder):
     @contextlib.contextmanager
     def held(self, with_records: bool = False) -> Iterator[None]:
         """Refuses other people's files under its names, and other runs."""
-        if "://" in str(self.path) or self.path.is_file():
+        if "://" in str(self.path):
             raise UserError(f"--model_dir {self.path} must be a local or mounted folder")
         self.staging.recover()
         self._check_ground(with_records)
