@@ -26,6 +26,7 @@ from polytag.support.process import load_tensorflow
 
 load_tensorflow()
 ROOT = Path(__file__).resolve().parent.parent
+TRANSFORMERS = ROOT / "tests/reference/transformers"  # Tiny ones, in the hub's layout.
 TINY = {"resnet_size": 18, "image_size": 16, "batch_size": 8}
 CLASSES = ["red", "green", "blue", "<script>", "=1+1"]
 
@@ -83,10 +84,14 @@ def command(name, *arguments, **values):
     return dispatch([name, *map(str, arguments), *as_flags(**values)], "")
 
 
-def train(hooks=(), **settings):
+def train_config(hooks=(), **settings):
     from polytag.train import train as train_tagger
 
-    return train_tagger(make_config(TINY | settings), hooks)
+    return train_tagger(make_config(settings), hooks)
+
+
+def train(hooks=(), **settings):
+    return train_config(hooks, **TINY | settings)
 
 
 def untrained(architecture, depth, class_num, **settings):

@@ -10,7 +10,15 @@ from polytag.losses.adaptive import NEG_COUNT, POS_COUNT
 from polytag.support.errors import UserError
 from polytag.tagger.validation import Validator
 from polytag.training.cluster import Cluster
-from tests.helpers import checkpoint, free_ports, history, start_training, train, wait_for
+from tests.helpers import (
+    TRANSFORMERS,
+    checkpoint,
+    free_ports,
+    history,
+    start_training,
+    train,
+    wait_for,
+)
 
 pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("tiny")]
 
@@ -75,10 +83,12 @@ def test_a_dead_worker_ends_the_other_and_a_restart_stops_together(start_workers
     assert f"stopped at step {checkpoint(tmp_path).step}: another worker" in messages
 
 
-def test_workers_resume_a_run_whose_validation_failed(start_workers, data, tmp_path, monkeypatch):
+def test_workers_resume_a_transformer_whose_validation_failed(
+    start_workers, data, tmp_path, monkeypatch
+):
     monkeypatch.setattr(Validator, "validate", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
-        train(data_dir=data, model_dir=tmp_path, epochs=2)
+        train(data_dir=data, model_dir=tmp_path, epochs=2, pretrain_ckpt=TRANSFORMERS / "dinov2")
     assert "with its validation" in finish(start_workers(data_dir=data, model_dir=tmp_path))[0]
     assert [line["validation"]["val"]["images"] for line in history(tmp_path)] == [21, 21]
 
