@@ -37,6 +37,21 @@ def _own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture
+def cold_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def known_machine(monkeypatch):
+    """`fit` plans for a fast one, and spends no time on measuring."""
+    from polytag.tagger.fitting import machine, planning
+
+    fast = machine.Machine("float32", 1e12, 1e12, 1e-4)
+    monkeypatch.setattr(planning, "measure_machine", lambda *_: fast)
+
+
 @pytest.fixture(autouse=True)
 def _messages():
     with messages_shown():
