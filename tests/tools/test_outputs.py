@@ -48,7 +48,11 @@ VALUES = {
     "im_list": "new/list.txt",
 }
 TRAINING = helpers.TINY | {"max_iter": 7, "ohem": "epoch", "keep_best": "mAP", "exemplars": True}
-MORE = {"train": TRAINING | {"model_dir": "new/model"}}
+MORE = {
+    "train": TRAINING | {"model_dir": "new/model"},
+    "fit": {"model_dir": "new/model", "pretrain_ckpt": helpers.TRANSFORMERS / "dinov2_swiglu"},
+    "evaluate": {"images": "", "labels": ""},
+}
 POSITIONAL = {"describe": ["data/val"]}
 # Each ending that makes a command write something else.
 ENDINGS = {
@@ -84,7 +88,9 @@ OUTPUTS = [
     for flag, declared in flags_of(name).items()
     if flag == declared.name and is_text(flag, declared) and flag not in NOT_WRITTEN
 ]
-WRITING = [(name, flag) for name, flag in OUTPUTS if flag != "model_dir" or name in MORE]
+WRITING = [
+    (name, flag) for name, flag in OUTPUTS if flag != "model_dir" or name in ("train", "fit")
+]
 
 
 def run(name, **changes):
@@ -141,7 +147,7 @@ def _world(tmp_path_factory, data):
 
 
 @pytest.fixture
-def world(_world, tiny, tmp_path, monkeypatch):
+def world(_world, tiny, known_machine, tmp_path, monkeypatch):
     def instead_of_the_demos_commands(*arguments):  # They have rows of their own.
         for argument in arguments:
             if argument.startswith("--model_dir=") and "--mode=eval" in arguments:
