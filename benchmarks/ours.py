@@ -1,5 +1,6 @@
 """polytag's side of the TensorFlow benchmarks, and the plain pipeline that it is compared with."""
 
+import dataclasses
 import math
 import tempfile
 import time
@@ -23,10 +24,13 @@ from polytag.models.context import Context
 from polytag.settings.config import Config, make_config
 from polytag.support.arrays import initial_value
 from polytag.tagger.defaults import for_tagging
+from polytag.tagger.frozen_features import Describer
+from polytag.tagger.loading import load_pretrained
 from polytag.tagger.prediction import Prediction
 from polytag.tagger.trained_model import untrained_model
 from polytag.train import train as train_tagger
 from polytag.training.engines.devices import set_up_devices
+from polytag.training.engines.predictor import Predictor
 from polytag.training.hooks.base import Hook, StepResult
 from polytag.training.hooks.summaries import write_summaries
 from polytag.training.run import Run
@@ -137,6 +141,21 @@ def predict(listing: str, batch_size: int, steps: int) -> float:
     model.weights = {name: initial_value(0, name, *v) for name, v in model.trace()[0].items()}
     batches = Prediction(model, set_up_devices(config), batch_size).run(find_pictures(listing)[0])
     return rate(batches, batch_size, WARM_UP_STEPS, steps)
+
+
+def features(
+    records: str, source: str, size: int, precision: str, batch_size: int, steps: int
+) -> float:
+    """From records to features, as `polytag fit` computes those that its cache lacks."""
+    model = load_pretrained(source)
+    gpus = (0,) * bool(tf.config.list_physical_devices("GPU"))
+    predictor = Predictor(
+        Describer(model.backbone, precision), set_up_devices(Config(visiable_gpu=gpus))
+    )
+    squares = dataclasses.replace(model.preprocessing, size=size)
+    batches = RecordInput(open_split(records), squares).evaluation(batch_size)
+    outputs = predictor.run(model.weights, batches.map(lambda images, _: (images,)))
+    return rate(outputs, batch_size, 1, steps)
 
 
 def loss_milliseconds(classes: int, batch_size: int, summaries: bool) -> float:

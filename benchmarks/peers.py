@@ -1,4 +1,4 @@
-"""timm and torchvision at the same work. Runs in the peers' own environment."""
+"""timm, torchvision and transformers at the same work. Runs in the peers' own environment."""
 
 import os
 from collections.abc import Iterator
@@ -95,3 +95,22 @@ def predict(listing: str, batch_size: int, steps: int) -> float:
             for images, _ in _loader(listing, view, batch_size)
         )
         return rate(scores, batch_size, WARM_UP_STEPS, steps)
+
+
+def features(
+    listing: str, source: str, size: int, precision: str, batch_size: int, steps: int
+) -> float:
+    import transformers  # Slow to import, and only needed here.
+
+    kind = getattr(torch, precision)
+    model = transformers.AutoModel.from_pretrained(source, dtype=kind, attn_implementation="sdpa")
+    model = getattr(model, "vision_model", model).to(DEVICE).eval()
+    view = transforms.Resize((size, size), transforms.InterpolationMode.BICUBIC)
+    with torch.inference_mode():
+        outputs = (
+            model(images.to(DEVICE, kind)) for images, _ in _loader(listing, view, batch_size)
+        )
+        pooled = (
+            torch.cat([o.pooler_output, o.last_hidden_state.mean(1)], 1).cpu() for o in outputs
+        )
+        return rate(pooled, batch_size, 1, steps)

@@ -23,7 +23,7 @@ from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
 from polytag.support.process import cores
 
-SECTIONS = ("training", "input", "prediction", "metrics", "conversion", "startup")
+SECTIONS = ("training", "input", "prediction", "features", "metrics", "conversion", "startup")
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 _PHOTOS = 4000
 
@@ -112,6 +112,22 @@ class Bench:
             self.rounds,
         )
 
+    def features(self) -> None:
+        for source, size, steps in (
+            ("facebook/dinov2-small", 224, 4),
+            ("google/siglip-base-patch16-224", 224, 2),
+        ):
+            work = {"source": source, "size": size, "batch_size": 16, "steps": steps}
+            contenders = {}
+            for precision in self.values.precisions.split(","):
+                peer = self._peer("features", **work, precision=precision)
+                peer.environment = _KEEP_FREED_MEMORY
+                contenders[f"transformers, allocator tuned, {precision}"] = peer
+                contenders[f"polytag, {precision}"] = self._ours(
+                    "features", **work, precision=precision
+                )
+            compare(f"{source} at {size} px", "images/s", contenders, self.rounds)
+
     def metrics(self) -> None:
         contenders = {"polytag": "metrics_seconds", "scikit-learn": "sklearn_seconds"}
         compare(
@@ -169,6 +185,7 @@ def main(argv: Sequence[str]) -> None:
     add = cli.Definer(values)
     add.text("photos", "A folder of JPEG photos.", "../shared/data/voc100/JPEGImages")
     add.text("only", "The sections to run.", ",".join(SECTIONS))
+    add.text("precisions", "For features. Add bfloat16 where the hardware has it.", "float32")
     add.integer("rounds", 3, "Runs of each contender.", low=1)
     add.integer("batch_size", 16, "Images per training step.", low=1)
     add.integer("steps", 5, "Timed steps per run; use about 100 on a GPU.", low=1)
