@@ -16,6 +16,7 @@ from polytag.models.context import Context
 
 ACTIVATIONS = ("gelu", "gelu_tanh", "swiglu")
 _BY_HEAD = (0, 2, 1, 3)  # Swaps the axes of tokens and heads.
+_CACHE_LINE = 16  # In float32 values.
 _CUBIC = -0.75  # PyTorch's; TensorFlow's bicubic kernel has -0.5.
 
 
@@ -46,6 +47,16 @@ def _activate(x: tf.Tensor, kind: str) -> tf.Tensor:
     return 0.5 * x * (1 + tf.math.erf(x * math.sqrt(0.5)))
 
 
+def spare_units(width: int) -> int:
+    """How many units of zero weight to add to a hidden layer, which they leave as it is.
+
+    Rows of 1,536 or 3,072 weights all fall into the same few sets of a CPU's cache, which halves
+    the speed of the product. oneDNN avoids that by itself only for a power of two.
+    """
+    collides = width % 512 == 0 and width.bit_count() > 1
+    return _CACHE_LINE if collides and not tf.config.get_visible_devices("GPU") else 0
+
+
 @dataclass
 class TransformerLayers:
     context: Context
@@ -60,14 +71,20 @@ class TransformerLayers:
     def table(self, name: str, rows: int, width: int) -> tf.Tensor:
         return self.context.variable(name, [rows, width], small_normal, decay=False)
 
-    def dense(self, x: tf.Tensor, name: str, width: int, scale: Any = None) -> tf.Tensor:
+    def _weights(
+        self, name: str, inputs: int, width: int, scale: Any = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
         """The output's `scale` is applied to the weights, which are fewer than the tokens."""
-        kernel = self.context.variable(f"{name}/kernel", [x.shape[1], width], small_normal)
+        kernel = self.context.variable(f"{name}/kernel", [inputs, width], small_normal)
         bias = self.vector(f"{name}/bias", width)
-        if scale is not None:
-            kernel, bias = kernel * scale, bias * scale
+        return (kernel, bias) if scale is None else (kernel * scale, bias * scale)
+
+    def _product(self, x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
         x, kernel, bias = (tf.cast(each, self.context.precision) for each in (x, kernel, bias))
         return tf.nn.bias_add(tf.matmul(x, kernel), bias)
+
+    def dense(self, x: tf.Tensor, name: str, width: int, scale: Any = None) -> tf.Tensor:
+        return self._product(x, *self._weights(name, x.shape[1], width, scale))
 
     def norm(self, x: tf.Tensor, name: str) -> tf.Tensor:
         gamma = self.vector(f"{name}/gamma", x.shape[1], 1.0)
@@ -98,9 +115,14 @@ class TransformerLayers:
         return tf.cast(self.dense(mixed, f"{name}/output", width, scale), tf.float32)
 
     def mlp(self, x: tf.Tensor, name: str, scale: Any = None) -> tf.Tensor:
-        inner = self.mlp_size * (2 if self.activation == "swiglu" else 1)
-        hidden = _activate(self.dense(x, f"{name}/in", inner), self.activation)
-        return tf.cast(self.dense(hidden, f"{name}/out", x.shape[1], scale), tf.float32)
+        width, gated = x.shape[1], self.activation == "swiglu"
+        kernel, bias = self._weights(f"{name}/in", width, self.mlp_size * (2 if gated else 1))
+        out_kernel, out_bias = self._weights(f"{name}/out", self.mlp_size, width, scale)
+        if not gated and (spare := spare_units(self.mlp_size)):
+            kernel, bias = tf.pad(kernel, [[0, 0], [0, spare]]), tf.pad(bias, [[0, spare]])
+            out_kernel = tf.pad(out_kernel, [[0, spare], [0, 0]])
+        hidden = _activate(self._product(x, kernel, bias), self.activation)
+        return tf.cast(self._product(hidden, out_kernel, out_bias), tf.float32)
 
     def block(self, x: tf.Tensor, name: str, tokens: int, scaled: bool = False) -> tf.Tensor:
         """With `scaled`, each branch ends in a learned scale per channel."""

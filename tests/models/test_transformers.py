@@ -8,7 +8,9 @@ import pytest
 import tensorflow as tf
 
 from polytag.data_processing.records.split import open_split
+from polytag.models import transformer_ops
 from polytag.models.context import Context
+from polytag.models.transformer_ops import TransformerLayers
 from polytag.support.errors import UserError
 from polytag.tagger import hub
 from polytag.tagger.class_names import TextEncoder
@@ -98,6 +100,28 @@ def test_a_pair_gives_both_features_each_with_its_own_normalisation():
     images = tf.cast(127 * pixels(16) + 128, tf.uint8)
     apart = [pooled(load_pretrained(part), images) for part in PAIR.split("+")]
     np.testing.assert_allclose(pooled(load_pretrained(PAIR), images), np.hstack(apart), atol=1e-4)
+
+
+@pytest.mark.engines
+@pytest.mark.parametrize("activation", ["gelu", "gelu_tanh"])
+def test_spare_units_change_neither_outputs_nor_gradients(monkeypatch, activation):
+    def results():
+        weights, random = {}, np.random.RandomState(0)
+
+        def variable(name, shape, *_, **__):
+            tape.watch(weights.setdefault(name, tf.constant(random.randn(*shape), tf.float32) / 30))
+            return weights[name]
+
+        with tf.GradientTape() as tape:
+            layers = TransformerLayers(Context(variable), 1, 1536, activation, 1e-6)
+            output = layers.mlp(tf.reshape(pixels(4), [-1, 3]), "mlp")
+        return [output, *tape.gradient(output, weights).values()]
+
+    assert [transformer_ops.spare_units(n) for n in (384, 1536, 3072, 4096)] == [0, 16, 16, 0]
+    padded = results()
+    monkeypatch.setattr(transformer_ops, "spare_units", lambda _: 0)
+    for found, expected in zip(padded, results(), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_the_maps_mean_is_the_feature():
