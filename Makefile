@@ -11,13 +11,18 @@ PYTHON ?= python3
 VENV_native := .venv
 VENV_estimator := .venv-estimator
 
+# Most of an installation's time would go into compiling modules that are never imported, so they
+# are compiled on first use.
+PIP_INSTALL := bin/pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
 # $(call install,PYTHON,FOLDER,PINS,EXTRAS). The pins are those of Python 3.11; any other Python
 # gets the newest versions that setup.py allows. The checkout itself is never installed.
 define install
 	$(1) -m venv $(2)
 	if $(2)/bin/python -c 'import sys; sys.exit(sys.version_info[:2] != (3, 11))'; \
-	then $(2)/bin/pip install --quiet -r $(3); \
-	else $(2)/bin/pip install --quiet ".[$(4)]" && $(2)/bin/pip uninstall --quiet -y polytag; fi
+	then $(2)/$(PIP_INSTALL) -r $(3); \
+	else $(2)/$(PIP_INSTALL) ".[$(4)]" && $(2)/bin/pip uninstall --quiet -y polytag; fi
 	touch $(2)/installed
 endef
 
@@ -36,7 +41,7 @@ COMMA := ,
 
 .venv-peers/installed: requirements/peers.txt
 	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/pip install --quiet -r $<
+	.venv-peers/$(PIP_INSTALL) -r $<
 	touch $@
 
 lint: .venv/installed types
@@ -49,7 +54,8 @@ types: .venv/installed
 	ln -s "$$root" "$$view/polytag" && cd "$$view" && "$$root/.venv/bin/python" -m mypy \
 		--config-file polytag/pyproject.toml --cache-dir polytag/.mypy_cache polytag
 
-test: lint $(if $(OLD_PYTHON),.venv-estimator/installed)
+test:
+	$(MAKE) -j 2 lint $(if $(OLD_PYTHON),.venv-estimator/installed)
 	.venv/bin/python -m pytest -q -n 2
 ifneq ($(OLD_PYTHON),)
 	.venv-estimator/bin/python -m pytest -q -n 2 -m engines
