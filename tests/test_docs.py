@@ -10,7 +10,15 @@ from polytag import flags
 from polytag.losses import LOSSES
 from polytag.models.backbones import BACKBONES
 from polytag.support.options import Scope
-from tests.helpers import ROOT, coloured_images, command, history, parse_flags, unavailable
+from tests.helpers import (
+    ROOT,
+    TRANSFORMERS,
+    coloured_images,
+    command,
+    history,
+    parse_flags,
+    unavailable,
+)
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -60,7 +68,7 @@ def test_every_documented_training_command_parses():
 
 
 @pytest.fixture
-def workspace(tmp_path, monkeypatch):
+def workspace(known_machine, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "photos").mkdir()
     rows = ["image,tags"]
@@ -70,6 +78,8 @@ def workspace(tmp_path, monkeypatch):
             f"{number}.jpg," + " ".join(n for n, on in zip("rgb", labels, strict=False) if on)
         )
     (tmp_path / "tags.csv").write_text("\n".join(rows))
+    (tmp_path / "test.csv").write_text("\n".join(rows[:20]))
+    (tmp_path / "names.txt").write_text("r\ng\nb\n")
     (tmp_path / "boxes.csv").write_text("name,x0,y0,x1,y1\n0.jpg,2,2,12,12\n")
     return tmp_path
 
@@ -79,7 +89,9 @@ def run_blocks(*pages, more=()):
         for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
             if line.startswith("polytag "):
                 words = shlex.split(line, comments=True)[1:]
-                assert command(*words, *(more if words[0] == "train" else ())) == 0, line
+                fits = words[0] == "fit" or "--recipe=auto" in words
+                extra = [f"--pretrain_ckpt={TRANSFORMERS / 'siglip'}"] if fits else more
+                assert command(*words, *(extra if fits or words[0] == "train" else ())) == 0, line
         for code in blocks(page, "python"):
             exec(code, {})
 
@@ -102,7 +114,7 @@ def test_the_quick_start_and_fine_tuning(workspace):
     except UserError as error:
         unavailable(str(error))
     small = ["--pretrain_ckpt=timm/resnet18.a1_in1k", "--image_size=32", "--epochs=2"]
-    run_blocks("README.md", "docs/fine-tuning.md", more=small)
+    run_blocks("README.md", "docs/fit.md", "docs/fine-tuning.md", more=small)
     assert len((workspace / "tags.jsonl").read_text().splitlines()) == 50
 
 
