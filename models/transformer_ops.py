@@ -47,6 +47,10 @@ def _activate(x: tf.Tensor, kind: str) -> tf.Tensor:
     return 0.5 * x * (1 + tf.math.erf(x * math.sqrt(0.5)))
 
 
+def _on_cpu() -> bool:
+    return not tf.config.get_visible_devices("GPU")
+
+
 def spare_units(width: int) -> int:
     """How many units of zero weight to add to a hidden layer, which they leave as it is.
 
@@ -54,7 +58,7 @@ def spare_units(width: int) -> int:
     the speed of the product. oneDNN avoids that by itself only for a power of two.
     """
     collides = width % 512 == 0 and width.bit_count() > 1
-    return _CACHE_LINE if collides and not tf.config.get_visible_devices("GPU") else 0
+    return _CACHE_LINE if collides and _on_cpu() else 0
 
 
 @dataclass
@@ -79,9 +83,16 @@ class TransformerLayers:
         bias = self.vector(f"{name}/bias", width)
         return (kernel, bias) if scale is None else (kernel * scale, bias * scale)
 
-    def _product(self, x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    def _product(
+        self, x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, activated: bool = False
+    ) -> tf.Tensor:
+        """A CPU's fused float32 product is slower than the plain one, and pays only where it takes
+        in an activation too. Elsewhere an extra axis keeps TensorFlow from fusing it."""
         x, kernel, bias = (tf.cast(each, self.context.precision) for each in (x, kernel, bias))
-        return tf.nn.bias_add(tf.matmul(x, kernel), bias)
+        product = tf.matmul(x, kernel)
+        if activated or self.context.training or x.dtype != tf.float32 or not _on_cpu():
+            return tf.nn.bias_add(product, bias)
+        return tf.squeeze(tf.expand_dims(product, 0) + bias, 0)
 
     def dense(self, x: tf.Tensor, name: str, width: int, scale: Any = None) -> tf.Tensor:
         return self._product(x, *self._weights(name, x.shape[1], width, scale))
@@ -121,7 +132,7 @@ class TransformerLayers:
         if not gated and (spare := spare_units(self.mlp_size)):
             kernel, bias = tf.pad(kernel, [[0, 0], [0, spare]]), tf.pad(bias, [[0, spare]])
             out_kernel = tf.pad(out_kernel, [[0, spare], [0, 0]])
-        hidden = _activate(self._product(x, kernel, bias), self.activation)
+        hidden = _activate(self._product(x, kernel, bias, activated=True), self.activation)
         return tf.cast(self._product(hidden, out_kernel, out_bias), tf.float32)
 
     def block(self, x: tf.Tensor, name: str, tokens: int, scaled: bool = False) -> tf.Tensor:
