@@ -149,9 +149,8 @@ def features(
     """From records to features, as `polytag fit` computes those that its cache lacks."""
     model = load_pretrained(source)
     gpus = (0,) * bool(tf.config.list_physical_devices("GPU"))
-    predictor = Predictor(
-        Describer(model.backbone, precision), set_up_devices(Config(visiable_gpu=gpus))
-    )
+    devices = set_up_devices(Config(visiable_gpu=gpus))
+    predictor = Predictor(Describer(model.backbone, precision), devices, paired=True)
     squares = dataclasses.replace(model.preprocessing, size=size)
     batches = RecordInput(open_split(records), squares).evaluation(batch_size)
     outputs = predictor.run(model.weights, batches.map(lambda images, _: (images,)))

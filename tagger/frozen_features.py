@@ -63,7 +63,7 @@ class FrozenFeatures:
         self.widths = tuple(each.shape[3] for each in found.maps)
         self._weights = {name: model.weights[name] for name in variables}
         self._batch_size = images_at_a_time(devices)
-        self._predictor = Predictor(Describer(model.backbone, precision), devices)
+        self._predictor = Predictor(Describer(model.backbone, precision), devices, paired=True)
         recipe = (repr(model.backbone), digest_of(self._weights), self._preprocessing, precision)
         self._cache = VectorCache((_CACHE_VERSION, *recipe), sum(self.widths))
 

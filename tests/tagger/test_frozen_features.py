@@ -3,14 +3,16 @@ import sqlite3
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from polytag.data_processing.records.split import open_split
 from polytag.data_processing.vector_cache import VectorCache
 from polytag.support.errors import UserError
-from polytag.tagger.frozen_features import FrozenFeatures
+from polytag.tagger.frozen_features import Describer, FrozenFeatures
 from polytag.tagger.loading import load_pretrained
 from polytag.tagger.preparation import Plan
 from polytag.training.engines.devices import Devices
+from polytag.training.engines.predictor import Predictor
 from tests.helpers import TRANSFORMERS, StopAt, assert_same_state, checkpoint, flip, train
 
 pytestmark = pytest.mark.usefixtures("cold_cache")
@@ -46,6 +48,19 @@ def test_a_pass_that_was_cut_off_continues(data, monkeypatch):
     assert np.array_equal(whole[done], first[done])
     monkeypatch.setattr(FrozenFeatures, "_compute", None)
     assert np.array_equal(frozen.of(split.subset(np.array([30, 2])))[0], whole[[30, 2]])
+
+
+def test_batches_that_run_in_pairs_keep_their_order_and_values():
+    model = load_pretrained(str(TRANSFORMERS / "dinov2_swiglu"))
+    pixels = np.random.default_rng(0).integers(0, 256, (17, 8, 8, 3), np.uint8)
+    batches = tf.data.Dataset.from_tensor_slices(({"image": pixels},)).batch(3)
+
+    def features(paired):
+        predictor = Predictor(Describer(model.backbone, "float32"), Devices(), paired=paired)
+        return np.concatenate([b["predictions"] for b in predictor.run(model.weights, batches)])
+
+    assert len(np.unique(features(False), axis=0)) == 17
+    assert np.array_equal(features(True), features(False))
 
 
 def test_other_weights_or_preprocessing_do_not_share_features():

@@ -1,6 +1,8 @@
 """Prediction on this machine's devices."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,15 +19,28 @@ def to_numpy(values: Any) -> Any:
     return tf.nest.map_structure(lambda tensor: np.asarray(tensor.numpy()), values)
 
 
+def _in_pairs(predict: Callable[[Any], Any], batches: Iterator[Any]) -> Iterator[Any]:
+    yield from map(predict, islice(batches, 1))  # Alone, since it builds the variables.
+    with ThreadPoolExecutor(2) as pool:
+        while pair := list(islice(batches, 2)):
+            yield from pool.map(predict, pair)
+
+
 class Predictor:
     """Whole batches go to the devices in turn, so no image is padded, dropped or repeated.
 
     Each `run` swaps the weights in without retracing, unless they are `fixed`: then they are
     constants, and batch norm is folded and kernels are laid out only once.
+
+    With `paired`, a CPU takes two batches at a time, and one fills the cores that the other leaves
+    idle between ops. That costs a second batch's memory.
     """
 
-    def __init__(self, model_fn: ModelFn, devices: Devices, fixed: bool = False) -> None:
+    def __init__(
+        self, model_fn: ModelFn, devices: Devices, fixed: bool = False, paired: bool = False
+    ) -> None:
         self._model_fn, self._devices = model_fn, devices.names
+        self._paired = paired and not devices.gpus and len(devices.names) == 1
         self._store_type = ConstantStore if fixed else VariableStore
         self._stores: list[VariableStore] = []
         self._functions: dict[tuple[int, str], Any] = {}
@@ -51,11 +66,17 @@ class Predictor:
         self._stores = self._stores or [self._store_type(0, weights) for _ in self._devices]
         specs = specs or batches.element_spec
         functions = [self._function(device, specs) for device in range(len(self._devices))]
+
+        def start(batch: Any, device: int = 0) -> Any:
+            with tf.device(self._devices[device]):
+                return functions[device](batch)
+
+        if self._paired:
+            yield from map(to_numpy, _in_pairs(start, iter(batches)))
+            return
         started: list[Any] = []  # GPU work is queued, and waited for only when it is read.
         for number, batch in enumerate(batches):
-            device = number % len(self._devices)
-            with tf.device(self._devices[device]):
-                started.append(functions[device](batch))
+            started.append(start(batch, number % len(self._devices)))
             if len(started) == len(self._devices):
                 yield to_numpy(started.pop(0))
         yield from map(to_numpy, started)
