@@ -14,7 +14,15 @@ from polytag.support.process import load_tensorflow
 load_tensorflow()
 import tensorflow as tf
 
-from polytag.benchmarks.workload import CLASSES, SIZE, TAGS, WARM_UP_STEPS, rate, read_list
+from polytag.benchmarks.workload import (
+    CLASSES,
+    FEATURE_WARM_UP,
+    SIZE,
+    TAGS,
+    WARM_UP_STEPS,
+    rate,
+    read_list,
+)
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.pipeline.order import Order, Share
 from polytag.data_processing.pipeline.preprocessing import Preprocessing
@@ -154,7 +162,7 @@ def features(
     squares = dataclasses.replace(model.preprocessing, size=size)
     batches = RecordInput(open_split(records), squares).evaluation(batch_size)
     outputs = predictor.run(model.weights, batches.map(lambda images, _: (images,)))
-    return rate(outputs, batch_size, 1, steps)
+    return rate(outputs, batch_size, FEATURE_WARM_UP, steps)
 
 
 def loss_milliseconds(classes: int, batch_size: int, summaries: bool) -> float:

@@ -9,7 +9,14 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
-from polytag.benchmarks.workload import CLASSES, SIZE, WARM_UP_STEPS, rate, read_list
+from polytag.benchmarks.workload import (
+    CLASSES,
+    FEATURE_WARM_UP,
+    SIZE,
+    WARM_UP_STEPS,
+    rate,
+    read_list,
+)
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -113,4 +120,4 @@ def features(
         pooled = (
             torch.cat([o.pooler_output, o.last_hidden_state.mean(1)], 1).cpu() for o in outputs
         )
-        return rate(pooled, batch_size, 1, steps)
+        return rate(pooled, batch_size, FEATURE_WARM_UP, steps)

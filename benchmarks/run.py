@@ -114,8 +114,8 @@ class Bench:
 
     def features(self) -> None:
         for source, size, steps in (
-            ("facebook/dinov2-small", 224, 4),
-            ("google/siglip-base-patch16-224", 224, 2),
+            ("facebook/dinov2-small", 224, 8),
+            ("google/siglip-base-patch16-224", 224, 4),
         ):
             work = {"source": source, "size": size, "batch_size": 16, "steps": steps}
             contenders = {}

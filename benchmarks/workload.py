@@ -10,6 +10,7 @@ import numpy as np
 
 CLASSES, TAGS, SIZE = 11_166, 9, 224
 WARM_UP_STEPS = 2
+FEATURE_WARM_UP = 3  # polytag runs one batch alone, and its memory settles with the first pair.
 
 
 def write_list(path: Path, photos: list[Path], count: int) -> None:
