@@ -94,6 +94,9 @@ class OutOfSample:
         for logits, labels in self.batches(self.rows):
             found.add(self._scores(logits), labels, None if self.softmax else logits)
         expected = self.estimate()
+        remark = f"Expect {expected}." if isinstance(expected, Estimate) else f"But {expected}."
+        if isinstance(expected, Estimate) and expected.sets > 1:
+            remark += " The figures below are for all photos at once, and mAP falls as a set grows."
         return Report(
             title,
             model.classes.names,
@@ -101,10 +104,11 @@ class OutOfSample:
             model.thresholds,
             [],
             figures,
-            "Each training photo is scored without its own labels",
+            "Each training photo is scored without its own labels; “in-sample” only means that it "
+            "helped to choose a few settings",
             of.table,
             {SPLIT: self.split.subset(self.rows)},
             {SPLIT: found},
-            remark=f"Expect {expected}." if isinstance(expected, Estimate) else f"But {expected}.",
+            remark=remark,
             shows_figures=isinstance(expected, Estimate),
         )
