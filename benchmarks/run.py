@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from absl import flags
@@ -117,7 +118,12 @@ class Bench:
             ("facebook/dinov2-small", 224, 8),
             ("google/siglip-base-patch16-224", 224, 4),
         ):
-            work = {"source": source, "size": size, "batch_size": 16, "steps": steps}
+            work: dict[str, Any] = {
+                "source": source,
+                "size": size,
+                "batch_size": 16,
+                "steps": steps,
+            }
             contenders = {}
             for precision in self.values.precisions.split(","):
                 peer = self._peer("features", **work, precision=precision)
