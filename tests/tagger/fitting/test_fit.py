@@ -182,7 +182,7 @@ def test_the_recipe_takes_single_labels_and_measures_the_validation_set(labels, 
 
 @pytest.mark.engines
 @pytest.mark.parametrize("helps", [True, False])
-def test_fine_tuning_is_kept_only_if_unseen_images_gain(labels, monkeypatch, helps):
+def test_fine_tuning_is_kept_only_if_unseen_images_gain(labels, monkeypatch, capsys, helps):
     judged = []
 
     def precision(scores):
@@ -199,6 +199,7 @@ def test_fine_tuning_is_kept_only_if_unseen_images_gain(labels, monkeypatch, hel
     if helps:
         seen = np.load("m/fine_tuned_on.npy")["image_xxh3"]
         assert len(seen) + len(judged[0]) == 60 and not np.isin(judged[0], seen).any()
+        assert f"for an estimate among the {len(judged[0])} photos" in capsys.readouterr().out
         write_labels("train.csv", labels[:70])
         assert fit() == 0
         assert np.array_equal(load_model("m").weights["norm/beta"], tuned)
