@@ -1,7 +1,6 @@
 """Prediction on this machine's devices."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any
 
@@ -10,6 +9,7 @@ import tensorflow as tf
 
 from polytag.support.arrays import Arrays
 from polytag.support.console import progress
+from polytag.support.parallel import parallel_map
 from polytag.training.engines.devices import Devices
 from polytag.training.step.model_fn import ModelFn
 from polytag.training.step.variable_store import ConstantStore, VariableStore
@@ -21,9 +21,8 @@ def to_numpy(values: Any) -> Any:
 
 def _in_pairs(predict: Callable[[Any], Any], batches: Iterator[Any]) -> Iterator[Any]:
     yield from map(predict, islice(batches, 1))  # Alone, since it builds the variables.
-    with ThreadPoolExecutor(2) as pool:
-        while pair := list(islice(batches, 2)):
-            yield from pool.map(predict, pair)
+    while pair := list(islice(batches, 2)):
+        yield from parallel_map(predict, pair, 2)
 
 
 class Predictor:
