@@ -64,8 +64,8 @@ class OutOfSample:
         """Or else why there is none."""
         judged = self._labelled.take(self.rows)
         if cause := too_few_labels(judged.counts()[0], judged.units):
-            part = len(self.rows) < len(self.split)
-            among = f" among the {len(self.rows)} photos that judge the model" if part else ""
+            some = len(self.rows) < len(self.split)
+            among = f" among the {len(self.rows)} photos that judge the model" if some else ""
             return f"there are too few labels for an estimate{among}: {cause}"
         sets = (self.rows[part] for part in as_test_sets(judged.units))
         return estimate((self._scores(self.fit.logits(r)), self._labelled.dense(r)) for r in sets)
