@@ -28,7 +28,7 @@ class Adaptive(Bce):
 
     def draw_negatives(self, class_num: int, context: Context) -> tf.Tensor:
         """The absent classes that take part in this step; the same on every replica."""
-        key = tf.stack([tf.constant(context.seed + (1 << 41), tf.int64), context.step])
+        key = context.step_key(context.seed + (1 << 41))
         return tf.random.stateless_uniform([class_num], key, alg="philox") < self.neg_select
 
     def in_training(self, cells: tf.Tensor, summed: Any, context: Context) -> tf.Tensor:

@@ -38,10 +38,15 @@ class Context:
         trainable = options.pop("trainable", True) and not self.is_frozen(name)
         return self.get_variable(name, shape, initializer, trainable=trainable, **options)
 
+    def step_key(self, stream: int, stride: int = 1, offset: int = 0) -> tf.Tensor:
+        """A seed for `tf.random.stateless_*`. Those ops read it on the host, so it is made there."""
+        with tf.device("/device:CPU:0"):
+            return tf.stack([tf.constant(stream, tf.int64), self.step * stride + offset])
+
     def random_key(self, name: str) -> tf.Tensor:
         """A seed for `tf.random.stateless_*` in training, by name, step and replica."""
-        stream = tf.constant((zlib.crc32(name.encode()) << 31) ^ self.seed, tf.int64)
-        return tf.stack([stream, self.step * self.replicas + self.replica])
+        stream = (zlib.crc32(name.encode()) << 31) ^ self.seed
+        return self.step_key(stream, self.replicas, self.replica)
 
 
 class Traced(dict[str, tuple[tuple[int, ...], Initializer]]):

@@ -11,9 +11,11 @@ from polytag.settings.config import Config
 from polytag.support.arrays import Arrays
 from polytag.training.engines.base import Engine
 from polytag.training.run import Reader
+from polytag.training.step.host import Request
 from polytag.training.step.model_fn import ModelFn
 from polytag.training.step.train_step import TrainStep
 from polytag.training.step.variable_store import VariableStore
+from polytag.training.variable_names import STEP
 
 
 class StepRecorder:
@@ -33,8 +35,11 @@ class StepRecorder:
     def started(self, store: VariableStore, read: Reader) -> None:
         self._store, self._read = store, read
 
-    def before_step(self) -> tuple[bool, bool]:
-        return False, True
+    def before_step(self) -> Request:
+        return Request(self._first_step + len(self.outputs), summarise=True)
+
+    def may_run_ahead(self) -> bool:
+        return False
 
     def after_step(self, outputs: dict[str, Any], input_seconds: float) -> bool:
         self.outputs.append(outputs | {"watched": self._read(self._watch)})
@@ -59,5 +64,6 @@ class StepRecorder:
             return rows.batch(per_device, drop_remainder=True).repeat()
 
         step = TrainStep(model_fn, config.general(), Clock(len(self._batches), len(self._batches)))
+        self._first_step = int((values or {}).get(STEP, 0))
         engine.run_steps(step, input_fn, dict(values or {}), self)
         return self

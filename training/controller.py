@@ -126,6 +126,8 @@ class Controller:
         if self.run.is_chief:
             self._active += [Profiler(), StopFile(), ContinuePrompt()]
         self._active += [*self.hooks, *model_hooks]
+        # A user's hook may read the weights, or stop the run, at any step.
+        self.watches_every_step = bool(self.hooks or model_hooks or self.config.profile_steps)
         self._notify("begin")
 
     def _catch_up(self) -> None:
@@ -172,7 +174,7 @@ class Controller:
         last = run.step >= config.max_iter
         if run.is_chief and self.validate and validates:
             insured = self._validate(self.validate, insured)
-        if last or run.clock.locate(run.step)[1] == 0:
+        if last or self._ends_epoch(run.step):
             self._notify("after_epoch", self._history.close_epoch(run))
         self.finished = last or stop_voted or (bool(run.stop_reason) and self.cluster.workers == 1)
         saves = run.is_chief and (self.finished or caught_up or run.step % config.snapshot == 0)
@@ -185,15 +187,30 @@ class Controller:
         if saves:
             self._export()
 
+    def _ends_epoch(self, step: int) -> bool:
+        return self.run.clock.locate(step)[1] == 0
+
+    def _validates(self, step: int) -> bool:
+        interval = self.config.test_interval
+        due = step % interval == 0 if interval else self._ends_epoch(step)
+        return due or step >= self.config.max_iter
+
+    def needs_weights_of(self, step: int) -> bool:
+        """Whether the run validates, saves or closes an epoch at `step`."""
+        return self._validates(step) or self._ends_epoch(step) or step % self.config.snapshot == 0
+
+    def after_passed_step(self, result: StepResult) -> None:
+        """The next step is under way, so the weights have moved on and a stop has to wait."""
+        self.run.step = result.step
+        self._notify("after_step", result)
+
     def after_step(self, result: StepResult, stop_voted: bool) -> None:
         """`stop_voted` tells every worker, at the same step, that one of them wants to stop."""
-        run, config = self.run, self.config
+        run = self.run
         run.step = result.step
-        last, epoch_ends = run.step >= config.max_iter, run.clock.locate(run.step)[1] == 0
         if stop_voted:
             run.stop("another worker asked to stop", interrupted=True)
-        if last or stop_voted:  # The others may leave while the chief still validates and saves.
-            self._end_of_watch.set()
+        if run.step >= self.config.max_iter or stop_voted:
+            self._end_of_watch.set()  # The others may leave while the chief still saves.
         self._notify("after_step", result)
-        due = run.step % config.test_interval == 0 if config.test_interval else epoch_ends
-        self._close_step(due or last, stop_voted)
+        self._close_step(self._validates(run.step), stop_voted)

@@ -54,8 +54,9 @@ def parse(payload: tf.Tensor, layout: str) -> tuple[tf.Tensor, dict[str, tf.Tens
 def dense_labels(labels: dict[str, tf.Tensor], class_num: int) -> tf.Tensor:
     """A batch of sparse labels as [batch, classes]; meant to run on the training device."""
     ids = labels["ids"]
-    shape = tf.shape(ids, out_type=tf.int64)
-    rows = tf.broadcast_to(tf.range(shape[0])[:, None], shape)
+    # int32 shapes stay on the host. int64 ones would go to a GPU, and have to be fetched again.
+    shape = tf.shape(ids)
+    rows = tf.broadcast_to(tf.cast(tf.range(shape[0]), tf.int64)[:, None], shape)
     unlisted = labels["unlisted"][:, None]
     filled = tf.broadcast_to(unlisted, [shape[0], class_num + 1])
     dense = tf.tensor_scatter_nd_update(filled, tf.stack([rows, ids], -1), labels["values"])

@@ -12,6 +12,7 @@ from polytag.training.controller import Controller
 from polytag.training.engines.devices import Devices
 from polytag.training.engines.runner import InputFn, StepRunner
 from polytag.training.run import Reader, Run
+from polytag.training.step.host import Request
 from polytag.training.step.model_fn import ModelFn
 from polytag.training.step.train_step import TrainStep
 from polytag.training.step.variable_store import VariableStore
@@ -24,11 +25,12 @@ class Driver(Protocol):
     """Its methods are called with eager execution on."""
 
     def started(self, store: VariableStore, read: Reader) -> None: ...
-    def before_step(self) -> tuple[bool, bool]:
-        """Whether this worker votes to stop, and whether the step's summaries are wanted."""
+    def before_step(self) -> Request: ...
+    def may_run_ahead(self) -> bool:
+        """Whether the next step may start before `after_step` has had the latest."""
 
     def after_step(self, outputs: dict[str, Any], input_seconds: float) -> bool:
-        """Whether to take another step."""
+        """Whether there is another step. `input_seconds` is how long the devices lacked input."""
 
 
 class Engine:

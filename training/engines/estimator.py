@@ -15,6 +15,7 @@ import tensorflow as tf
 from polytag.support.arrays import Arrays
 from polytag.support.errors import UserError
 from polytag.training.engines.base import DatasetFn, Driver, Engine
+from polytag.training.step.host import HOST, REQUEST_SPEC, with_shape
 from polytag.training.step.model_fn import ModelFn
 from polytag.training.step.replica import Replica
 from polytag.training.step.train_step import TrainStep
@@ -31,8 +32,8 @@ class _Bridge(tf.compat.v1.train.SessionRunHook):
 
     def __init__(self, step: TrainStep, store: VariableStore, driver: Driver, thread: Any) -> None:
         self._step, self._store, self._driver, self._thread = step, store, driver, thread
-        self._fetches: dict[str, Any] = {}
-        self._stop_vote: Any = None
+        self._fetches: dict[bool, Any] = {}  # Without and with the summaries.
+        self._request: Any = None
         self._has_session = False
         self._asked = 0.0
 
@@ -41,17 +42,20 @@ class _Bridge(tf.compat.v1.train.SessionRunHook):
         self._store.register(STEP, tf.compat.v1.train.get_or_create_global_step(), False, False)
         rows = self._step.config.batch_size // Replica.current().count
         batch = tf.nest.map_structure(
-            lambda x: tf.ensure_shape(x, [rows, *x.shape[1:]]), (features, labels)
+            lambda x: with_shape(x, [rows, *x.shape[1:]]), (features, labels)
         )
-        stop_vote = tf.compat.v1.placeholder_with_default(False, [])
-        first = self._stop_vote is None
+        if first := self._request is None:
+            with tf.device(HOST):
+                self._request = tf.compat.v1.placeholder(tf.int64, REQUEST_SPEC.shape)
+        outputs, train_op = self._step(self._store, batch, self._request)
         if first:
-            self._stop_vote = stop_vote
-        outputs, train_op = self._step(self._store, batch, stop_vote)
-        if first:
-            with tf.control_dependencies(tf.nest.flatten(batch)):
-                self._fetches = outputs | {"input_ready": tf.timestamp()}
-        return tf.estimator.EstimatorSpec(mode, loss=outputs["scalars"]["loss"], train_op=train_op)
+            with tf.device(HOST):
+                outputs["packed"] = [tf.identity(each) for each in outputs["packed"]]
+                self._loss = tf.cast(outputs["packed"][0][0], tf.float32)
+                with tf.control_dependencies(tf.nest.flatten(batch)):
+                    ready = {"input_ready": tf.timestamp()}
+            self._fetches = {on: self._step.to_fetch(outputs, on) | ready for on in (False, True)}
+        return tf.estimator.EstimatorSpec(mode, loss=self._loss, train_op=train_op)
 
     def after_create_session(self, session: Any, coord: Any) -> None:
         if self._has_session:  # The Estimator would silently start over.
@@ -66,14 +70,14 @@ class _Bridge(tf.compat.v1.train.SessionRunHook):
         self._thread.submit(self._driver.started, self._store, read).result()
 
     def before_run(self, run_context: Any) -> Any:
-        stop_vote, summarise = self._thread.submit(self._driver.before_step).result()
+        request = self._thread.submit(self._driver.before_step).result()
         self._asked = time.time()
-        fetches = self._fetches if summarise else self._fetches | {"summaries": {}}
-        return tf.compat.v1.train.SessionRunArgs(fetches, {self._stop_vote: stop_vote})
+        fetches = self._fetches[request.summarise]
+        return tf.compat.v1.train.SessionRunArgs(fetches, {self._request: request.vector()})
 
     def after_run(self, run_context: Any, run_values: Any) -> None:
-        outputs = run_values.results
-        waited = max(0.0, outputs.pop("input_ready") - self._asked)
+        waited = max(0.0, run_values.results["input_ready"] - self._asked)
+        outputs = self._step.unpacked(run_values.results)
         if not self._thread.submit(self._driver.after_step, outputs, waited).result():
             run_context.request_stop()
 

@@ -3,7 +3,8 @@
 import inspect
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +14,7 @@ from polytag.training.cluster import Cluster
 from polytag.training.engines.base import DatasetFn, Driver, Engine
 from polytag.training.engines.devices import Devices
 from polytag.training.engines.predictor import Predictor, to_numpy
+from polytag.training.step.host import HOST, REQUEST_SPEC, with_shape
 from polytag.training.step.model_fn import ModelFn
 from polytag.training.step.replica import Replica
 from polytag.training.step.train_step import TrainStep
@@ -27,6 +29,41 @@ def _create_eagerly(create: Callable[..., Any], **arguments: Any) -> Any:
         return create(**arguments)
     with tf.init_scope():
         return tf.Variable(**{k: v for k, v in arguments.items() if k in _VARIABLE_ARGUMENTS})
+
+
+class _Started(NamedTuple):
+    asked_at: float
+    fed_at: float
+    result: "Future[tuple[Any, float]]"  # The outputs as arrays, and when they arrived.
+
+
+def _take_steps(step: TrainStep, run_step: Any, batches: Iterator[Any], driver: Driver) -> None:
+    """Where the driver allows it, a GPU is given the next step before the latest is read.
+
+    Another thread asks for the outputs at once, since a copy waits for all work queued before it.
+    """
+
+    def fetch(outputs: Any) -> tuple[Any, float]:
+        return step.unpacked(to_numpy(outputs)), time.perf_counter()
+
+    def start() -> _Started:
+        request, asked_at = driver.before_step(), time.perf_counter()
+        batch, fed_at = next(batches), time.perf_counter()
+        with tf.device(HOST):
+            vector = tf.constant(request.vector())
+        wanted = step.to_fetch(run_step(batch, vector), request.summarise)
+        return _Started(asked_at, fed_at, reader.submit(fetch, wanted))
+
+    with ThreadPoolExecutor(1) as reader:
+        latest, idle_since = start(), 0.0
+        while True:
+            following = start() if driver.may_run_ahead() else None
+            # A wait for input costs nothing while the devices still work on the step before.
+            waited = max(0.0, latest.fed_at - max(latest.asked_at, idle_since))
+            outputs, idle_since = latest.result.result()
+            if not driver.after_step(outputs, waited):
+                return
+            latest = following or start()
 
 
 class NativeEngine(Engine):
@@ -52,20 +89,18 @@ class NativeEngine(Engine):
 
             tf.function(create, autograph=False).get_concrete_function(one_batch)
 
-        def on_replica(batch: Any, stop_vote: Any) -> Any:
+        def on_replica(batch: Any, request: Any) -> Any:
             # Distribution hides the batch size, which is the same on every step.
-            batch = tf.nest.map_structure(
-                lambda x, s: tf.ensure_shape(x, s.shape), batch, one_batch
-            )
-            return step(store, batch, stop_vote)[0]
+            batch = tf.nest.map_structure(lambda x, s: with_shape(x, s.shape), batch, one_batch)
+            return step(store, batch, request)[0]
 
-        def on_all(batches: Any, stop_vote: Any) -> Any:
+        def on_all(batches: Any, request: Any) -> Any:
             outputs = strategy.run(
-                tf.autograph.experimental.do_not_convert(on_replica), (batches, stop_vote)
+                tf.autograph.experimental.do_not_convert(on_replica), (batches, request)
             )
             return strategy.experimental_local_results(outputs)[0]
 
-        signature = [all_batches, tf.TensorSpec([], tf.bool)]
+        signature = [all_batches, REQUEST_SPEC]
         return store, tf.function(on_all, input_signature=signature, autograph=False)
 
     def run_steps(
@@ -78,7 +113,10 @@ class NativeEngine(Engine):
             specs.append(dataset.element_spec)
             return dataset
 
-        iterator = iter(self._strategy.distribute_datasets_from_function(dataset_fn))
+        prefetched = tf.distribute.InputOptions(
+            experimental_fetch_to_device=True, experimental_per_replica_buffer_size=2
+        )
+        iterator = iter(self._strategy.distribute_datasets_from_function(dataset_fn, prefetched))
         if self._built is None:  # Later calls continue with the live variables.
             self._built = self._build(step, values, specs[0], iterator.element_spec)
         values.clear()
@@ -89,16 +127,7 @@ class NativeEngine(Engine):
             return {n: np.asarray(v.value()) for n, v in store.first_copies(names).items()}
 
         driver.started(store, read)
-        more = True
-        while more:
-            stop_vote, summarise = driver.before_step()
-            asked = time.perf_counter()
-            batch = next(iterator)
-            waited = time.perf_counter() - asked
-            outputs = run_step(batch, stop_vote)
-            more = driver.after_step(
-                to_numpy(outputs if summarise else outputs | {"summaries": {}}), waited
-            )
+        _take_steps(step, run_step, iterator, driver)
 
     def predict(
         self, model_fn: ModelFn, weights: Arrays, dataset_fn: Callable[[], tf.data.Dataset]

@@ -23,7 +23,7 @@ class Params:
 
     store: VariableStore
     replica: Replica = field(default_factory=Replica)
-    step: Any = None  # An int64 scalar in training.
+    step: Any = None  # An int64 scalar in training. It lies on the host.
     batch_size: Any = None  # What a sum over images is divided by: the global batch in training.
     valid: Any = None  # In training, False for the repeats that fill an epoch's last batch.
     pooled: Any = None  # `ModelFn.prepare`'s second result, summed over the global batch.

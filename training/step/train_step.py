@@ -5,11 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from polytag.settings.clock import Clock
 from polytag.settings.config import TrainingConfig
 from polytag.support.errors import UserError
+from polytag.training.step.host import HOST, Packing, read_request
 from polytag.training.step.model_fn import TRAIN, ModelFn, Params, StepSpec
 from polytag.training.step.optimizers import Optimizer, averages, update_averages
 from polytag.training.step.replica import Replica
@@ -18,8 +20,6 @@ from polytag.training.step.variable_store import VariableStore, tensorflow_varia
 from polytag.training.variable_names import OPTIMIZER, RATE_SCALE, STEP
 
 _FIRST_LOSS_SCALE, _STEPS_TO_DOUBLE = 2.0**10, 1000
-# Workers compare their steps modulo this, which float32 can sum exactly.
-STEP_MODULUS = 4096
 
 
 def _trainable(spec: StepSpec, params: Params) -> list[str]:
@@ -74,16 +74,18 @@ class TrainStep:
     config: TrainingConfig
     clock: Clock
 
-    def _begin(self, store: VariableStore, replica: Replica, batch: Any) -> tuple[Params, Any]:
+    def _begin(
+        self, store: VariableStore, replica: Replica, batch: Any, step: tf.Tensor
+    ) -> tuple[Params, Any]:
         features, labels = batch
         params = Params(store, replica, batch_size=self.config.batch_size, valid=features["valid"])
-        step = tf.identity(_scalar(params, STEP, 0, "int64").read_value())
+        _scalar(params, STEP, 0, "int64")
         labels, pooled = self.model_fn.prepare(labels, params.valid)
         return dataclasses.replace(params, step=step, pooled=replica.sum(pooled)), labels
 
     def create_variables(self, store: VariableStore, batch: Any) -> None:
         """Traced once by the native engine, so that no variable is created inside a replica."""
-        params, labels = self._begin(store, Replica(), batch)
+        params, labels = self._begin(store, Replica(), batch, tf.constant(0, tf.int64))
         spec = self.model_fn(batch[0], labels, TRAIN, params)
         names = _trainable(spec, params)
         Optimizer(self.config, params, names)
@@ -157,15 +159,18 @@ class TrainStep:
         return total
 
     def __call__(
-        self, store: VariableStore, batch: Any, stop_vote: Any
+        self, store: VariableStore, batch: Any, request: tf.Tensor
     ) -> tuple[dict[str, Any], Any]:
-        """Returns the step's outputs and the op that updates the variables."""
+        """Returns the step's outputs, for `to_fetch`, and the op that updates the variables.
+
+        `request` is a `Request`'s vector, on the host.
+        """
         config, replica = self.config, Replica.current()
-        params, labels = self._begin(store, replica, batch)
+        step, votes = read_request(request)
+        params, labels = self._begin(store, replica, batch, step)
         result = self._accumulate(params, batch[0], labels)
         result["summed"]["control"] = {
-            "stop_votes": tf.cast(stop_vote, tf.float32),
-            "steps": tf.cast(params.step % STEP_MODULUS, tf.float32),
+            "requests": tf.identity(votes),
             "images": tf.reduce_sum(tf.cast(params.valid, tf.float32)),
         }
         summed = replica.sum(result["summed"])
@@ -173,16 +178,21 @@ class TrainStep:
 
         optimizer = Optimizer(config, params, summed["gradients"])
         gradients = optimizer.complete(summed["gradients"])
-        rate = learning_rate(config, self.clock, params.step) * _scalar(params, RATE_SCALE, 1.0)
+        with tf.device(HOST):
+            scheduled = learning_rate(config, self.clock, step)
+        rate = scheduled * _scalar(params, RATE_SCALE, 1.0)
         factors = {name: self.model_fn.relative_rate(name) for name in gradients}
         rates = {name: rate if factor == 1 else rate * factor for name, factor in factors.items()}
         scalars = summed["scalars"] | {"learning_rate": rate}
         scalars["regularization"] += optimizer.penalty()
         scalars["loss"] = scalars["cross_entropy"] + scalars["regularization"]
         values = summed["statistics"] | result["updates"] | late_updates
+        outputs = (scalars["loss"], scalars, summed["control"], reported)
+        self._packing = Packing(outputs)
+        packed = self._packing.pack(outputs)
 
         # A graph has no order of its own: nothing may change before everything has been read.
-        before = tf.nest.flatten([gradients, scalars, values, reported])
+        before = tf.nest.flatten([gradients, values, packed])
         with tf.control_dependencies([tf.group(before)]):
             changes = [
                 replica.local(store.variables[name]).assign(value, read_value=False)
@@ -203,5 +213,18 @@ class TrainStep:
             names = _averaged_names(store, list(gradients), summed["statistics"])
             with tf.control_dependencies([done]):
                 done = update_averages(config, params, names)
-        outputs = {"scalars": scalars, "control": summed["control"], "reported": reported}
-        return outputs | {"summaries": result["summaries"]}, done
+        self._summary_packing = Packing(result["summaries"])
+        return {"packed": packed, "summaries": result["summaries"]}, done
+
+    def to_fetch(self, outputs: dict[str, Any], summarise: bool) -> dict[str, list[tf.Tensor]]:
+        """What the host copies. The first value of "packed" is the loss, for the Estimator."""
+        if not summarise:
+            return {"packed": outputs["packed"]}
+        return outputs | {"summaries": self._summary_packing.pack(outputs["summaries"])}
+
+    def unpacked(self, fetched: dict[str, list[np.ndarray]]) -> dict[str, Any]:
+        _, scalars, control, reported = self._packing.unpack(fetched["packed"])
+        found = {"scalars": scalars, "control": control, "reported": reported, "summaries": {}}
+        if "summaries" in fetched:
+            found["summaries"] = self._summary_packing.unpack(fetched["summaries"])
+        return found
