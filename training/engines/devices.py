@@ -12,7 +12,7 @@ from polytag.support.errors import UserError
 
 @dataclass(frozen=True)
 class Devices:
-    gpus: tuple[int, ...] = ()  # Physical ids; TensorFlow numbers the chosen ones from 0.
+    gpus: tuple[int, ...] = ()  # Physical ids, rising; TensorFlow numbers the chosen ones from 0.
     cpus: int = 1
 
     @property
@@ -51,7 +51,8 @@ def choose_gpus(config: TrainingConfig, present: int) -> tuple[int, ...]:
 def set_up_devices(config: TrainingConfig) -> Devices:
     """Hides the other GPUs and lets memory grow on demand. Must precede any TensorFlow op."""
     physical = tf.config.list_physical_devices("GPU")
-    gpus = choose_gpus(config, len(physical))
+    # TensorFlow numbers them in rising order, and a session must not map them in another.
+    gpus = tuple(sorted(choose_gpus(config, len(physical))))
     chosen = [physical[gpu] for gpu in gpus]
     try:
         if physical:
