@@ -21,6 +21,18 @@ from polytag.training.step.variable_store import VariableStore
 DatasetFn = Callable[[Any], tf.data.Dataset]
 
 
+# Gradients travel in packs of this size, the first while the backward pass is still at work.
+_PACK_BYTES = 32 << 20
+
+
+def communication(devices: Devices) -> Any:
+    """Between machines. Left to itself, TensorFlow sends gradients through the hosts, by gRPC."""
+    kinds = tf.distribute.experimental.CommunicationImplementation
+    if not devices.gpus:
+        return tf.distribute.experimental.CommunicationOptions()
+    return tf.distribute.experimental.CommunicationOptions(_PACK_BYTES, implementation=kinds.NCCL)
+
+
 class Driver(Protocol):
     """Its methods are called with eager execution on."""
 
@@ -46,7 +58,7 @@ class Engine:
     def make_strategy(self) -> Any:
         """None for a single CPU device."""
         if self.cluster.workers > 1:
-            return tf.distribute.MultiWorkerMirroredStrategy()
+            return tf.distribute.MultiWorkerMirroredStrategy(None, communication(self.devices))
         if self.devices.gpus:
             return tf.distribute.MirroredStrategy(self.devices.names)
         if self.devices.cpus > 1:
