@@ -69,6 +69,8 @@ class ImageFlags(Group, title="Images"):
         help="Unset: 1 for grey arrays trained from scratch, else 3.")
     augment: str = choice("mlimages", ("mlimages", "light", "none"),
         help="mlimages crops, flips, rotates and jitters colour; light only crops and flips.")
+    augment_on: str = choice("auto", ("auto", "host", "device"),
+        help="Where crops are flipped, rotated and jittered. auto: on the device if it is a GPU.")
     resize: str = choice("crop", ("crop", "center", "squash", "pad"), scope=FIXED,
         help="How a whole image becomes a square: its central 80 % (crop), the central square at "
              "224/256 (center), stretched (squash), or with black bars (pad). Unset: crop under "

@@ -55,7 +55,7 @@ def _config(model_dir: str | Path, settings: Mapping[str, Any]) -> Config:
     return make_config({**settings, "model_dir": model_dir})
 
 
-def _source(data: Any, config: Config, labelled: bool = True) -> Any:
+def _source(data: Any, config: Config, labelled: bool = True, has_gpu: bool = False) -> Any:
     if isinstance(data, str | os.PathLike):
         return RecordInput(
             open_split(Path(data), config.max_bad_records),
@@ -64,6 +64,7 @@ def _source(data: Any, config: Config, labelled: bool = True) -> Any:
             config.min_crop_area,
             config.random_seed,
             config.num_preprocess_threads,
+            augments_on_device=config.augments_on_device(has_gpu),
         )
     if isinstance(data, tf.data.Dataset):
         return DatasetInput(data, labelled)
@@ -141,7 +142,7 @@ def train(
         raise UserError("Keras callbacks work on one machine only; use train_hooks across machines")
     if config.augment != "mlimages":
         config = config.with_defaults(resize="squash")
-    source = _source(data, config)
+    source = _source(data, config, has_gpu=bool(engine.devices.gpus))
     config = defaults.for_any_model(config, len(source), engine.replicas)
     if not isinstance(validation, Mapping):
         validation = {} if validation is None else {"val": validation}

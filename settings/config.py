@@ -32,6 +32,9 @@ class Config(
     flags.LossFlags,
     flags.ScoreFlags,
 ):
+    def augments_on_device(self, has_gpu: bool) -> bool:
+        return has_gpu if self.augment_on == "auto" else self.augment_on == "device"
+
     def values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in flags.OPTIONS}
 

@@ -100,6 +100,7 @@ class Plan:
             seed=config.random_seed,
             threads=config.num_preprocess_threads,
             means=self._means.get(id(split)),
+            augments_on_device=config.augments_on_device(bool(self.engine.devices.gpus)),
         )
 
     def _repeats_features(self) -> bool:

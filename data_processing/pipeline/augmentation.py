@@ -59,15 +59,20 @@ def rotate(pixels: tf.Tensor, angle: tf.Tensor) -> tf.Tensor:
     return tf.gather(tf.reshape(framed, [-1, channels]), places)
 
 
+def _colour_change(draws: tf.Tensor, channels: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """Brightness, contrast, and the matrix of saturation and hue, each as [..., rows, columns]."""
+    values = draws * [32.0, 0.5, 0.2 * 2 * math.pi, 0.5] + [0.0, 1.0, 0.0, 1.0]
+    brightness, saturation, hue, contrast = tf.unstack(values[..., None, None], axis=-3)
+    colour = tf.ones_like(contrast)
+    if channels == 3:
+        colour = _KEEP_LUMA + saturation * (tf.cos(hue) * _KEEP_CHROMA + tf.sin(hue) * _TURN_CHROMA)
+    return brightness, contrast, colour
+
+
 def jitter(pixels: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
     """Brightness, saturation, hue and contrast as one affine map. `draws` are in [-1, 1)."""
     size, channels = pixels.shape[1:]
-    brightness, saturation, hue, contrast = tf.unstack(
-        draws * [32.0, 0.5, 0.2 * 2 * math.pi, 0.5] + [0.0, 1.0, 0.0, 1.0]
-    )
-    colour = tf.ones([1, 1])
-    if channels == 3:
-        colour = _KEEP_LUMA + saturation * (tf.cos(hue) * _KEEP_CHROMA + tf.sin(hue) * _TURN_CHROMA)
+    brightness, contrast, colour = _colour_change(draws, channels)
     # Reductions and broadcasts over an axis of three are slow, so they go by image rows.
     lines = tf.reshape(pixels, [size, size * channels])
     mean = tf.reduce_mean(tf.reshape(tf.reduce_mean(lines, 0), [size, channels]), 0, keepdims=True)
@@ -77,12 +82,10 @@ def jitter(pixels: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
     return tf.reshape(tf.clip_by_value(shifted, 0.0, 255.0), pixels.shape)
 
 
-def training_view(
+def _random_square(
     image: tf.Tensor, seed: tf.Tensor, settings: Preprocessing, augment: str, min_area: float
-) -> tf.Tensor:
-    """A uint8 square. `augment` is "mlimages", "light" or "none"."""
-    if augment == "none":
-        return evaluation_view(image, settings)
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """A float32 crop, and the draws for the rest: flip, which third, angle, and four colours."""
     relative = augment == "light" and settings.resize != "center"
     cut = decode_box(
         image,
@@ -91,8 +94,17 @@ def training_view(
         settings.channels,
         fast=True,
     )
-    square = to_square(cut, settings)
     draws = tf.random.stateless_uniform([7], seed + [1 << 40, 0], -1.0, 1.0)
+    return to_square(cut, settings), draws
+
+
+def training_view(
+    image: tf.Tensor, seed: tf.Tensor, settings: Preprocessing, augment: str, min_area: float
+) -> tf.Tensor:
+    """A uint8 square. `augment` is "mlimages", "light" or "none"."""
+    if augment == "none":
+        return evaluation_view(image, settings)
+    square, draws = _random_square(image, seed, settings, augment, min_area)
     flip, kind, angle, colours = draws[0], draws[1], draws[2], draws[3:]
     if augment == "light":
         view = to_bytes(square)
@@ -106,3 +118,52 @@ def training_view(
             ],
         )
     return tf.cond(flip < 0, lambda: tf.reverse(view, [1]), lambda: view)
+
+
+def unfinished_view(
+    image: tf.Tensor, seed: tf.Tensor, settings: Preprocessing, augment: str, min_area: float
+) -> dict[str, tf.Tensor]:
+    """The host's part of `training_view`: the crop, and the draws for `finish_views`."""
+    square, draws = _random_square(image, seed, settings, augment, min_area)
+    return {"image": to_bytes(square), "draws": draws[:1] if augment == "light" else draws}
+
+
+def _flip_and_rotate(pixels: tf.Tensor, flip: tf.Tensor, angle: tf.Tensor) -> tf.Tensor:
+    size = pixels.shape[1]
+    centre, sign, zero = (size - 1) / 2, tf.where(flip < 0, -1.0, 1.0), tf.zeros_like(flip)
+    cos, sin = tf.cos(angle), tf.sin(angle)
+    # The column, and then the row, that a pixel comes from: weights of its own two, and a constant.
+    column = [sign * cos, -sin, centre * (1 - sign * cos + sin)]
+    row = [sign * sin, cos, centre * (1 - sign * sin - cos)]
+    return tf.raw_ops.ImageProjectiveTransformV3(
+        images=pixels,
+        transforms=tf.stack([*column, *row, zero, zero], 1),
+        output_shape=[size, size],
+        fill_value=0.0,
+        interpolation="NEAREST",
+    )
+
+
+def _jitter_batch(pixels: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+    _, size, _, channels = pixels.shape
+    brightness, contrast, colour = _colour_change(draws, channels)
+    points = tf.reshape(pixels, [-1, size * size, channels])
+    offset = (1 - contrast) * tf.matmul(tf.reduce_mean(points, 1, True), colour) + brightness
+    mixed = tf.matmul(points, contrast * colour) + offset
+    return tf.reshape(tf.clip_by_value(mixed, 0.0, 255.0), [-1, size, size, channels])
+
+
+def finish_views(features: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+    """The rest of `training_view`, for a whole batch on the training device, where it is due."""
+    if "draws" not in features:
+        return features
+    pixels, draws = tf.cast(features["image"], tf.float32), features["draws"]
+    if draws.shape[1] == 1:
+        pixels = _flip_and_rotate(pixels, draws[:, 0], tf.zeros_like(draws[:, 0]))
+    else:
+        third = (draws[:, 1] + 1) * 1.5
+        angle = tf.where(third < 1, draws[:, 2] * (math.pi / 4), 0.0)
+        colours = tf.where(third[:, None] < 2, draws[:, 3:], 0.0)  # Zeros change nothing.
+        pixels = _jitter_batch(_flip_and_rotate(pixels, draws[:, 0], angle), colours)
+    others = {name: value for name, value in features.items() if name != "draws"}
+    return others | {"image": tf.reshape(to_bytes(pixels), tf.shape(features["image"]))}

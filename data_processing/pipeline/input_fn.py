@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.pipeline.augmentation import training_view
+from polytag.data_processing.pipeline.augmentation import training_view, unfinished_view
 from polytag.data_processing.pipeline.order import Share, Window, in_sequence
 from polytag.data_processing.pipeline.parsing import parse
 from polytag.data_processing.pipeline.preprocessing import Preprocessing, evaluation_view
@@ -90,9 +90,16 @@ class RecordInput:
     threads: int = 0
     means: np.ndarray | None = None
     places: np.ndarray | None = None  # Each class's index in the batches, or -1 to drop it.
+    augments_on_device: bool = False  # Training batches then have "draws", for `finish_views`.
 
     def __len__(self) -> int:
         return len(self.split)
+
+    def _view(self, image: tf.Tensor, seed: tf.Tensor, training: bool) -> dict[str, tf.Tensor]:
+        if not training or self.augment == "none":
+            return {"image": evaluation_view(image, self.preprocessing)}
+        how = (image, seed, self.preprocessing, self.augment, self.min_area)
+        return unfinished_view(*how) if self.augments_on_device else {"image": training_view(*how)}
 
     def _batches(self, windows: Windows, batch_size: int, training: bool) -> tf.data.Dataset:
         def example(payload: Any, position: Any, valid: Any, epoch: Any) -> Any:
@@ -101,12 +108,11 @@ class RecordInput:
                 labels["ids"] = tf.gather(np.append(0, self.places + 1), labels["ids"])
             if self.means is not None:
                 return {"position": position, "valid": valid}, labels
-            if training:
-                seed = tf.stack([tf.constant(self.seed, tf.int64), epoch * (1 << 40) + position])
-                view = training_view(image, seed, self.preprocessing, self.augment, self.min_area)
-            else:
-                view = evaluation_view(image, self.preprocessing)
-            return {"image": view, "position": position, "valid": valid}, labels
+            seed = tf.stack([tf.constant(self.seed, tf.int64), epoch * (1 << 40) + position])
+            return self._view(image, seed, training) | {
+                "position": position,
+                "valid": valid,
+            }, labels
 
         options = tf.data.Options()
         options.threading.max_intra_op_parallelism = 1

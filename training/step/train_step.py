@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from polytag.data_processing.pipeline.augmentation import finish_views
 from polytag.settings.clock import Clock
 from polytag.settings.config import TrainingConfig
 from polytag.support.errors import UserError
@@ -167,6 +168,7 @@ class TrainStep:
         """
         config, replica = self.config, Replica.current()
         step, votes = read_request(request)
+        batch = finish_views(batch[0]), batch[1]
         params, labels = self._begin(store, replica, batch, step)
         result = self._accumulate(params, batch[0], labels)
         result["summed"]["control"] = {
