@@ -30,7 +30,7 @@ from polytag.flags import OPTIONS
 from polytag.settings import defaults
 from polytag.settings.checks import check_resolved, native_only
 from polytag.settings.config import Config, make_config, stored_config
-from polytag.settings.defaults import IMAGES_PER_DEVICE, log_derived
+from polytag.settings.defaults import log_derived
 from polytag.settings.inheritance import inherit
 from polytag.support.console import log
 from polytag.support.errors import UserError
@@ -198,7 +198,7 @@ def _infer(
         log.warning("these figures are in-sample: this data chose the best epoch")
 
     def batches() -> tf.data.Dataset:
-        dataset = source.evaluation(config.batch_size or IMAGES_PER_DEVICE)
+        dataset = source.evaluation(config.batch_size or engine.prediction_batch)
         return dataset if labelled else dataset.map(lambda features, *_: (features,))
 
     return model, with_progress(

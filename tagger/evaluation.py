@@ -11,7 +11,6 @@ from polytag.evaluation.figures import THRESHOLDS, Figures
 from polytag.evaluation.metrics import Evaluator
 from polytag.evaluation.thresholds import FOLDS, cross_fitted
 from polytag.settings.config import Config
-from polytag.settings.defaults import IMAGES_PER_DEVICE
 from polytag.support.errors import DivergedError, UserError, quoted
 from polytag.tagger.datasets import validation_splits
 from polytag.tagger.folder import TaggerFolder
@@ -118,7 +117,7 @@ def score_split(
         outputs = engine.predict(
             model.model_fn,
             model.weights,
-            lambda: source.evaluation(config.batch_size or IMAGES_PER_DEVICE),
+            lambda: source.evaluation(config.batch_size or engine.prediction_batch),
         )
         yield from with_progress(outputs, len(split), "evaluating")
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 import tensorflow as tf
 
+from polytag.settings.defaults import IMAGES_PER_DEVICE
 from polytag.support.arrays import Arrays
 from polytag.training.cluster import Cluster
 from polytag.training.controller import Controller
@@ -81,6 +82,11 @@ class Engine:
     ) -> None:
         """Takes steps from the state `values`, which it empties, until the driver has enough."""
         raise NotImplementedError
+
+    @property
+    def prediction_batch(self) -> int:
+        """The images per batch that `predict` should get, unless the user says otherwise."""
+        return IMAGES_PER_DEVICE
 
     def predict(
         self, model_fn: ModelFn, weights: Arrays, dataset_fn: Callable[[], tf.data.Dataset]

@@ -1,6 +1,7 @@
 """Runs the model function in a real `tf.estimator.Estimator` (TensorFlow 2.15)."""
 
 import contextlib
+import operator
 import os
 import tempfile
 import time
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from polytag.settings.defaults import IMAGES_PER_DEVICE
 from polytag.support.arrays import Arrays
 from polytag.support.errors import UserError
 from polytag.training.engines.base import DatasetFn, Driver, Engine
@@ -83,11 +85,26 @@ class _Bridge(tf.compat.v1.train.SessionRunHook):
 
 
 class _Loader(tf.compat.v1.train.SessionRunHook):
-    def __init__(self, store: VariableStore) -> None:
-        self._store = store
+    def __init__(self, stores: Iterable[VariableStore]) -> None:
+        self._stores = stores
 
     def after_create_session(self, session: Any, coord: Any) -> None:
-        self._store.load_into(session)
+        for store in self._stores:
+            store.load_into(session)
+
+
+def _on_all_devices(model_fn: ModelFn, batch: Any, stores: dict[str, VariableStore]) -> Any:
+    """`Estimator.predict` takes no strategy, so the graph has a copy of the model per device."""
+    images, count, parts = tf.shape(tf.nest.flatten(batch)[0])[0], len(stores), []
+    for number, (device, store) in enumerate(stores.items()):
+        first, end = images * number // count, images * (number + 1) // count
+        # A device that a short batch leaves empty gets an image all the same, whose row is dropped.
+        rows = slice(first, tf.maximum(end, first + 1))
+        own = tf.nest.map_structure(operator.itemgetter(rows), batch)
+        with tf.device(device):
+            outputs = model_fn.infer(own, store)
+        parts.append(tf.nest.map_structure(operator.itemgetter(slice(end - first)), outputs))
+    return tf.nest.map_structure(lambda *pieces: tf.concat(pieces, 0), *parts)
 
 
 @contextlib.contextmanager
@@ -154,13 +171,18 @@ class EstimatorEngine(Engine):
                 else:
                     estimator.train(input_fn, hooks=[bridge])
 
+    @property
+    def prediction_batch(self) -> int:
+        return IMAGES_PER_DEVICE * len(self.devices.names)  # The devices share each batch.
+
     def predict(
         self, model_fn: ModelFn, weights: Arrays, dataset_fn: Callable[[], tf.data.Dataset]
     ) -> Iterator[dict[str, Any]]:
-        store, structure = VariableStore(0, weights), []
+        stores, structure = {name: VariableStore(0, weights) for name in self.devices.names}, []
 
         def infer(features: Any, mode: str) -> Any:
-            outputs = model_fn.infer(features["batch"], store)
+            with tf.device(HOST):
+                outputs = _on_all_devices(model_fn, features["batch"], stores)
             structure.append(outputs)
             flat = {str(place): value for place, value in enumerate(tf.nest.flatten(outputs))}
             return tf.estimator.EstimatorSpec(mode, predictions=flat)
@@ -171,7 +193,7 @@ class EstimatorEngine(Engine):
         with self._estimator(infer, None) as estimator, ThreadPoolExecutor(1) as thread:
             # The generator keeps its graph as the default of the thread that advances it.
             results = estimator.predict(
-                batches, hooks=[_Loader(store)], yield_single_examples=False
+                batches, hooks=[_Loader(stores.values())], yield_single_examples=False
             )
             try:
                 while flat := thread.submit(next, results, None).result():
