@@ -39,7 +39,7 @@ class Context:
         return self.get_variable(name, shape, initializer, trainable=trainable, **options)
 
     def step_key(self, stream: int, stride: int = 1, offset: int = 0) -> tf.Tensor:
-        """A seed for `tf.random.stateless_*`. Those ops read it on the host, so it is made there."""
+        """A seed for `tf.random.stateless_*`. It is made on the host, where those ops read it."""
         with tf.device("/device:CPU:0"):
             return tf.stack([tf.constant(stream, tf.int64), self.step * stride + offset])
 

@@ -135,11 +135,13 @@ def _flip_and_rotate(pixels: tf.Tensor, flip: tf.Tensor, angle: tf.Tensor) -> tf
     # The column, and then the row, that a pixel comes from: weights of its own two, and a constant.
     column = [sign * cos, -sin, centre * (1 - sign * cos + sin)]
     row = [sign * sin, cos, centre * (1 - sign * sin - cos)]
+    with tf.device("/device:CPU:0"):  # The op reads it there; a GPU's own zero would be fetched.
+        black = tf.constant(0.0)
     return tf.raw_ops.ImageProjectiveTransformV3(
         images=pixels,
         transforms=tf.stack([*column, *row, zero, zero], 1),
         output_shape=[size, size],
-        fill_value=0.0,
+        fill_value=black,
         interpolation="NEAREST",
     )
 

@@ -52,12 +52,15 @@ class _Bridge(tf.compat.v1.train.SessionRunHook):
         outputs, train_op = self._step(self._store, batch, self._request)
         if first:
             with tf.device(HOST):
-                outputs["packed"] = [tf.identity(each) for each in outputs["packed"]]
-                self._loss = tf.cast(outputs["packed"][0][0], tf.float32)
+                copied = outputs | {"packed": [tf.identity(each) for each in outputs["packed"]]}
+                self._loss = tf.cast(copied["packed"][0][0], tf.float32)
                 with tf.control_dependencies(tf.nest.flatten(batch)):
                     ready = {"input_ready": tf.timestamp()}
-            self._fetches = {on: self._step.to_fetch(outputs, on) | ready for on in (False, True)}
-        return tf.estimator.EstimatorSpec(mode, loss=self._loss, train_op=train_op)
+            self._fetches[False] = self._step.to_fetch(copied, False) | ready
+            self._fetches[True] = self._step.to_fetch(outputs, True) | ready
+        with tf.device(HOST):  # The Estimator wants a tensor of its own from each replica.
+            loss = tf.identity(self._loss)
+        return tf.estimator.EstimatorSpec(mode, loss=loss, train_op=train_op)
 
     def after_create_session(self, session: Any, coord: Any) -> None:
         if self._has_session:  # The Estimator would silently start over.

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from polytag.data_processing.pipeline.augmentation import finish_views
@@ -215,18 +214,20 @@ class TrainStep:
             names = _averaged_names(store, list(gradients), summed["statistics"])
             with tf.control_dependencies([done]):
                 done = update_averages(config, params, names)
-        self._summary_packing = Packing(result["summaries"])
+        self._packing_with_summaries = Packing((packed, result["summaries"]))
         return {"packed": packed, "summaries": result["summaries"]}, done
 
     def to_fetch(self, outputs: dict[str, Any], summarise: bool) -> dict[str, list[tf.Tensor]]:
         """What the host copies. The first value of "packed" is the loss, for the Estimator."""
         if not summarise:
             return {"packed": outputs["packed"]}
-        return outputs | {"summaries": self._summary_packing.pack(outputs["summaries"])}
+        both = outputs["packed"], outputs["summaries"]
+        return {"with_summaries": self._packing_with_summaries.pack(both)}
 
-    def unpacked(self, fetched: dict[str, list[np.ndarray]]) -> dict[str, Any]:
-        _, scalars, control, reported = self._packing.unpack(fetched["packed"])
-        found = {"scalars": scalars, "control": control, "reported": reported, "summaries": {}}
-        if "summaries" in fetched:
-            found["summaries"] = self._summary_packing.unpack(fetched["summaries"])
-        return found
+    def unpacked(self, fetched: dict[str, Any]) -> dict[str, Any]:
+        packed, summaries = fetched.get("packed"), {}
+        if packed is None:
+            packed, summaries = self._packing_with_summaries.unpack(fetched["with_summaries"])
+        _, scalars, control, reported = self._packing.unpack(packed)
+        found = {"scalars": scalars, "control": control, "reported": reported}
+        return found | {"summaries": summaries}
