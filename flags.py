@@ -58,7 +58,7 @@ class RunFlags(Group, title="Run"):
         help="Images per optimizer step, over all devices. Unset: 32 per device.")
     shuffle_buffer: int = integer(2048, scope=FIXED, zero_unsets=True,
         help="Encoded images mixed at a time. Unset: 2048 or 16 batches, whichever is more; for "
-             "large images what fits 32 MB, but at least 8 batches.")
+             "large images what fits 128 MB, but at least 8 batches.")
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ from polytag.benchmarks.workload import (
     read_list,
 )
 from polytag.data_processing.pipeline.input_fn import RecordInput
-from polytag.data_processing.pipeline.order import Order, Share
+from polytag.data_processing.pipeline.order import Share
 from polytag.data_processing.pipeline.preprocessing import Preprocessing
 from polytag.data_processing.prediction_inputs import find_pictures
 from polytag.data_processing.records.split import open_split, shard_files
@@ -41,6 +41,7 @@ from polytag.training.engines.devices import set_up_devices
 from polytag.training.engines.predictor import Predictor
 from polytag.training.hooks.base import Hook, StepResult
 from polytag.training.hooks.summaries import write_summaries
+from polytag.training.resume import choose_order
 from polytag.training.run import Run
 from polytag.training.step.variable_store import VariableStore
 
@@ -80,7 +81,7 @@ def limit() -> float:
 def feed(records: str, batch_size: int, steps: int, augment: str = "mlimages") -> float:
     source = RecordInput(open_split(records), Preprocessing(SIZE), augment)
     config = for_tagging(make_config({"batch_size": batch_size}), source.split.manifest, 1)
-    share = Share(Order(len(source), batch_size, 0, config.shuffle_buffer))
+    share = Share(choose_order(config, source.split, None))
     return rate(source.training(share, batch_size), batch_size, 20, steps)
 
 

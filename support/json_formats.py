@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import xxhash
 
@@ -50,6 +50,14 @@ def _encoded(content: Mapping[str, Any], indent: int | None) -> bytes:
     )
 
 
+class Added(NamedTuple):
+    """A key that came with `version`, and the value to assume in earlier files."""
+
+    version: int
+    schema: Any
+    before: Any
+
+
 @dataclass(frozen=True)
 class JsonFormat:
     """A disk flips bytes or cuts a file, but only a person makes valid JSON of another length.
@@ -60,8 +68,7 @@ class JsonFormat:
     noun: str
     version: int
     schema: Mapping[str, Any]
-    # The migration from version 1: the keys that it lacks, as (schema, the value to assume).
-    added: Mapping[str, tuple[Any, Any]] = field(default_factory=dict)
+    added: Mapping[str, Added] = field(default_factory=dict)
     sealed: bool = True
     editable: bool = True
     scratch: bool = False  # It can be made again, so it is neither indented nor waited for.
@@ -107,9 +114,8 @@ class JsonFormat:
                 f"{self.version}: upgrade polytag"
             )
         self._verify(path, content, len(data), remedy)
-        if version == 1:
-            content = {key: value for key, (_, value) in self.added.items()} | content
-        added = {key: schema for key, (schema, _) in self.added.items()}
+        content = {key: a.before for key, a in self.added.items() if version < a.version} | content
+        added = {key: each.schema for key, each in self.added.items()}
         if cause := misfit(content, {**self.schema, **added}):
             raise DamagedError(path, cause, remedy)
         return content

@@ -6,7 +6,7 @@ from polytag.settings.config import Config
 from polytag.settings.defaults import default_batch_size, for_any_model
 from polytag.tagger.recipes import apply_recipe
 
-_WINDOW_BYTES = 32 << 20
+_WINDOW_BYTES = 128 << 20
 
 
 def for_tagging(config: Config, data: Manifest, replicas: int) -> Config:

@@ -10,7 +10,7 @@ import xxhash
 
 from polytag.support.errors import UserError
 from polytag.support.files import sync
-from polytag.support.json_formats import JsonFormat
+from polytag.support.json_formats import Added, JsonFormat
 from polytag.support.ownership import Kind, claim
 from polytag.support.replacement import Staging, swap_in
 
@@ -26,7 +26,7 @@ _FORMAT = JsonFormat(
     "an export's description",
     version=2,
     schema={"classes": [str], "thresholds": (list, type(None)), "preprocessing": dict},
-    added={"files": (dict, dict.fromkeys(_WRITTEN, ""))},  # Version 1 has no digests.
+    added={"files": Added(2, dict, dict.fromkeys(_WRITTEN, ""))},  # Version 1 has no digests.
 )
 
 

@@ -17,7 +17,7 @@ from polytag.models.heads import exemplars
 from polytag.support.arrays import digest_of
 from polytag.support.console import log
 from polytag.support.errors import DamagedError, UserError
-from polytag.support.json_formats import JsonFormat, misfit
+from polytag.support.json_formats import Added, JsonFormat, misfit
 from polytag.support.ownership import claim
 from polytag.support.replacement import replacing
 from polytag.tagger.trained_model import TrainedModel, described_model
@@ -29,13 +29,17 @@ _THRESHOLDS = JsonFormat(
     "a list of thresholds",
     version=2,
     schema={"step": float, "thresholds": [float]},
-    added={"weights": (dict, {}), "scores": (str, ""), "chosen_on": (dict, {})},
+    added={
+        "weights": Added(2, dict, {}),
+        "scores": Added(2, str, ""),
+        "chosen_on": Added(2, dict, {}),
+    },
 )
 _METRICS = JsonFormat(
     "a list of metrics",
     version=2,
     schema={"mAP": float, "split": str, "step": float},
-    added={"weights": (dict, {}), "data": (str, "")},
+    added={"weights": Added(2, dict, {}), "data": Added(2, str, "")},
 )
 _FITTED_TO = "fitted_to"  # A note of the exemplars: the digest of their weights.
 FITTED_ON = "fitted_on"  # A note of weights from `fit`: a sample of their training images.

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.data_processing.pipeline.input_fn import RecordInput
+from polytag.data_processing.pipeline.order import RECORDS_PER_READ
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.vector_cache import VectorCache
 from polytag.models.backbones.base import Backbone
@@ -23,7 +24,6 @@ from polytag.training.step.model_fn import ModelFn, Params, StepSpec
 
 # Raise it when the same weights and preprocessing come to give other features.
 _CACHE_VERSION = 1
-_RUN = 16  # Records that are read in a row.
 
 
 def images_at_a_time(devices: Devices) -> int:
@@ -44,8 +44,8 @@ class Describer(ModelFn):
 
 def _in_mixed_order(positions: np.ndarray) -> np.ndarray:
     """So that a pass that ends early has a fair sample, even of records sorted by class."""
-    lots = np.random.RandomState(0).rand(-(-len(positions) // _RUN))
-    return positions[np.argsort(np.repeat(lots, _RUN)[: len(positions)], kind="stable")]
+    lots = np.random.RandomState(0).rand(-(-len(positions) // RECORDS_PER_READ))
+    return positions[np.argsort(np.repeat(lots, RECORDS_PER_READ)[: len(positions)], kind="stable")]
 
 
 class FrozenFeatures:

@@ -26,7 +26,7 @@ from polytag.training.hooks.history import History
 from polytag.training.hooks.monitors import Profiler, Progress, log_folder
 from polytag.training.hooks.summaries import Summaries
 from polytag.training.model_folder import DESCRIPTION, KEEPS_BEST, ModelFolder
-from polytag.training.resume import check_ground
+from polytag.training.resume import check_ground, choose_order
 from polytag.training.run import Results, Run
 
 # In the state of a checkpoint that was saved before its step's validation.
@@ -57,7 +57,8 @@ class Controller:
         self.run = Run(config, clock, folder, self.cluster.is_chief)
         if self.run.keeps_best and not self.validate:
             raise UserError("--keep_best and --early_stop_patience need a validation set")
-        check_ground(folder, self.data, self.run.keeps_best)
+        earlier = check_ground(folder, self.data, self.run.keeps_best)
+        self.order = choose_order(config, self.data, earlier)
         self._best = BestModel(self.validation_sets)
         self._saved_at = -math.inf  # So that a launch's first validation is insured.
         self.finished = False
@@ -87,6 +88,7 @@ class Controller:
                     "engine": engine,
                     "data": self.data.digest(),
                     "content": self.data.content(),
+                    "order": self.order.name,
                 }
                 DESCRIPTION.write(folder.description, identity | self.description)
                 log.info(

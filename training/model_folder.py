@@ -11,15 +11,15 @@ from polytag.settings.config import stored_misfit
 from polytag.support.console import log
 from polytag.support.errors import DamagedError, UserError
 from polytag.support.files import make_folder, remove_unfinished
-from polytag.support.json_formats import JsonFormat
+from polytag.support.json_formats import Added, JsonFormat
 from polytag.support.replacement import Staging
 from polytag.training.weights_file import SavedWeights, read_notes, read_saved
 
 DESCRIPTION = JsonFormat(
     "a model's description",
-    version=2,
+    version=3,
     schema={"engine": str, "data": str, "flags": dict, "given": dict},
-    added={"content": (str, "")},
+    added={"content": Added(2, str, ""), "order": Added(3, str, "lanes")},
 )
 HISTORY = JsonFormat(
     "a history of epochs",

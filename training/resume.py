@@ -4,6 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from polytag.data_processing.identity import Identified
+from polytag.data_processing.pipeline.order import BlockOrder, Order
+from polytag.data_processing.records.split import Split
+from polytag.settings.config import TrainingConfig
 from polytag.support.errors import UserError
 from polytag.support.ownership import Kind, claim
 from polytag.training.checkpoints import POINTER, Checkpoints
@@ -40,8 +43,11 @@ def _is_own_or_wrecked(path: Path) -> bool:
     return WEIGHTS.holds(path)
 
 
-def check_ground(folder: ModelFolder, data: Identified, keeps_best: bool) -> None:
-    """Refuses other data than the folder's run had, and other people's files under its names."""
+def check_ground(folder: ModelFolder, data: Identified, keeps_best: bool) -> dict[str, Any] | None:
+    """Refuses other data than the folder's run had, and other people's files under its names.
+
+    Returns the description of the run to resume.
+    """
     earlier, checkpoints = earlier_run(folder), Checkpoints(folder.path)
     if earlier and not was_trained_on(earlier, data):
         raise UserError(
@@ -54,3 +60,12 @@ def check_ground(folder: ModelFolder, data: Identified, keeps_best: bool) -> Non
     outputs = {folder.description: DESCRIPTION.kind, folder.history: HISTORY.kind}
     outputs |= {checkpoints.pointer: POINTER, folder.last: weights}
     claim(outputs | ({folder.best: weights} if keeps_best else {}))
+    return earlier
+
+
+def choose_order(config: TrainingConfig, data: Identified, earlier: dict[str, Any] | None) -> Order:
+    """A run keeps the order that it began with."""
+    settings = len(data), config.batch_size, config.random_seed, config.shuffle_buffer
+    if isinstance(data, Split) and (not earlier or earlier["order"] == BlockOrder.name):
+        return BlockOrder(*settings, data.stretches())
+    return Order(*settings)

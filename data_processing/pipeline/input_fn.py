@@ -1,6 +1,5 @@
 """From a split and an order to batches, as `tf.data` pipelines."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,71 +7,29 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.data_processing.pipeline.augmentation import training_view, unfinished_view
-from polytag.data_processing.pipeline.order import Share, Window, in_sequence
+from polytag.data_processing.pipeline.order import Share, in_sequence
 from polytag.data_processing.pipeline.parsing import parse
 from polytag.data_processing.pipeline.preprocessing import Preprocessing, evaluation_view
+from polytag.data_processing.pipeline.record_reading import Records, Windows, read_windows
 from polytag.data_processing.records.split import Split
-from polytag.data_processing.records.tfrecord import FRAME_BYTES
 from polytag.support.process import cores
 
-Windows = Callable[[], Iterator[Window]]
-_PARALLEL_READS = 8
+# One thread hands a batch's images to this many others and joins the results, at some 50
+# microseconds an image. On more cores, several batches are made at a time.
+_THREADS_PER_BATCH = 8
+_EVALUATION_WINDOW = 512
 
 
-def plan_reads(index: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Groups records into sequential runs.
+def in_batches(windows: tf.data.Dataset, batch_size: int) -> tf.data.Dataset:
+    """Cuts what `read_windows` yields into the same for each batch."""
 
-    Returns rows of (shard, byte offset, count), and for each position its place among the
-    records that those runs yield.
-    """
-    wanted, places = np.unique(positions, return_inverse=True)
-    shard, offset, length = (index[wanted][key].astype(np.int64) for key in index.dtype.names or ())
-    follows = (shard[1:] == shard[:-1]) & (offset[1:] == offset[:-1] + length[:-1] + FRAME_BYTES)
-    starts = np.flatnonzero(np.append(True, ~follows))
-    return np.stack([shard[starts], offset[starts], np.diff(starts, append=len(wanted))], 1), places
+    def cut(records: Records, images: Any, epoch: tf.Tensor) -> tf.data.Dataset:
+        def batch(start: tf.Tensor) -> Any:
+            return records, tuple(rows[start : start + batch_size] for rows in images), epoch
 
+        return tf.data.Dataset.range(0, tf.size(images[0], tf.int64), batch_size).map(batch)
 
-def read_windows(split: Split, windows: Windows) -> tf.data.Dataset:
-    """Yields (serialized record, position, valid, epoch) in the windows' order."""
-    files = tf.constant([str(path) for path in split.files])
-
-    def plans() -> Iterator[tuple[Any, ...]]:
-        for window in windows():
-            yield (*plan_reads(split.index, window.positions), *window)
-
-    def read_run(run: tf.Tensor) -> tf.data.Dataset:
-        variant = tf.raw_ops.TFRecordDatasetV2(
-            filenames=tf.gather(files, run[:1]),
-            compression_type="",
-            buffer_size=0,
-            byte_offsets=run[1:2],
-        )
-        payloads = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
-        return payloads.take(run[2]).batch(run[2])
-
-    def read_window(runs: Any, places: Any, positions: Any, valid: Any, epoch: Any) -> Any:
-        # Each run is one element and the block is longer, so the runs keep their order.
-        runs_read = tf.data.Dataset.from_tensor_slices(runs).interleave(
-            read_run, _PARALLEL_READS, 2, num_parallel_calls=_PARALLEL_READS, deterministic=True
-        )
-        whole = runs_read.unbatch().batch(tf.reduce_sum(runs[:, 2]))
-        return whole.map(lambda payloads: (payloads, places, positions, valid, epoch))
-
-    def deliver(payloads: Any, places: Any, positions: Any, valid: Any, epoch: Any) -> Any:
-        # One at a time, since reordering the whole window would hold a second copy of it.
-        rows = tf.data.Dataset.from_tensor_slices((places, positions, valid))
-        return rows.map(lambda place, *rest: (tf.gather(payloads, place), *rest, epoch))
-
-    vector = tf.TensorSpec([None], tf.int64)
-    signature = (
-        tf.TensorSpec([None, 3], tf.int64),
-        vector,
-        vector,
-        tf.TensorSpec([None], tf.bool),
-        tf.TensorSpec([], tf.int64),
-    )
-    planned = tf.data.Dataset.from_generator(plans, output_signature=signature)
-    return planned.flat_map(read_window).prefetch(1).flat_map(deliver)
+    return windows.flat_map(cut)
 
 
 @dataclass(frozen=True)
@@ -114,12 +71,23 @@ class RecordInput:
                 "valid": valid,
             }, labels
 
+        threads = self.threads or cores()
+        at_a_time = -(-threads // _THREADS_PER_BATCH)
+
+        def decoded(records: Records, images: Any, epoch: tf.Tensor) -> tf.data.Dataset:
+            examples = tf.data.Dataset.from_tensor_slices(images).map(
+                lambda place, *rest: example(records.at(place), *rest, epoch),
+                num_parallel_calls=-(-threads // at_a_time),
+                deterministic=True,
+            )
+            return examples.padded_batch(batch_size, drop_remainder=training)
+
         options = tf.data.Options()
         options.threading.max_intra_op_parallelism = 1
-        batches = (
-            read_windows(self.split, windows)
-            .map(example, num_parallel_calls=self.threads or cores(), deterministic=True)
-            .padded_batch(batch_size, drop_remainder=training)
+        if self.threads:
+            options.threading.private_threadpool_size = self.threads
+        batches = in_batches(read_windows(self.split, windows), batch_size).interleave(
+            decoded, at_a_time, 2, at_a_time, deterministic=True
         )
         if self.means is not None:
             batches = batches.map(self._with_means)
@@ -138,4 +106,5 @@ class RecordInput:
     def evaluation(self, batch_size: int, positions: np.ndarray | None = None) -> tf.data.Dataset:
         """Each image (of `positions`, if given) once and in order; the last batch may be short."""
         chosen = np.arange(len(self)) if positions is None else positions
-        return self._batches(lambda: in_sequence(chosen), batch_size, training=False)
+        window = batch_size * -(-_EVALUATION_WINDOW // batch_size)
+        return self._batches(lambda: in_sequence(chosen, window), batch_size, training=False)

@@ -14,7 +14,7 @@ from polytag.data_processing.records import examples
 from polytag.data_processing.records.tfrecord import FRAME_BYTES
 from polytag.support.errors import DamagedError, working_on
 from polytag.support.files import atomic_open
-from polytag.support.json_formats import JsonFormat, misfit
+from polytag.support.json_formats import Added, JsonFormat, misfit
 from polytag.support.replacement import Staging
 
 MANIFEST, INDEX, REJECTED = "manifest.json", "index.npy", "rejected.tsv"
@@ -34,7 +34,7 @@ FORMAT = JsonFormat(
         "known": [int],
         "most_tags": int,
     },
-    added={"shard_digests": ([str], []), "fingerprints_digest": (str, "")},
+    added={"shard_digests": Added(2, [str], []), "fingerprints_digest": Added(2, str, "")},
 )
 _OPTIONAL = {
     "channels": int,

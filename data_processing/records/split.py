@@ -23,6 +23,12 @@ _SHARD_NAME = re.compile(r"^[^.].*(\.tfrecords?($|-)|\.tfrec$|-\d+-of-\d+$)", re
 _STRAY_SHARE = 0.05
 
 
+def follows(index: np.ndarray) -> np.ndarray:
+    """For each row of an index but the first, whether its record comes right after the last."""
+    ends = index["offset"][:-1] + index["length"][:-1] + np.uint64(tfrecord.FRAME_BYTES)
+    return (index["shard"][1:] == index["shard"][:-1]) & (index["offset"][1:] == ends)
+
+
 @dataclass
 class Split:
     """Records addressed by position, 0 to len - 1, in the order of the files."""
@@ -42,6 +48,10 @@ class Split:
     @property
     def class_num(self) -> int:
         return len(self.manifest.classes)
+
+    def stretches(self) -> np.ndarray:
+        """The first position of each stretch of records that one read can take."""
+        return np.flatnonzero(np.append(True, ~follows(self.index)))
 
     def subset(self, positions: np.ndarray) -> "Split":
         """The manifest's counts remain those of the whole."""

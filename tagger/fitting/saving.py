@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polytag.data_processing.pipeline.input_fn import RecordInput
+from polytag.data_processing.pipeline.order import BlockOrder
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.estimate import Estimate
 from polytag.evaluation.figures import FIT, Figures
@@ -36,7 +37,9 @@ def _write_model(folder: FitFolder, model: TrainedModel, split: Split | None) ->
     model.weights_file = folder.last.name
     data = {"data": split.digest() if split else "", "content": split.content() if split else ""}
     described = model.config.description() | model.description()
-    DESCRIPTION.write(folder.description, {"engine": model.engine} | data | described)
+    DESCRIPTION.write(
+        folder.description, {"engine": model.engine, "order": BlockOrder.name} | data | described
+    )
     write_weights(folder.last, model.weights, 0, **({FITTED_ON: split.sample()} if split else {}))
 
 

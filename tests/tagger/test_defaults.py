@@ -16,7 +16,7 @@ def sized(data, images, image_bytes=1000):
     ("image_bytes", "flags", "window"),
     [
         (1 << 10, {}, 2048),
-        (1 << 16, {}, 512),
+        (1 << 18, {}, 512),
         (1 << 22, {}, 8 * 32),
         (1 << 22, {"shuffle_buffer": 5000}, 5000),
     ],

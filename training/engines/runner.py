@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from polytag.data_processing.pipeline.order import Order, Share
+from polytag.data_processing.pipeline.order import Share
 from polytag.support.errors import DivergedError, UserError
 from polytag.training.controller import Controller
 from polytag.training.hooks.base import StepResult
@@ -43,9 +43,7 @@ class StepRunner:
         if controller.selector:
             self._pause_at = run.clock.step_at(epoch + 1)
             keep = controller.selector.select(run) if epoch else None
-        order = Order(
-            len(controller.data), config.batch_size, config.random_seed, config.shuffle_buffer
-        )
+        order = controller.order
         share = Share(
             order, epoch, skip, controller.cluster.index, controller.cluster.workers, keep
         )

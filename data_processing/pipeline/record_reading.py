@@ -1,0 +1,80 @@
+"""Reads windows of records in TensorFlow, which verifies their checksums."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from polytag.data_processing.pipeline.order import Window
+from polytag.data_processing.pipeline.read_plans import (
+    BYTES,
+    OFFSET,
+    RECORDS,
+    SHARD,
+    plan_reads,
+)
+from polytag.data_processing.records.split import Split
+
+Windows = Callable[[], Iterator[Window]]
+_PARALLEL_READS = 8
+
+
+class Records(NamedTuple):
+    """A window's serialized records. They are shared, and only copied by whoever decodes one."""
+
+    read: tf.Tensor
+    passed_on: tf.Tensor
+
+    def at(self, place: tf.Tensor) -> tf.Tensor:
+        return tf.cond(
+            place >= 0,
+            lambda: tf.gather(self.read, place),
+            lambda: tf.gather(self.passed_on, -1 - place),
+        )
+
+
+def _read_at_once(file: tf.Tensor, read: tf.Tensor) -> tf.data.Dataset:
+    variant = tf.raw_ops.TFRecordDatasetV2(
+        filenames=file[None],
+        compression_type="",
+        buffer_size=read[BYTES],
+        byte_offsets=read[OFFSET][None],
+    )
+    payloads = tf.data.experimental.from_variant(variant, tf.TensorSpec([], tf.string))
+    return payloads.take(read[RECORDS]).batch(read[RECORDS])
+
+
+def read_windows(split: Split, windows: Windows) -> tf.data.Dataset:
+    """Yields each window's `Records`, its images' (place, position, valid), and its epoch."""
+    shards = np.array([bytes(path) for path in split.files], object)
+
+    def plans() -> Iterator[tuple[Any, ...]]:
+        for plan in plan_reads(split.index, windows()):
+            files, window = shards[plan.reads[:, SHARD]], plan.window
+            images = plan.places, window.positions, window.valid
+            yield files, plan.reads, plan.passed_on, images, window.epoch
+
+    def read(files: Any, reads: Any, *rest: Any) -> tf.data.Dataset:
+        # Each read is one element and the block is longer, so the reads keep their order.
+        parts = tf.data.Dataset.from_tensor_slices((files, reads)).interleave(
+            _read_at_once, _PARALLEL_READS, 2, _PARALLEL_READS, deterministic=True
+        )
+        # These two move the records, where a concatenation would copy them.
+        whole = parts.unbatch().batch(tf.reduce_sum(reads[:, RECORDS]))
+        return whole.map(lambda payloads: (payloads, *rest))
+
+    def pass_on(held: tf.Tensor, window: Any) -> Any:
+        payloads, passed_on, *rest = window
+        return tf.gather(payloads, passed_on), (Records(payloads, held), *rest)
+
+    vector = tf.TensorSpec([None], tf.int64)
+    signature = (
+        tf.TensorSpec([None], tf.string),
+        tf.TensorSpec([None, 4], tf.int64),
+        vector,
+        (vector, vector, tf.TensorSpec([None], tf.bool)),
+        tf.TensorSpec([], tf.int64),
+    )
+    planned = tf.data.Dataset.from_generator(plans, output_signature=signature)
+    return planned.flat_map(read).scan(tf.zeros([0], tf.string), pass_on).prefetch(1)
