@@ -18,6 +18,7 @@ class BuildPackage(build_py):
 
 
 FOLDERS = find_packages(exclude=["benchmarks*", "tests*"])
+BUCKETS = ["boto3>=1.28", "obstore>=0.12"]
 
 setup(
     name="polytag",
@@ -57,8 +58,10 @@ setup(
     extras_require={
         "estimator": ["tensorflow==2.15.1", "tensorflow-metadata<1.17"],
         "gpu": ["tensorflow[and-cuda]"],
+        "buckets": BUCKETS,
         "demo": ["scikit-learn"],
         "dev": [
+            *BUCKETS,
             "build",
             "hypothesis",
             "mypy",

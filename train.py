@@ -13,7 +13,7 @@ from polytag import flags
 from polytag.settings.checks import checked_config
 from polytag.settings.config import Config
 from polytag.support import cli
-from polytag.support.files import existing_folder
+from polytag.support.files import existing_location
 from polytag.support.process import load_tensorflow
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 def main(argv: Sequence[str]) -> int:
     config = checked_config(flags.parse(argv, __doc__))
     if not config.tfds_name:
-        existing_folder(config.data_dir, "--data_dir")
+        existing_location(config.data_dir, "--data_dir")
     from polytag.tagger.fitting.recipe import fit_records, is_a_fit
 
     if config.mode == "train" and is_a_fit(config):

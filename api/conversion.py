@@ -8,6 +8,7 @@ from polytag.data_processing.conversion.converter import convert
 from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.readers.arrays import ArrayReader
 from polytag.data_processing.readers.class_lists import ClassList, distinct
+from polytag.support.buckets import locate
 from polytag.support.console import messages_shown
 from polytag.support.limits import libraries_widened
 
@@ -33,5 +34,6 @@ def convert_arrays(
         names = [str(name) for name in classes]
         reader.options.classes = ClassList(distinct(names, [str(i) for i in range(len(names))]))
     convert(
-        Conversion(Path(output), val_fraction=val_fraction, seed=seed, overwrite=overwrite), reader
+        Conversion(locate(output), val_fraction=val_fraction, seed=seed, overwrite=overwrite),
+        reader,
     )

@@ -58,7 +58,7 @@ def _config(model_dir: str | Path, settings: Mapping[str, Any]) -> Config:
 def _source(data: Any, config: Config, labelled: bool = True, has_gpu: bool = False) -> Any:
     if isinstance(data, str | os.PathLike):
         return RecordInput(
-            open_split(Path(data), config.max_bad_records),
+            open_split(os.fspath(data), config.max_bad_records),
             Preprocessing(config.image_size, config.image_channels, config.resize),
             config.augment,
             config.min_crop_area,

@@ -6,11 +6,13 @@ import errno
 import os
 import re
 import shutil
+import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
+from polytag.support.buckets import BucketPath, Location, Place, delete_all, locate
 from polytag.support.errors import UserError, working_on
 
 _TEMPORARY = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
@@ -23,8 +25,25 @@ def temporary_name(path: Path) -> Path:
     return path.with_name(f".{path.name[:50]}.{uuid.uuid4().hex[:8]}.partial")
 
 
-def remove_unfinished(folder: Path, names: str = ".*") -> None:
+def entries(folder: Place) -> dict[str, Place]:
+    """What a folder holds, by name; nothing if it does not exist."""
+    try:
+        return {path.name: cast(Place, path) for path in folder.iterdir()}
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+
+
+def remove_tree(folder: Location) -> None:
+    if isinstance(folder, BucketPath):
+        delete_all(folder.files_below())
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove_unfinished(folder: Location, names: str = ".*") -> None:
     """Removes what killed writers left of the files whose names match the pattern `names`."""
+    if isinstance(folder, BucketPath):
+        return
     for path in folder.glob(".*.partial"):
         if (match := _TEMPORARY.fullmatch(path.name)) and re.fullmatch(names, match[1]):
             if path.is_dir():
@@ -33,8 +52,10 @@ def remove_unfinished(folder: Path, names: str = ".*") -> None:
                 path.unlink(missing_ok=True)
 
 
-def is_stream(path: Path) -> bool:
+def is_stream(path: Location) -> bool:
     """A pipe, a device or an open descriptor, which is written to but never replaced."""
+    if isinstance(path, BucketPath):
+        return False
     special = path.exists() and not path.is_file() and not path.is_dir()
     return special or bool(_DESCRIPTOR.fullmatch(str(path)))
 
@@ -65,14 +86,21 @@ def sync(path: Path) -> None:
 
 @contextlib.contextmanager
 def atomic_open(
-    path: Path, mode: str = "w", encoding: str = "utf-8", durable: bool = True
+    path: Location, mode: str = "w", encoding: str = "utf-8", durable: bool = True
 ) -> Iterator[IO[Any]]:
     """Opens a temporary file that takes the name `path` only if the block succeeds."""
-    if path.is_dir():
-        raise UserError(f"{path} is a folder; give the name of a file")
     options: dict[str, Any] = {}
     if "b" not in mode:
         options = {"encoding": encoding, "newline": "", "errors": "backslashreplace"}
+    if isinstance(path, BucketPath):
+        with tempfile.TemporaryFile() as scratch:
+            with open(scratch.fileno(), mode, closefd=False, **options) as stream:
+                yield stream
+            scratch.seek(0)
+            path.upload(scratch)
+        return
+    if path.is_dir():
+        raise UserError(f"{path} is a folder; give the name of a file")
     if is_stream(path):
         with working_on(path), open(path, mode.replace("w", "a"), **options) as stream:
             yield stream
@@ -115,18 +143,23 @@ def atomic_path(path: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def existing_folder(path: str | Path, role: str) -> Path:
-    if "://" in str(path):
-        raise UserError(f"{role} {path}: only local and mounted folders work; mount the bucket")
-    folder = Path(path).expanduser()
+def existing_location(path: str | Location, role: str) -> Location:
+    """A folder on a disk or in a bucket."""
+    folder = locate(path)
     if not folder.is_dir():
         cause = "is a file, not a folder" if folder.exists() else "does not exist"
         raise UserError(f"{role} {path} {cause}")
     return folder
 
 
+def existing_folder(path: str | Path, role: str) -> Path:
+    if "://" in str(path):
+        raise UserError(f"{role} {path} must be a local or mounted folder")
+    return Path(str(existing_location(path, role)))
+
+
 @contextlib.contextmanager
-def atomic_table(path: Path, *header: str, tabs: bool = False) -> Iterator[Callable[..., None]]:
+def atomic_table(path: Location, *header: str, tabs: bool = False) -> Iterator[Callable[..., None]]:
     """Gives a function that writes its arguments as a row. A spreadsheet runs none as a formula."""
 
     def write_row(*cells: object) -> None:

@@ -5,11 +5,11 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import xxhash
 
+from polytag.support.buckets import Location
 from polytag.support.console import log
 from polytag.support.errors import DamagedError, UserError, quoted, working_on
 from polytag.support.files import atomic_open
@@ -73,7 +73,7 @@ class JsonFormat:
     editable: bool = True
     scratch: bool = False  # It can be made again, so it is neither indented nor waited for.
 
-    def write(self, path: Path, content: Mapping[str, Any]) -> None:
+    def write(self, path: Location, content: Mapping[str, Any]) -> None:
         content, indent = {"format_version": self.version, **content}, None if self.scratch else 1
         if self.sealed:
             digest = _hash(content)
@@ -84,7 +84,7 @@ class JsonFormat:
         with atomic_open(path, "wb", durable=not self.scratch) as stream:
             stream.write(data)
 
-    def _verify(self, path: Path, content: dict[str, Any], length: int, remedy: str) -> None:
+    def _verify(self, path: Location, content: dict[str, Any], length: int, remedy: str) -> None:
         if "checksum" not in content:
             if self.sealed and not self.editable and content["format_version"] > 1:
                 raise DamagedError(path, "it has no checksum", remedy)
@@ -99,7 +99,7 @@ class JsonFormat:
             raise DamagedError(path, f"its checksum does not match ({advice})", remedy)
         log.warning("%s has changed since polytag wrote it; %s", path, advice)
 
-    def read(self, path: Path, remedy: str = "") -> dict[str, Any]:
+    def read(self, path: Location, remedy: str = "") -> dict[str, Any]:
         """The content in today's form, with the `format_version` that it was written in."""
         try:
             with working_on(path):
@@ -120,7 +120,7 @@ class JsonFormat:
             raise DamagedError(path, cause, remedy)
         return content
 
-    def _recognises(self, path: Path) -> bool:
+    def _recognises(self, path: Location) -> bool:
         if b"{" not in (start := beginning(path))[:8]:
             return False
         try:

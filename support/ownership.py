@@ -4,8 +4,9 @@ import csv
 import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from polytag.support.buckets import Location, Place
 from polytag.support.errors import UserError
 from polytag.support.files import is_stream
 from polytag.support.limits import MAX_LINE_CHARACTERS
@@ -17,17 +18,17 @@ class Kind(NamedTuple):
     """`recognises` must know the files of every release. It may raise ValueError for "no"."""
 
     noun: str
-    recognises: Callable[[Path], object]
+    recognises: Callable[[Any], object]
 
-    def holds(self, path: Path) -> bool:
+    def holds(self, path: Location) -> bool:
         try:
             return path.is_file() and bool(self.recognises(path))
         except (ValueError, LookupError, TypeError, RecursionError, csv.Error):
             return False
 
 
-def beginning(path: Path, size: int = 4096) -> bytes:
-    with open(path, "rb") as stream:
+def beginning(path: Location, size: int = 4096) -> bytes:
+    with path.open("rb") as stream:
         return stream.read(size)
 
 
@@ -49,7 +50,7 @@ def table_kind(noun: str, *headers: Iterable[str], tabs: bool = False) -> Kind:
     return Kind(noun, lambda path: beginning(path).startswith(starts))
 
 
-def claim(outputs: Mapping[Path, Kind], inputs: Iterable[str | Path] = ()) -> None:
+def claim(outputs: Mapping[Place, Kind], inputs: Iterable[str | Path] = ()) -> None:
     """Raises UserError unless each output is absent, empty, a stream, or of its kind.
 
     `inputs` are never replaced, even if they are of the kind.
@@ -60,7 +61,7 @@ def claim(outputs: Mapping[Path, Kind], inputs: Iterable[str | Path] = ()) -> No
             continue
         if path.is_dir():
             raise UserError(f"{path} is a folder; give the name of a file")
-        if any(path.samefile(source) for source in sources):
+        if isinstance(path, Path) and any(path.samefile(source) for source in sources):
             raise UserError(f"{path} is an input of this command, and was left as it is")
         if path.stat().st_size and not kind.holds(path):
             raise UserError(

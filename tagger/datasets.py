@@ -6,14 +6,14 @@ from polytag.data_processing.records.split import Split, holds_records, open_spl
 from polytag.data_processing.records.tfds import PreparedDataset
 from polytag.settings.config import Config
 from polytag.support.errors import UserError
-from polytag.support.files import existing_folder
+from polytag.support.files import existing_location
 
 
 def training_split(config: Config) -> Split:
     if config.tfds_name:
         dataset = PreparedDataset(config.tfds_name, config.tfds_data_dir)
         return dataset.open("train", config.max_bad_records)
-    root = existing_folder(config.data_dir, "--data_dir")
+    root = existing_location(config.data_dir, "--data_dir")
     if not (root / "train").is_dir() and not holds_records(root):
         raise UserError(
             f"--data_dir {root} has no train folder and no *.tfrecords; `polytag convert` "
@@ -29,7 +29,7 @@ def validation_splits(config: Config, required: bool = False) -> dict[str, Split
         usual = tuple(name for name in ("validation", "val") if name in dataset.splits)
         names = config.eval_split or usual[:1] or (("validation",) if required else ())
         return {name: dataset.open(name, config.max_bad_records) for name in names}
-    root = existing_folder(config.data_dir, "--data_dir")
+    root = existing_location(config.data_dir, "--data_dir")
     if not config.eval_split and not (root / "val").is_dir():
         if not required:
             return {}

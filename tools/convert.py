@@ -7,18 +7,18 @@ Without --labels, the sub-folders of --images are the classes. Run again, it con
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from absl import flags
 
 from polytag.support import cli
+from polytag.support.buckets import locate
 from polytag.tools import reading
 
 
 def define_flags() -> flags.FlagValues:
     values = flags.FlagValues()
     add = cli.Definer(values)
-    add.text("output", "The split's folder, such as DATA/train.")
+    add.text("output", "The split's folder, such as DATA/train or s3://BUCKET/DATA/train.")
     reading.define(values)
     values[
         "classes"
@@ -39,7 +39,7 @@ def main(argv: Sequence[str]) -> None:
     cli.parse(values, argv, __doc__, required=["output"])
     if not reading.names_images(values):
         raise cli.UsageError("give --images; --help explains the flags")
-    output = Path(values.output).expanduser()
+    output = locate(values.output)
     reading.report(reading.to_records(values, reading.make_reader(values, output), output))
 
 

@@ -18,6 +18,7 @@ from polytag.data_processing.records.fingerprints import duplicates, shared
 from polytag.data_processing.records.split import Split, holds_records, open_split
 from polytag.data_processing.records.statistics import Survey, survey
 from polytag.support import cli
+from polytag.support.buckets import Location, locate
 from polytag.support.errors import UserError
 from polytag.support.files import atomic_open
 from polytag.support.ownership import Kind, beginning
@@ -56,7 +57,7 @@ def _print_bars(title: str, rows: Sequence[tuple[str, int]]) -> None:
         )
 
 
-def _print_copies(split: Split, others: Sequence[Path]) -> None:
+def _print_copies(split: Split, others: Sequence[Location]) -> None:
     def names(positions: Iterable[int]) -> list[str]:
         return [record.name for record in split.read(positions)]
 
@@ -72,7 +73,7 @@ def _print_copies(split: Split, others: Sequence[Path]) -> None:
 
 
 def print_statistics(
-    split: Split, found: Survey, others: Sequence[Path], all_classes: bool
+    split: Split, found: Survey, others: Sequence[Location], all_classes: bool
 ) -> None:
     names, images = split.manifest.classes, found.images
     counts = found.tally.manifest_fields(len(names))
@@ -142,14 +143,14 @@ def main(argv: Sequence[str]) -> None:
         raise cli.UsageError("give the folder of a split, such as DATA/train")
     if values.plot and Path(values.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise cli.UsageError("--plot must end in .png, .svg or .pdf")
-    folder = Path(rest[0])
+    folder = locate(rest[0])
     split = open_split(folder / "train" if holds_records(folder / "train") else folder)
     if values.records:
         print_records(split)
         return
     here = split.folder.resolve()
     beside = [here.parent / name for name in _USUAL_SPLITS if name != here.name]
-    others = [Path(values.compare)] if values.compare else list(filter(holds_records, beside))
+    others = [locate(values.compare)] if values.compare else list(filter(holds_records, beside))
     plots = {Path(values.plot): Kind("a plot of `describe`", _is_plot)} if values.plot else {}
     with replacing(plots) as paths:
         found = survey(split, values.decode)

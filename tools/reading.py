@@ -6,6 +6,7 @@ from typing import Any
 
 from absl import flags
 
+from polytag.data_processing.bucket_copies import local_copy
 from polytag.data_processing.conversion.converter import convert
 from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.readers import READERS, detect_format
@@ -15,6 +16,7 @@ from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.records.manifest import REJECTED, Manifest
 from polytag.support import cli
+from polytag.support.buckets import Location
 from polytag.support.console import log
 from polytag.support.files import existing_folder
 from polytag.support.limits import MAX_CLASSES
@@ -47,7 +49,9 @@ def names_images(values: flags.FlagValues) -> bool:
     return bool(values.images or values.labels or values.tfds_name)
 
 
-def make_reader(values: flags.FlagValues, output: Path) -> Reader:
+def make_reader(values: flags.FlagValues, output: Location) -> Reader:
+    for name in ("images", "labels", "classes"):
+        values[name].value = local_copy(str(values[name].value), f"--{name}")
     if values.images and not values.images.lower().endswith(".npz"):
         existing_folder(values.images, "--images")
     options = ReadOptions(
@@ -77,8 +81,8 @@ def make_reader(values: flags.FlagValues, output: Path) -> Reader:
 
 
 def to_records(
-    values: flags.FlagValues, reader: Reader, output: Path, **fixed: Any
-) -> dict[Path, Manifest]:
+    values: flags.FlagValues, reader: Reader, output: Location, **fixed: Any
+) -> dict[Location, Manifest]:
     """Each field of `Conversion` comes from `fixed`, or else from the flag of its name, if any."""
     names = (field.name for field in dataclasses.fields(Conversion))
     chosen: dict[str, Any] = {name: values[name].value for name in names if name in values}
@@ -96,7 +100,7 @@ def summary(manifest: Manifest) -> str:
     )
 
 
-def report(written: dict[Path, Manifest]) -> None:
+def report(written: dict[Location, Manifest]) -> None:
     for folder, manifest in written.items():
         print(f"{folder}: {summary(manifest)}", flush=True)
         if manifest.counts["rejected"]:

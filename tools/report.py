@@ -13,6 +13,7 @@ import numpy as np
 from polytag.data_processing.records.split import Split, holds_records, open_split
 from polytag.evaluation.errors import Disagreements
 from polytag.support import cli
+from polytag.support.buckets import locate
 from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.files import is_stream
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 def _training_sample(model: Any, data_dir: str, most: int) -> dict[str, Split]:
     """Shards are shuffled, so their first images are a fair sample."""
-    folder = Path(data_dir) / "train"
+    folder = locate(data_dir) / "train"
     if not most or not holds_records(folder):
         return {}
     if model.config.head == "kernel":  # It would only repeat the labels that it was fitted to.

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from polytag.data_processing.conversion.bucket_output import uploaded
 from polytag.data_processing.conversion.catalog import Item
 from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.conversion.shard_writer import (
@@ -50,12 +51,18 @@ def write_shards(
         output.verify(own)
         return
     sizes = {n: min(output.shard_size, output.images - n * output.shard_size) for n in own}
-    todo = {n for n in progress(own, desc="verifying", unit="shard") if not output.is_done(n, True)}
+    verdicts = progress(output.are_done(own, True), total=len(own), desc="verifying", unit="shard")
+    todo = {number for number, is_done in zip(own, verdicts, strict=True) if not is_done}
     if done := sum(size for number, size in sizes.items() if number not in todo):
         log.info("%s: continuing, %d images are done", output.folder, done)
-    jobs = _jobs(settings, output, items, class_num, todo)
+
+    def write(into: SplitWriter) -> Iterator[int]:
+        jobs = _jobs(settings, into, items, class_num, todo)
+        return parallel_map(write_shard, jobs, settings.workers or cores(), processes=True)
+
+    on_disk = isinstance(output.folder, Path)
     with progress(total=sum(sizes.values()), initial=done, desc=output.folder.name) as bar:
-        for count in parallel_map(write_shard, jobs, settings.workers or cores(), processes=True):
+        for count in write(output) if on_disk else uploaded(output, sorted(todo), write):
             bar.update(count)
 
 
@@ -69,7 +76,8 @@ def _check_rejections(
         for output in outputs:
             output.forget_rejections()
         listing = outputs[place].folder / REJECTED
-        if outputs[place].folder not in settings.folders:  # It was built aside, and is removed.
+        # What was built aside on a disk is removed.
+        if isinstance(listing, Path) and outputs[place].folder not in settings.folders:
             listing = Path(shutil.copy(listing, tempfile.mkdtemp(prefix="polytag-")))
         raise UserError(
             f"{rejected} of {images} images were rejected (--max_rejected allows "
@@ -84,7 +92,7 @@ def finish(
     """Several tasks may do this at once: they write the same files, and one may tidy first."""
     pending = [output for output in outputs if not output.is_complete()]
     try:
-        if not all(output.is_done(n) for output in pending for n in range(output.shards)):
+        if not all(all(output.are_done(range(output.shards))) for output in pending):
             return all(output.is_complete() for output in outputs)
         rejections = [output.write_rejected() for output in pending]
         if len(pending) == len(outputs):

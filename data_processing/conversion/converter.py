@@ -4,12 +4,13 @@ import contextlib
 import dataclasses
 import hashlib
 import itertools
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from polytag.data_processing.conversion import bucket_output
 from polytag.data_processing.conversion.building import finish, write_shards
 from polytag.data_processing.conversion.catalog import Catalog, Item
 from polytag.data_processing.conversion.earlier_output import PLAN, converted_files, listed_names
@@ -25,11 +26,13 @@ from polytag.data_processing.records.manifest import (
     MANIFEST,
     Manifest,
     read_manifest,
+    recover,
     staging,
 )
 from polytag.data_processing.records.split import open_split
 from polytag.support.console import log
 from polytag.support.errors import UserError, working_on
+from polytag.support.files import entries, remove_tree
 from polytag.support.process import cores
 from polytag.support.replacement import swap_in
 
@@ -37,13 +40,13 @@ from polytag.support.replacement import swap_in
 def _sibling_classes(settings: Conversion) -> tuple[ClassList, str] | None:
     """The classes of a split beside the output: of `train`, if there are several."""
     own = [folder.resolve() for folder in settings.folders]
-    found = [
-        p.parent
-        for p in sorted(own[0].parent.glob(f"*/{MANIFEST}"))
-        if p.parent.resolve() not in own
-    ]
-    for folder in sorted(found, key=lambda folder: folder.name != "train"):
-        with contextlib.suppress(UserError):  # Other programs write files of that name too.
+    beside = sorted(entries(own[0].parent).items(), key=lambda pair: (pair[0] != "train", pair[0]))
+    for _, folder in beside:
+        if folder.resolve() in own or folder.is_file():
+            continue
+        with contextlib.suppress(
+            UserError, OSError
+        ):  # Other programs write files of that name too.
             manifest = read_manifest(folder)
             return ClassList(
                 manifest.classes, manifest.class_ids, manifest.parents, manifest.named
@@ -148,6 +151,16 @@ class _Source:
         return finish(self.settings, outputs, self.classes, self.reader)
 
 
+def _build_aside(source: _Source, aside: list[SplitWriter], masks: list[np.ndarray]) -> None:
+    for output in aside:
+        if not (output.is_planned() or output.is_complete()):
+            remove_tree(output.folder)
+    if not source.build(aside, masks):
+        raise UserError(f"the shards in {aside[0].folder} changed while they were written")
+    for output in aside:
+        open_split(output.folder)
+
+
 def _replace(source: _Source, outputs: list[SplitWriter], masks: list[np.ndarray]) -> None:
     """Builds all splits aside, and only then puts them in place of the old ones."""
     catalog, settings = source.catalog, source.settings
@@ -156,17 +169,15 @@ def _replace(source: _Source, outputs: list[SplitWriter], masks: list[np.ndarray
             f"{catalog.missing} of {catalog.listed} listed images are not in {settings.images}; "
             f"{settings.output} was left as it is"
         )
-    with contextlib.ExitStack() as stack:
-        parts = [stack.enter_context(staging(o.folder).held(resumes=True)) for o in outputs]
-        aside = [dataclasses.replace(o, folder=p.new) for o, p in zip(outputs, parts, strict=True)]
-        for output in aside:
-            if not (output.is_planned() or output.is_complete()):
-                shutil.rmtree(output.folder)
-        if not source.build(aside, masks):
-            raise UserError(f"the shards in {aside[0].folder} changed while they were written")
-        for output in aside:
-            open_split(output.folder)
-        swap_in([(part, converted_files(part.folder)) for part in parts], last=MANIFEST)
+    if folders := [output.folder for output in outputs if isinstance(output.folder, Path)]:
+        with contextlib.ExitStack() as stack:
+            parts = [stack.enter_context(staging(folder).held(resumes=True)) for folder in folders]
+            pairs = zip(outputs, parts, strict=True)
+            _build_aside(source, [dataclasses.replace(o, folder=p.new) for o, p in pairs], masks)
+            swap_in([(part, converted_files(part.folder)) for part in parts], last=MANIFEST)
+    else:
+        _build_aside(source, [bucket_output.aside(output) for output in outputs], masks)
+        bucket_output.swap_in(outputs)
     for output in outputs:
         output.tidy()
 
@@ -228,7 +239,7 @@ def convert(settings: Conversion, reader: Reader) -> list[Manifest]:
     if reader.options.group_column and not reader.has_groups:
         raise UserError(f"--group_column needs a table or JSON Lines, which {reader.path} is not")
     for folder in settings.folders:  # Other people's files are refused before the long work.
-        staging(folder).recover()
+        recover(folder)
         converted_files(folder)
     origin = "--classes"
     if reader.options.classes is None and (sibling := _sibling_classes(settings)):

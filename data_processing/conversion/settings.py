@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from polytag.data_processing.records import examples
+from polytag.support.buckets import Location
 
 
 @dataclass(frozen=True)
 class Conversion:
     """The settings of `polytag convert`, which documents them."""
 
-    output: Path
+    output: Location
     images: Path = Path()
     class_num: int = 0
     expand_hierarchy: bool = False
@@ -26,6 +27,6 @@ class Conversion:
     overwrite: bool = False
 
     @property
-    def folders(self) -> list[Path]:
+    def folders(self) -> list[Location]:
         validation = self.output.absolute().parent / "val"
         return [self.output, validation] if self.val_fraction else [self.output]

@@ -7,8 +7,7 @@ the manifest and removes the work folder.
 import json
 import math
 import os
-import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -35,10 +34,12 @@ from polytag.data_processing.records.manifest import (
 )
 from polytag.data_processing.records.split import open_split
 from polytag.data_processing.records.tally import Tally
+from polytag.support.buckets import Location, requests_at_a_time
 from polytag.support.console import progress
 from polytag.support.errors import DamagedError, UserError
-from polytag.support.files import atomic_open, atomic_table, remove_unfinished
+from polytag.support.files import atomic_open, atomic_table, entries, remove_tree, remove_unfinished
 from polytag.support.json_formats import JsonFormat
+from polytag.support.parallel import parallel_map
 
 _RECEIPT = JsonFormat(
     "a receipt", 2, {"lengths": list, "digest": str}, editable=False, scratch=True
@@ -52,8 +53,8 @@ def default_shard_size(images: int) -> int:
 
 @dataclass(frozen=True)
 class ShardJob:
-    path: Path
-    receipt: Path
+    path: Location
+    receipt: Location
     first_index: int
     items: list[Item]
     root: str
@@ -104,7 +105,7 @@ def write_shard(job: ShardJob) -> int:
     return len(job.items)
 
 
-def _is_sound(shard: Path, digest: str) -> bool:
+def _is_sound(shard: Location, digest: str) -> bool:
     """Reads a shard to its end. Version 1 has no `digest`, but each record has a checksum."""
     found = xxhash.xxh3_64()
     for frame in tfrecord.read_frames(shard):
@@ -116,36 +117,44 @@ def _is_sound(shard: Path, digest: str) -> bool:
 
 @dataclass
 class SplitWriter:
-    folder: Path
+    folder: Location
     images: int
     shard_size: int
     source: str
 
     @property
-    def work(self) -> Path:
+    def work(self) -> Location:
         return self.folder / WORK_FOLDER
 
     @property
     def shards(self) -> int:
         return math.ceil(self.images / self.shard_size)
 
-    def shard(self, number: int) -> Path:
+    def shard(self, number: int) -> Location:
         return self.folder / f"part-{number:05d}-of-{self.shards:05d}.tfrecords"
 
-    def receipt(self, number: int) -> Path:
+    def receipt(self, number: int) -> Location:
         return self.work / f"{number}.json"
 
     def _read_receipt(self, number: int) -> dict[str, Any]:
         return _RECEIPT.read(self.receipt(number))
 
-    def is_done(self, number: int, verify: bool = False) -> bool:
-        """With `verify`, the shard is read: it may have lain on the disk for a long time."""
+    def _is_done(self, number: int, verify: bool) -> bool:
         try:
             receipt, size = self._read_receipt(number), self.shard(number).stat().st_size
         except (FileNotFoundError, UserError):
             return False
         whole = size == sum(receipt["lengths"]) + tfrecord.FRAME_BYTES * len(receipt["lengths"])
         return whole and (not verify or _is_sound(self.shard(number), receipt["digest"]))
+
+    def are_done(self, numbers: Sequence[int], verify: bool = False) -> Iterator[bool]:
+        """With `verify`, a shard on a disk is read: it may have lain there for a long time."""
+        receipts, verify = entries(self.work), verify and isinstance(self.folder, Path)
+        return parallel_map(
+            lambda number: self.receipt(number).name in receipts and self._is_done(number, verify),
+            numbers,
+            requests_at_a_time(self.folder),
+        )
 
     def is_complete(self) -> bool:
         try:
@@ -159,6 +168,8 @@ class SplitWriter:
         digests, files = split.manifest.shard_digests, split.files
         if digests:
             split.fingerprints()
+        if not isinstance(self.folder, Path):  # A bucket keeps checksums of its own.
+            return
         for number in progress(shards, desc="verifying", unit="shard"):
             if not _is_sound(files[number], digests[number] if digests else ""):
                 cause = "its records do not match their checksums"
@@ -174,12 +185,12 @@ class SplitWriter:
     def begin(self) -> None:
         if not self.is_complete():
             if (self.folder / PLAN).exists() and not self.is_planned():
-                shutil.rmtree(self.work)  # Another conversion that got no further than its plan.
+                remove_tree(self.work)  # Another conversion that got no further than its plan.
             with atomic_open(self.folder / PLAN) as stream:
                 json.dump({"source": self.source}, stream)
 
     def _receipts(self) -> Iterator[dict[str, Any]]:
-        return map(self._read_receipt, range(self.shards))
+        return parallel_map(self._read_receipt, range(self.shards), requests_at_a_time(self.folder))
 
     def write_rejected(self) -> tuple[int, str]:
         """Returns the number of rejected images and the first one's reason."""
@@ -240,7 +251,7 @@ class SplitWriter:
 
     def tidy(self) -> None:
         """After the manifest is written: removes the work folder and what killed runs left."""
-        shutil.rmtree(self.work, ignore_errors=True)
+        remove_tree(self.work)
         remove_unfinished(
             self.folder, "|".join((SHARD_NAME, MANIFEST, INDEX, FINGERPRINTS, REJECTED))
         )

@@ -76,7 +76,7 @@ class RecordInput:
 
         def decoded(records: Records, images: Any, epoch: tf.Tensor) -> tf.data.Dataset:
             examples = tf.data.Dataset.from_tensor_slices(images).map(
-                lambda place, *rest: example(records.at(place), *rest, epoch),
+                lambda place, position, valid: example(records.at(place), position, valid, epoch),
                 num_parallel_calls=-(-threads // at_a_time),
                 deterministic=True,
             )

@@ -1,20 +1,24 @@
 """Reads windows of records in TensorFlow, which verifies their checksums."""
 
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from polytag.data_processing.pipeline.bucket_reads import spooled
 from polytag.data_processing.pipeline.order import Window
 from polytag.data_processing.pipeline.read_plans import (
     BYTES,
     OFFSET,
     RECORDS,
     SHARD,
+    ReadPlan,
     plan_reads,
 )
 from polytag.data_processing.records.split import Split
+from polytag.support.buckets import BucketPath
 
 Windows = Callable[[], Iterator[Window]]
 _PARALLEL_READS = 8
@@ -45,15 +49,21 @@ def _read_at_once(file: tf.Tensor, read: tf.Tensor) -> tf.data.Dataset:
     return payloads.take(read[RECORDS]).batch(read[RECORDS])
 
 
+def _located(split: Split, plans: Iterator[ReadPlan]) -> Iterator[tuple[np.ndarray, ReadPlan]]:
+    """Each plan, with the name of a local file for each of its reads."""
+    if isinstance(split.folder, BucketPath):
+        return spooled(plans, split.files)
+    shards = np.array([os.fsencode(str(path)) for path in split.files], object)
+    return ((shards[plan.reads[:, SHARD]], plan) for plan in plans)
+
+
 def read_windows(split: Split, windows: Windows) -> tf.data.Dataset:
     """Yields each window's `Records`, its images' (place, position, valid), and its epoch."""
-    shards = np.array([bytes(path) for path in split.files], object)
 
     def plans() -> Iterator[tuple[Any, ...]]:
-        for plan in plan_reads(split.index, windows()):
-            files, window = shards[plan.reads[:, SHARD]], plan.window
-            images = plan.places, window.positions, window.valid
-            yield files, plan.reads, plan.passed_on, images, window.epoch
+        for files, plan in _located(split, plan_reads(split.index, windows())):
+            images = plan.places, plan.window.positions, plan.window.valid
+            yield files, plan.reads, plan.passed_on, images, plan.window.epoch
 
     def read(files: Any, reads: Any, *rest: Any) -> tf.data.Dataset:
         # Each read is one element and the block is longer, so the reads keep their order.

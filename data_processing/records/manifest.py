@@ -12,6 +12,7 @@ import xxhash
 
 from polytag.data_processing.records import examples
 from polytag.data_processing.records.tfrecord import FRAME_BYTES
+from polytag.support.buckets import Location
 from polytag.support.errors import DamagedError, working_on
 from polytag.support.files import atomic_open
 from polytag.support.json_formats import Added, JsonFormat, misfit
@@ -78,7 +79,13 @@ def staging(folder: Path) -> Staging:
     return Staging(folder, "records")
 
 
-def _write_array(path: Path, array: np.ndarray) -> None:
+def recover(folder: Location) -> None:
+    """Waits for a replacement of the records that is under way, or undoes one that was killed."""
+    if isinstance(folder, Path):
+        staging(folder).recover()
+
+
+def _write_array(path: Location, array: np.ndarray) -> None:
     """`np.save` would hide why a write failed."""
     with atomic_open(path, "wb") as stream:
         np.lib.format.write_array_header_1_0(
@@ -87,14 +94,14 @@ def _write_array(path: Path, array: np.ndarray) -> None:
         stream.write(array.view(np.uint8).data)
 
 
-def _read_array(path: Path, kind: np.dtype, length: int) -> np.ndarray:
+def _read_array(path: Location, kind: np.dtype, length: int) -> np.ndarray:
     """Compares the header first, since a damaged one could ask for any amount of memory."""
-    with working_on(path), open(path, "rb") as stream:
+    with working_on(path), path.open("rb") as stream:
         if array_header(stream) != ((length,), kind):
             raise DamagedError(path, "its header does not match the manifest", _REBUILD)
-        array = np.fromfile(stream, kind, length)
-    if len(array) < length:
-        raise DamagedError(path, "it ends early", _REBUILD)
+        array = np.empty(length, kind)
+        if stream.readinto(array.view(np.uint8).data) < array.nbytes:
+            raise DamagedError(path, "it ends early", _REBUILD)
     return array
 
 
@@ -109,7 +116,7 @@ def array_header(stream: io.BufferedReader) -> tuple[Any, Any]:
 
 
 def write_manifest(
-    folder: Path, manifest: Manifest, index: np.ndarray, fingerprints: np.ndarray
+    folder: Location, manifest: Manifest, index: np.ndarray, fingerprints: np.ndarray
 ) -> None:
     _write_array(folder / INDEX, index)
     _write_array(folder / FINGERPRINTS, fingerprints.view(FINGERPRINT_TYPE))
@@ -131,7 +138,7 @@ def _contradiction(manifest: Manifest) -> str:
     return "" if manifest.channels in (1, 3) else f"images cannot have {manifest.channels} channels"
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Location) -> Manifest:
     remedy = "convert again with --overwrite"
     content = FORMAT.read(folder / MANIFEST, remedy)
     names = {item.name for item in dataclasses.fields(Manifest)}
@@ -141,7 +148,7 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
-def read_index(folder: Path, manifest: Manifest) -> np.ndarray:
+def read_index(folder: Location, manifest: Manifest) -> np.ndarray:
     """It needs no checksum: the records of each shard must follow each other, and fill it."""
     index, start = _read_array(folder / INDEX, INDEX_TYPE, manifest.images), 0
     for number, shard in enumerate(manifest.shards):
@@ -153,7 +160,7 @@ def read_index(folder: Path, manifest: Manifest) -> np.ndarray:
     return index
 
 
-def read_fingerprints(folder: Path, manifest: Manifest) -> np.ndarray:
+def read_fingerprints(folder: Location, manifest: Manifest) -> np.ndarray:
     found = _read_array(folder / FINGERPRINTS, FINGERPRINT_TYPE, manifest.images).view("<u8")
     if xxhash.xxh3_64_hexdigest(found.data) != manifest.fingerprints_digest:
         raise DamagedError(folder / FINGERPRINTS, "its checksum does not match", _REBUILD)

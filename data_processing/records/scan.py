@@ -13,6 +13,7 @@ from polytag.data_processing.records import examples, tfrecord
 from polytag.data_processing.records.fingerprints import fingerprint
 from polytag.data_processing.records.manifest import INDEX_TYPE, Manifest
 from polytag.data_processing.records.tally import Tally
+from polytag.support.buckets import Location
 from polytag.support.console import progress
 from polytag.support.errors import UserError
 from polytag.support.limits import libraries_widened
@@ -41,12 +42,12 @@ class Scan:
     problems: list[str]
 
 
-def describe_damage(path: Path, offset: int, cause: object) -> str:
+def describe_damage(path: Location, offset: int, cause: object) -> str:
     return f"{path}, byte offset {offset}: {cause}"
 
 
 def sound_records(
-    path: Path, layout: str, class_num: int, decode_images: bool, problems: list[str]
+    path: Location, layout: str, class_num: int, decode_images: bool, problems: list[str]
 ) -> Iterator[tuple[tfrecord.Frame, examples.Record]]:
     """Yields a shard's sound records, and adds a line to `problems` for each other one."""
     for frame in tfrecord.read_frames(path):
@@ -62,7 +63,7 @@ def sound_records(
             yield frame, record
 
 
-def _scan_shard(path: Path, layout: str, class_num: int, decode_images: bool) -> _ShardScan:
+def _scan_shard(path: Location, layout: str, class_num: int, decode_images: bool) -> _ShardScan:
     found, digest = _ShardScan(), xxhash.xxh3_64()
     for frame, record in sound_records(path, layout, class_num, decode_images, found.problems):
         found.places.append((frame.offset, len(frame.payload)))
@@ -73,7 +74,7 @@ def _scan_shard(path: Path, layout: str, class_num: int, decode_images: bool) ->
     return found
 
 
-def _first_look(files: Sequence[Path]) -> tuple[str, int, int]:
+def _first_look(files: Sequence[Location]) -> tuple[str, int, int]:
     """The layout, class count (or 0) and channels, from the first sound record."""
     damage = ""
     for path in files:
@@ -92,7 +93,7 @@ def _first_look(files: Sequence[Path]) -> tuple[str, int, int]:
 
 @libraries_widened()
 def scan(
-    files: Sequence[Path], layout: str = "", class_num: int = 0, decode_images: bool = False
+    files: Sequence[Location], layout: str = "", class_num: int = 0, decode_images: bool = False
 ) -> Scan:
     channels = 3
     if not layout:
@@ -101,7 +102,8 @@ def scan(
         _scan_shard, layout=layout, class_num=class_num, decode_images=decode_images
     )
     tally, problems, parts, shards, fingerprints, digests = Tally(), [], [], [], [], []
-    results = parallel_map(work, files, cores(), processes=len(files) > 8)
+    on_disk = isinstance(files[0], Path)
+    results = parallel_map(work, files, cores(), processes=len(files) > 8 and on_disk)
     bar = progress(results, total=len(files), desc="indexing", unit="shard")
     for number, found in enumerate(bar):
         tally.merge(found.tally)

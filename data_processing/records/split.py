@@ -3,6 +3,8 @@
 import contextlib
 import dataclasses
 import hashlib
+import io
+import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,12 +17,15 @@ from polytag.data_processing.records import examples, fingerprints, tfrecord
 from polytag.data_processing.records import manifest as manifests
 from polytag.data_processing.records.manifest import Manifest
 from polytag.data_processing.records.scan import SKIP_HINT, Scan, describe_damage, scan
+from polytag.support.buckets import Location, read_range, requests_at_a_time
 from polytag.support.console import log
 from polytag.support.errors import UserError
-from polytag.support.files import cache_folder, existing_folder
+from polytag.support.files import cache_folder, entries, existing_location
+from polytag.support.parallel import parallel_map
 
 _SHARD_NAME = re.compile(r"^[^.].*(\.tfrecords?($|-)|\.tfrec$|-\d+-of-\d+$)", re.IGNORECASE)
 _STRAY_SHARE = 0.05
+_BYTES_PER_READ = 4 << 20
 
 
 def follows(index: np.ndarray) -> np.ndarray:
@@ -33,7 +38,7 @@ def follows(index: np.ndarray) -> np.ndarray:
 class Split:
     """Records addressed by position, 0 to len - 1, in the order of the files."""
 
-    folder: Path
+    folder: Location
     manifest: Manifest
     index: np.ndarray
     scanned: np.ndarray | None = None  # The fingerprints, if the shards were read for the index.
@@ -42,7 +47,7 @@ class Split:
         return len(self.index)
 
     @property
-    def files(self) -> list[Path]:
+    def files(self) -> list[Location]:
         return [self.folder / shard["file"] for shard in self.manifest.shards]
 
     @property
@@ -90,16 +95,32 @@ class Split:
         """Whether more than a stray few of these images were in the sampled set."""
         return fingerprints.share_in_sample(self.fingerprints(), sample) >= _STRAY_SHARE
 
+    def _runs(self, positions: Iterable[int]) -> Iterator[list[int]]:
+        """Those that one read can take."""
+        run: list[int] = []
+        first, expected = 0, (-1, 0)
+        for position in positions:
+            shard, offset, length = self.index[position].item()
+            if (shard, offset) != expected or offset - first > _BYTES_PER_READ:
+                yield from filter(None, [run])
+                run, first = [], offset
+            run.append(position)
+            expected = shard, offset + length + tfrecord.FRAME_BYTES
+        yield from filter(None, [run])
+
     def read(self, positions: Iterable[int] | None = None) -> Iterator[examples.Record]:
         """Yields records (all by default). One without a name is named by its position."""
-        files, current = self.files, -1
-        with contextlib.ExitStack() as opened:
-            for position in range(len(self)) if positions is None else positions:
+        files = self.files
+
+        def fetch(run: list[int]) -> tuple[list[int], io.BytesIO]:
+            (shard, start, _), (_, last, length) = self.index[[run[0], run[-1]]].tolist()
+            size = last + length + tfrecord.FRAME_BYTES - start
+            return run, io.BytesIO(read_range(files[shard], start, size))
+
+        runs = self._runs(range(len(self)) if positions is None else positions)
+        for run, stream in parallel_map(fetch, runs, requests_at_a_time(self.folder), ahead=1):
+            for position in run:
                 shard, offset, _ = self.index[position].item()
-                if shard != current:
-                    opened.close()
-                    stream, current = opened.enter_context(open(files[shard], "rb")), shard
-                stream.seek(offset)
                 frame = tfrecord.read_frame(stream)
                 try:
                     if frame is None or frame.damage:
@@ -149,28 +170,32 @@ class Split:
         return f"{problems[0]}; {SKIP_HINT}" if problems else ""
 
 
-def is_shard(path: Path) -> bool:
+def is_shard(path: Location) -> bool:
     return bool(_SHARD_NAME.match(path.name))
 
 
-def shard_files(folder: Path) -> list[Path]:
-    return sorted(filter(is_shard, folder.iterdir()))
+def shard_files(folder: Location) -> list[Location]:
+    return [path for _, path in sorted(entries(folder).items()) if is_shard(path)]
 
 
-def holds_records(folder: Path) -> bool:
-    manifests.staging(folder).recover()
-    own = (manifests.MANIFEST, manifests.WORK_FOLDER)
-    return folder.is_dir() and (any((folder / n).exists() for n in own) or any(shard_files(folder)))
+def holds_records(folder: Location) -> bool:
+    manifests.recover(folder)
+    if not folder.is_dir():
+        return False
+    if any((folder / name).exists() for name in (manifests.MANIFEST, manifests.WORK_FOLDER)):
+        return True
+    names = os.scandir(folder) if isinstance(folder, Path) else folder.iterdir()
+    return any(_SHARD_NAME.match(entry.name) for entry in names)
 
 
-def _cache_folder(files: Sequence[Path], options: object) -> Path:
+def _cache_folder(files: Sequence[Location], options: object) -> Path:
     """Indexes of foreign shards live outside their folder, which may be read-only or shared."""
     state = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
     return cache_folder() / hashlib.sha256(repr((state, options)).encode()).hexdigest()[:24]
 
 
 def index_files(
-    files: Sequence[Path], layout: str = "", class_num: int = 0, max_bad_records: int = 0
+    files: Sequence[Location], layout: str = "", class_num: int = 0, max_bad_records: int = 0
 ) -> Split:
     """Indexes shards of one folder by reading them once; later calls find the result cached."""
     cache = _cache_folder(files, (layout, class_num, max_bad_records > 0, manifests.FORMAT.version))
@@ -192,12 +217,13 @@ def index_files(
     return Split(files[0].parent, found.manifest, found.index, found.fingerprints)
 
 
-def _open_converted(folder: Path, max_bad_records: int) -> Split:
+def _open_converted(folder: Location, max_bad_records: int) -> Split:
     manifest = manifests.read_manifest(folder)
-    files = [folder / shard["file"] for shard in manifest.shards]
+    present = entries(folder)  # In a bucket, this one request brings all sizes.
+    files = [present.get(shard["file"], folder / shard["file"]) for shard in manifest.shards]
     if missing := [path for path in files if not path.exists()]:
         raise UserError(f"{missing[0]} is missing, though {folder / manifests.MANIFEST} lists it")
-    if extra := sorted(set(shard_files(folder)) - set(files)):
+    if extra := sorted(set(filter(is_shard, present.values())) - set(files), key=str):
         raise UserError(
             f"{extra[0]} is not in {folder / manifests.MANIFEST}; move it to a folder of its own"
         )
@@ -214,9 +240,9 @@ def _open_converted(folder: Path, max_bad_records: int) -> Split:
     return dataclasses.replace(found, manifest=manifest)
 
 
-def open_split(path: str | Path, max_bad_records: int = 0) -> Split:
-    folder = existing_folder(path, "the records folder")
-    manifests.staging(folder).recover()
+def open_split(path: str | Location, max_bad_records: int = 0) -> Split:
+    folder = existing_location(path, "the records folder")
+    manifests.recover(folder)
     if (folder / manifests.MANIFEST).exists():
         split = _open_converted(folder, max_bad_records)
     elif (folder / manifests.WORK_FOLDER).exists():

@@ -13,6 +13,7 @@ from polytag.data_processing.records.fingerprints import shared
 from polytag.data_processing.records.scan import sound_records
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.tally import Tally
+from polytag.support.buckets import Location
 from polytag.support.console import log, progress
 from polytag.support.errors import quoted
 from polytag.support.parallel import parallel_map
@@ -30,7 +31,7 @@ class Survey:
         return self.tags_per_image.total()
 
 
-def _survey_shard(shard: tuple[Path, int], layout: str, class_num: int, decode: bool) -> Survey:
+def _survey_shard(shard: tuple[Location, int], layout: str, class_num: int, decode: bool) -> Survey:
     (path, expected), found = shard, Survey()
     for _, record in sound_records(path, layout, class_num, decode, found.problems):
         found.tally.add(record)
@@ -46,7 +47,8 @@ def survey(split: Split, decode: bool = False) -> Survey:
     work = functools.partial(
         _survey_shard, layout=split.manifest.layout, class_num=split.class_num, decode=decode
     )
-    total, results = Survey(), parallel_map(work, shards, cores(), processes=True)
+    on_disk = isinstance(split.folder, Path)
+    total, results = Survey(), parallel_map(work, shards, cores(), processes=on_disk)
     for found in progress(results, total=len(shards), desc=split.folder.name, unit="shard"):
         total.tally.merge(found.tally)
         total.tags_per_image.update(found.tags_per_image)

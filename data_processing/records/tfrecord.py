@@ -2,12 +2,12 @@
 
 import struct
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 import google_crc32c
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
+from polytag.support.buckets import Location
 from polytag.support.errors import working_on
 
 HEADER_BYTES = 12
@@ -121,9 +121,9 @@ def _seek_next_header(stream: IO[bytes], position: int) -> None:
         position += len(chunk) - HEADER_BYTES
 
 
-def read_frames(path: Path) -> Iterator[Frame]:
+def read_frames(path: Location) -> Iterator[Frame]:
     """Yields every record of a shard, carrying on after damage at the next sound header."""
-    with working_on(path), open(path, "rb") as stream:
+    with working_on(path), path.open("rb") as stream:
         while frame := read_frame(stream):
             yield frame
             if frame.damage:

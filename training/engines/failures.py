@@ -1,6 +1,7 @@
 """Short messages for the failures that TensorFlow reports at length."""
 
 import contextlib
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -8,6 +9,9 @@ import tensorflow as tf
 
 from polytag.data_processing.records.split import Split
 from polytag.support.errors import ArchitectureError, UserError, is_disk_failure, op_cause
+
+# As Python prints an OSError, which reaches us as text from within the input pipeline.
+_FAILED_REQUEST = re.compile(r"\[Errno \d+\] (.*): '((?:s3|gs)://.*)'")
 
 
 @contextlib.contextmanager
@@ -31,6 +35,8 @@ def explained_failures(
             raise
         raise UserError(f"cannot read a shard: {op_cause(error)}") from None
     except tf.errors.OpError as error:
+        if request := _FAILED_REQUEST.search(error.message):
+            raise UserError(f"cannot read {request[2]}: {request[1]}") from None
         if isinstance(error, tf.errors.DataLossError | tf.errors.InvalidArgumentError):
             for split in splits:
                 if cause := split.explain_failure(error.message):
