@@ -148,7 +148,7 @@ def predict(listing: str, batch_size: int, steps: int) -> float:
     )
     model = untrained_model(config)
     model.weights = {name: initial_value(0, name, *v) for name, v in model.trace()[0].items()}
-    batches = Prediction(model, set_up_devices(config), batch_size).run(find_pictures(listing)[0])
+    batches = Prediction(model, set_up_devices(config), batch_size).run(find_pictures(listing))
     return rate(batches, batch_size, WARM_UP_STEPS, steps)
 
 

@@ -1,10 +1,14 @@
 """The pictures that `--images` names: files, folders, lists or records."""
 
+import contextlib
+import functools
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
+from polytag.data_processing.bucket_copies import local_copy
 from polytag.data_processing.image_files import (
     ENDINGS,
     BadImage,
@@ -12,7 +16,7 @@ from polytag.data_processing.image_files import (
     clean_image,
     read_file,
 )
-from polytag.data_processing.readers.base import walk_files
+from polytag.data_processing.readers.base import is_clutter, walk_files
 from polytag.data_processing.readers.headers import (
     NAME_HEADERS,
     cell_at,
@@ -23,8 +27,20 @@ from polytag.data_processing.readers.locator import Locator
 from polytag.data_processing.readers.mlimages_list import split_entry
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.text import TextFile, header_key, number
-from polytag.data_processing.records.split import holds_records, index_files, is_shard, open_split
+from polytag.data_processing.records.fingerprints import fingerprint
+from polytag.data_processing.records.split import (
+    Split,
+    holds_records,
+    index_files,
+    is_shard,
+    open_split,
+)
+from polytag.support.buckets import BucketPath, Location, locate, requests_at_a_time
+from polytag.support.console import progress
 from polytag.support.errors import UserError, quoted, working_on
+from polytag.support.limits import MAX_IMAGE_BYTES
+from polytag.support.ownership import beginning
+from polytag.support.parallel import parallel_map
 
 Box = tuple[float, float, float, float]
 _CORNERS = (
@@ -34,72 +50,154 @@ _CORNERS = (
     ("y1", "ymax", "bottom"),
 )
 _LISTS = (".txt", ".csv", ".tsv", ".lst", ".list")
+_NO_PICTURES = (*_LISTS, ".xml", ".json", ".jsonl", ".md")
 
 
 @dataclass
 class Picture:
     name: str
-    path: Path | None = None
+    path: Location | None = None
     data: bytes | None = None  # From a record: used as it is, just as evaluation does.
     label: str = ""  # What follows the name in a list.
     boxes: list[Box] = field(default_factory=list)
+    part: int = 0  # A batch never has pictures of two parts.
 
     def load(self) -> CleanImage:
         """Raises BadImage."""
         if self.path is not None:
             with working_on(self.path):
-                return clean_image(read_file(self.path))
+                return clean_image(_read(self.path))
         if self.data is None:
             raise BadImage("not among --images")
         return clean_image(self.data)._replace(data=self.data)
 
+    def stamp(self) -> tuple[object, ...]:
+        """Changes when the picture does, as far as that shows without reading its file."""
+        state: object = self.data and fingerprint(self.data)
+        if self.path is not None:
+            with contextlib.suppress(OSError, ValueError):
+                status = self.path.stat()
+                state = status.st_size, status.st_mtime_ns
+        return self.name, self.label, self.boxes, state
 
-def _is_list(path: Path) -> bool:
+
+def _read(path: Location) -> bytes:
+    """A bucket that fails is no fault of the picture's, so that ends the command."""
+    if isinstance(path, Path):
+        return read_file(path)
+    try:
+        if path.stat().st_size > MAX_IMAGE_BYTES:
+            raise BadImage(f"above the limit of {MAX_IMAGE_BYTES:,} bytes")
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise BadImage("missing file") from None
+
+
+@dataclass
+class Pictures:
+    """Entries are cheap to list, so that a task can pass over those of the others."""
+
+    entries: Callable[[], Iterable[Any]]
+    total: int
+    look_up: Callable[[list[Any]], Iterable[Picture]] = iter
+    digest: Callable[[], str] | None = None  # Of all pictures, where that is known.
+    readers: int = 1  # Pictures to read at a time.
+
+    def in_parts(self, size: int) -> Iterator[list[Any]]:
+        entries = iter(self.entries())
+        while part := list(itertools.islice(entries, size)):
+            yield part
+
+    def __iter__(self) -> Iterator[Picture]:
+        return (picture for part in self.in_parts(1024) for picture in self.look_up(part))
+
+    def stamp(self, part: list[Any]) -> object:
+        if self.digest:
+            return self.digest(), part
+        return list(parallel_map(Picture.stamp, self.look_up(part), self.readers))
+
+
+def _is_list(path: Location) -> bool:
     if path.suffix.lower() in (*_LISTS, *ENDINGS):
         return path.suffix.lower() in _LISTS
-    with open(path, "rb") as stream:
-        start = stream.read(512)
+    start = beginning(path, 512)
     return bool(start) and all(byte >= 32 or byte in b"\t\r\n" for byte in start)
 
 
-def _listed(path: Path, root: Path | None) -> Iterator[Picture]:
-    """Names are relative to `root`, or else to the working folder or the list's own."""
-    file, roots = TextFile(path), [root] if root else [Path(), path.parent]
-    locators = [Locator(folder) for folder in roots]
+def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:
+    file = TextFile(path)
     if path.suffix.lower() == ".csv":
         table = open_table(file, ReadOptions())
         rows = ((table.identify(*row)[0], list[str]()) for row in table.rows())
     else:
         rows = (split_entry(text) for _, text in file.lines())
     for place, (name, labels) in enumerate(rows):
-        if place == 0 and not looks_like_image(name) and header_key(name) in NAME_HEADERS:
-            continue
-        found = (
-            (folder, *locator.find(name)) for folder, locator in zip(roots, locators, strict=True)
-        )
-        where = next((folder / real for folder, real, size in found if size >= 0), roots[0] / name)
-        yield Picture(name, where, label=" ".join(labels))
+        if place or looks_like_image(name) or header_key(name) not in NAME_HEADERS:
+            yield name, labels
 
 
-def find_pictures(source: str, root: str = "") -> tuple[Iterator[Picture], int | None]:
-    """Returns the pictures, and their number where that is cheap to know."""
-    path = Path(source).expanduser()
+def _listed(path: Location, root: Location | None) -> Pictures:
+    """Names are relative to `root`, or else to the working folder or the list's own."""
+    roots = [root] if root else [Path(), path.parent] if isinstance(path, Path) else [path.parent]
+    locators = [(folder, Locator(folder)) for folder in roots if isinstance(folder, Path)]
+    copy = Path(local_copy(str(path), "--images"))
+
+    def where(name: str) -> Location:
+        if name.startswith(("s3://", "gs://")):
+            return locate(name)
+        found = ((folder, *locator.find(name)) for folder, locator in locators)
+        return next((folder / real for folder, real, size in found if size >= 0), roots[0] / name)
+
+    def look_up(rows: list[Any]) -> Iterator[Picture]:
+        return (Picture(name, where(name), label=" ".join(labels)) for name, labels in rows)
+
+    total, first = sum(1 for _ in _rows(copy)), next(_rows(copy), ("",))[0]
+    readers = requests_at_a_time(where(first))
+    return Pictures(lambda: _rows(copy), total, look_up, readers=readers)
+
+
+def _files_below(folder: Location) -> Iterator[tuple[str, BucketPath | None]]:
+    """Names, and in a bucket the paths too, since they know their sizes."""
+    if isinstance(folder, Path):
+        yield from ((name, None) for name in walk_files(folder))
+        return
+    for path in folder.files_below():
+        name = path.key[len(folder.key) :].lstrip("/")
+        marks_a_folder = not (path.stat().st_size or path.suffix)
+        if not (marks_a_folder or any(map(is_clutter, name.split("/")))):
+            yield name, path
+
+
+def _in_folder(folder: Location) -> Pictures:
+    def entries() -> Iterator[Any]:
+        # Annotations often lie among pictures; any other file is judged by its content.
+        return (each for each in _files_below(folder) if not each[0].lower().endswith(_NO_PICTURES))
+
+    def look_up(part: list[Any]) -> Iterator[Picture]:
+        return (Picture(name, path or folder / name) for name, path in part)
+
+    total = sum(1 for _ in progress(entries(), desc="listing", unit="file"))
+    return Pictures(entries, total, look_up, readers=requests_at_a_time(folder))
+
+
+def _in_records(split: Split) -> Pictures:
+    def look_up(positions: list[int]) -> Iterator[Picture]:
+        return (Picture(record.name, data=record.image) for record in split.read(positions))
+
+    return Pictures(lambda: range(len(split)), len(split), look_up, functools.cache(split.content))
+
+
+def find_pictures(source: str, root: str = "") -> Pictures:
+    path = locate(source)
     if not path.exists():
         raise UserError(f"--images {source} does not exist")
     if holds_records(path) or (path.is_file() and is_shard(path)):
-        split = open_split(path) if path.is_dir() else index_files([path])
-        return (Picture(record.name, data=record.image) for record in split.read()), len(split)
+        return _in_records(open_split(path) if path.is_dir() else index_files([path]))
     if path.is_dir():
-        names = list(walk_files(path))
-        # Annotations often lie among pictures; any other file is judged by its content.
-        names = [
-            n for n in names if not n.lower().endswith((*_LISTS, ".xml", ".json", ".jsonl", ".md"))
-        ]
-        return (Picture(name, path / name) for name in names), len(names)
+        return _in_folder(path)
     if _is_list(path):
-        total = sum(1 for _ in TextFile(path).lines())
-        return _listed(path, Path(root) if root else None), total
-    return iter([Picture(source, path)]), 1
+        return _listed(path, locate(root) if root else None)
+    return Pictures(lambda: [Picture(source, path)], 1)
 
 
 def _read_boxes(path: Path) -> dict[str, list[Box]]:
@@ -126,7 +224,7 @@ def _read_boxes(path: Path) -> dict[str, list[Box]]:
     return boxes
 
 
-def with_boxes(pictures: Iterator[Picture], path: Path) -> Iterator[Picture]:
+def with_boxes(pictures: Pictures, path: Path) -> Pictures:
     """The pictures that have boxes. A name in the table that is not among them comes unreadable."""
     boxes = _read_boxes(path)
     first = list(itertools.islice(pictures, 2))
@@ -135,10 +233,10 @@ def with_boxes(pictures: Iterator[Picture], path: Path) -> Iterator[Picture]:
         boxes = {first[0].name: boxes[fitting[0]]} if fitting else boxes
 
     def matched() -> Iterator[Picture]:
-        for picture in itertools.chain(first, pictures):
-            if found := boxes.pop(picture.name.replace("\\", "/"), None):
-                picture.boxes = found
-                yield picture
-        yield from (Picture(name) for name in boxes)
+        waiting = dict(boxes)
+        for picture in pictures:
+            if found := waiting.pop(picture.name.replace("\\", "/"), None):
+                yield replace(picture, boxes=found)
+        yield from (Picture(name) for name in waiting)
 
-    return matched()
+    return Pictures(matched, len(boxes), readers=pictures.readers)

@@ -8,7 +8,7 @@ import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -158,12 +158,17 @@ def existing_folder(path: str | Path, role: str) -> Path:
     return Path(str(existing_location(path, role)))
 
 
+def as_text_cells(cells: Iterable[object]) -> list[object]:
+    """So that a spreadsheet runs none of them as a formula."""
+    return [f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in cells]
+
+
 @contextlib.contextmanager
 def atomic_table(path: Location, *header: str, tabs: bool = False) -> Iterator[Callable[..., None]]:
-    """Gives a function that writes its arguments as a row. A spreadsheet runs none as a formula."""
+    """Gives a function that writes its arguments as a row of `as_text_cells`."""
 
     def write_row(*cells: object) -> None:
-        table.writerow(f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in cells)
+        table.writerow(as_text_cells(cells))
 
     # The byte-order mark makes spreadsheets read a CSV file as UTF-8.
     with atomic_open(path, encoding="utf-8" if tabs else "utf-8-sig") as stream:

@@ -4,7 +4,7 @@ import collections
 import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -23,14 +23,22 @@ Rows = dict[str, np.ndarray]  # "logits", "scores" and "features", a row per vie
 _MOST_CONSTANT_BYTES = 300 << 20
 
 
+class Failure(NamedTuple):
+    part: int
+    name: str
+    reason: str
+
+
 class Prediction:
     """Unreadable pictures end up in `failures`, with the reason."""
 
-    def __init__(self, model: TrainedModel, devices: Devices, batch_size: int) -> None:
-        self._model, self._batch_size = model, batch_size
+    def __init__(
+        self, model: TrainedModel, devices: Devices, batch_size: int, readers: int = 1
+    ) -> None:
+        self._model, self._batch_size, self._readers = model, batch_size, max(readers, cores())
         small = sum(value.nbytes for value in model.weights.values()) < _MOST_CONSTANT_BYTES
         self._predictor = Predictor(model.model_fn, devices, fixed=small)
-        self.failures: list[tuple[str, str]] = []
+        self.failures: list[Failure] = []
 
     def _readable(self, pictures: Iterable[Picture]) -> Iterator[tuple[Picture, CleanImage]]:
         def load(picture: Picture) -> tuple[Picture, CleanImage | str]:
@@ -43,9 +51,9 @@ class Prediction:
                     return picture, f"a box lies outside its {image.width} x {image.height} pixels"
             return picture, image
 
-        for picture, image in parallel_map(load, pictures, cores()):
+        for picture, image in parallel_map(load, pictures, self._readers):
             if isinstance(image, str):
-                self.failures.append((picture.name, image))
+                self.failures.append(Failure(picture.part, picture.name, image))
             else:
                 yield picture, image
 
@@ -66,13 +74,16 @@ class Prediction:
                 prepare, self._readable(pictures), cores(), ahead=size
             ):
                 if pixels is None:
-                    self.failures.append((loaded[0].name, "TensorFlow cannot decode it"))
+                    picture = loaded[0]
+                    self.failures.append(
+                        Failure(picture.part, picture.name, "TensorFlow cannot decode it")
+                    )
                 else:
                     yield loaded, pixels
 
-        stream = decoded()
-        while batch := list(itertools.islice(stream, size)):
-            yield [loaded for loaded, _ in batch], np.concatenate([pixels for _, pixels in batch])
+        for _, part in itertools.groupby(decoded(), lambda each: each[0][0].part):
+            while batch := list(itertools.islice(part, size)):
+                yield [loaded for loaded, _ in batch], np.concatenate([view for _, view in batch])
 
     def run(
         self, pictures: Iterable[Picture], ten_crop: bool = False, regions: bool = False

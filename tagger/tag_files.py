@@ -4,13 +4,15 @@ People write round confidences, such as 1.0 or 0.9. A model's scores are rarely 
 is gets written with seven decimals.
 """
 
+import codecs
 import csv
+import io
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from polytag.support.files import atomic_open, atomic_table
+from polytag.support.files import as_text_cells
 from polytag.support.ownership import Kind, first_lines, table_kind
 
 Tagged = tuple[tuple[str, list[float]], dict[str, float]]  # ((name, box or []), scores by tag)
@@ -26,19 +28,30 @@ def _text(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def write_lines(path: Path, tagged: Iterable[Tagged]) -> None:
-    with atomic_open(path) as stream:
-        for (name, box), tags in tagged:
-            subject = _text({"name": name, **({"box": box} if box else {})})[:-1]
-            scores = ", ".join(f"{_text(tag)}: {_spelled(score)}" for tag, score in tags.items())
-            stream.write(f'{subject}, "tags": {{{scores}}}}}\n')
+def as_lines(tagged: Iterable[Tagged]) -> bytes:
+    lines = []
+    for (name, box), tags in tagged:
+        subject = _text({"name": name, **({"box": box} if box else {})})[:-1]
+        scores = ", ".join(f"{_text(tag)}: {_spelled(score)}" for tag, score in tags.items())
+        lines.append(f'{subject}, "tags": {{{scores}}}}}\n')
+    return "".join(lines).encode(errors="backslashreplace")
 
 
-def write_table(path: Path, tagged: Iterable[Tagged], boxes: bool) -> None:
-    with atomic_table(path, *_HEADERS[boxes]) as write:
-        for (name, box), tags in tagged:
-            for cells in [(tag, _spelled(score)) for tag, score in tags.items()] or [("", "")]:
-                write(name, *box, *cells)
+def _csv(rows: Iterable[Sequence[object]]) -> bytes:
+    csv.writer(text := io.StringIO()).writerows(map(as_text_cells, rows))
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def table_header(boxes: bool) -> bytes:
+    return codecs.BOM_UTF8 + _csv([_HEADERS[boxes]])
+
+
+def as_rows(tagged: Iterable[Tagged]) -> bytes:
+    return _csv(
+        (name, *box, *cells)
+        for (name, box), tags in tagged
+        for cells in [(tag, _spelled(score)) for tag, score in tags.items()] or [("", "")]
+    )
 
 
 def _is_prediction(path: Path) -> bool:

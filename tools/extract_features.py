@@ -4,49 +4,66 @@
 
 An .npy result has a row per image, and features.names.txt beside it names them. Any other
 result gets ML-Images' lines: the path, the label if the list has one, and the values.
+Run again after a kill, it continues.
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from polytag.data_processing.prediction_inputs import find_pictures
+from polytag.data_processing.prediction_inputs import Picture, find_pictures
 from polytag.data_processing.records.manifest import array_header
 from polytag.support import cli
 from polytag.support.files import atomic_open
 from polytag.support.ownership import Kind, first_lines
-from polytag.tools.model_command import DEVICE_FLAGS, Command
+from polytag.tools.picture_command import PictureCommand
 
 
 def _one_line(name: str) -> str:
     return name.replace("\n", "\\n").replace("\r", "\\r").replace("\t", "\\t")
 
 
-def _write_array(batches: Iterator[Any], path: Path, names_path: Path) -> None:
-    """Streams the rows. NumPy pads its header so that the count can be corrected in place."""
-    with atomic_open(path, "wb") as array, atomic_open(names_path) as names:
-        count = 0
-        for pictures, rows in batches:
-            features = rows["features"].astype("<f4")
-            count += len(features)
-            array.seek(0)
-            header = {"descr": "<f4", "fortran_order": False, "shape": (count, features.shape[1])}
-            np.lib.format.write_array_header_1_0(array, header)
-            array.seek(0, 2)
-            array.write(features.tobytes())
-            names.writelines(_one_line(picture.name) + "\n" for picture in pictures)
+class TextFeatures:
+    def prepare(self, model: Any) -> object:
+        return "features"
+
+    def encode(self, pictures: list[Picture], rows: Any) -> bytes:
+        lines = []
+        for picture, features in zip(pictures, rows["features"], strict=True):
+            label = [picture.label] if picture.label else []
+            values = " ".join(f"{value:.7g}" for value in features)
+            lines.append("\t".join([_one_line(picture.name), *label, values]) + "\n")
+        return "".join(lines).encode(errors="backslashreplace")
+
+    def write(self, chunks: Iterable[bytes], paths: list[Path]) -> None:
+        with atomic_open(paths[0], "wb") as stream:
+            stream.writelines(chunks)
 
 
-def _write_text(batches: Iterator[Any], path: Path) -> None:
-    with atomic_open(path) as stream:
-        for pictures, rows in batches:
-            for picture, features in zip(pictures, rows["features"], strict=True):
-                label = [picture.label] if picture.label else []
-                values = " ".join(f"{value:.7g}" for value in features)
-                print(_one_line(picture.name), *label, values, sep="\t", file=stream)
+class ArrayFeatures(TextFeatures):
+    """A chunk is a line for each name, an empty line, and the rows."""
+
+    def encode(self, pictures: list[Picture], rows: Any) -> bytes:
+        names = "".join(_one_line(picture.name) + "\n" for picture in pictures) + "\n"
+        return names.encode(errors="backslashreplace") + rows["features"].astype("<f4").tobytes()
+
+    def write(self, chunks: Iterable[bytes], paths: list[Path]) -> None:
+        """NumPy pads its header so that the count can be corrected in place."""
+        with atomic_open(paths[0], "wb") as array, atomic_open(paths[1], "wb") as names:
+            count = 0
+            for chunk in chunks:
+                lines, _, values = chunk.partition(b"\n\n")
+                count += (rows := lines.count(b"\n") + 1)
+                shape = count, len(values) // (4 * rows)
+                array.seek(0)
+                header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(array, header)
+                array.seek(0, 2)
+                array.write(values)
+                names.write(lines + b"\n")
 
 
 def _is_text_result(path: Path) -> bool:
@@ -78,7 +95,7 @@ def _outputs(values: Any) -> dict[Path, Kind]:
     def is_own(path: Path) -> bool:
         if path == names and not (result.is_file() and result.stat().st_size):
             # The array was deleted. A list that would be written again as it is loses nothing.
-            pictures = find_pictures(values.images, values.image_root)[0]
+            pictures = find_pictures(values.images, values.image_root)
             return path.read_text("utf-8") == "".join(_one_line(p.name) + "\n" for p in pictures)
         return _is_named_array(result, names)
 
@@ -86,16 +103,13 @@ def _outputs(values: Any) -> dict[Path, Kind]:
 
 
 def main(argv: Sequence[str]) -> None:
-    command = Command(*DEVICE_FLAGS, pictures=True)
+    command = PictureCommand()
     command.add.text("result", "The file to write: an .npy array, or else text.")
     command.add.switch("ten_crop", "Average the corners and the centre, each also mirrored.")
-    command.parse(argv, __doc__, "images", "result")
-    with command.results(_outputs(command.values)) as (path, *names):
-        batches = command.infer(command.load(), command.values.ten_crop)
-        if names:
-            _write_array(batches, path, *names)
-        else:
-            _write_text(batches, path)
+    command.parse(argv, __doc__)
+    outputs = _outputs(command.values)
+    form = ArrayFeatures() if len(outputs) > 1 else TextFeatures()
+    command.run(form, outputs, ten_crop=command.values.ten_crop)
 
 
 if __name__ == "__main__":

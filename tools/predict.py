@@ -3,25 +3,27 @@
   polytag predict --model_dir MODEL --images PHOTOS --result tags.jsonl
 
 By default a tag is listed if it reaches the threshold tuned for its class; a model without
-thresholds lists the top five.
+thresholds lists the top five. Run again after a kill, it continues.
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from polytag.data_processing.prediction_inputs import Picture
 from polytag.data_processing.readers.class_lists import ClassList, read_class_list
 from polytag.data_processing.readers.text import TextFile
 from polytag.evaluation.ranking import Hierarchy, top_k
 from polytag.support import cli
 from polytag.support.console import log
 from polytag.support.errors import UserError
+from polytag.support.files import atomic_open
 from polytag.tagger import tag_files
-from polytag.tools.model_command import DEVICE_FLAGS, Command
+from polytag.tools.picture_command import PictureCommand
 
 
 @dataclass
@@ -32,7 +34,10 @@ class Selection:
     most: int
     thresholds: Any
     offsets: Any = 0.0
-    hierarchy: Hierarchy | None = None
+    parents: list[int] | None = None  # With them, a class gets its descendants' scores.
+
+    def __post_init__(self) -> None:
+        self.hierarchy = Hierarchy(self.parents) if self.parents else None
 
     def __call__(self, scores: np.ndarray, logits: np.ndarray) -> Iterator[dict[str, float]]:
         keys, passing = logits + self.offsets, scores >= self.thresholds
@@ -64,28 +69,34 @@ def _selection(model: Any, values: Any) -> Selection:
         log.info(
             "listing %s", "the top five tags" if most else "tags that reach their tuned thresholds"
         )
-    hierarchy = Hierarchy(classes.parents) if values.hierarchy else None
-    return Selection(classes.names, most, thresholds, model.ranking_offsets(), hierarchy)
+    parents = classes.parents if values.hierarchy else None
+    return Selection(classes.names, most, thresholds, model.ranking_offsets(), parents)
 
 
-def _predict(command: Command, result: Path) -> None:
-    model, values = command.load(), command.values
-    select = _selection(model, values)
+class TagFile:
+    def __init__(self, values: Any) -> None:
+        self._values, self._is_table = values, values.result.lower().endswith(".csv")
 
-    def tagged() -> Iterator[tag_files.Tagged]:
-        for pictures, rows in command.infer(model, boxes=values.boxes):
-            subjects = [(p.name, list(box)) for p in pictures for box in p.boxes]
-            subjects = subjects or [(p.name, []) for p in pictures]
-            yield from zip(subjects, select(rows["scores"], rows["logits"]), strict=True)
+    def prepare(self, model: Any) -> object:
+        select = self._select = _selection(model, self._values)
+        numbers = [np.asarray(each).tolist() for each in (select.thresholds, select.offsets)]
+        return select.names, select.most, numbers, select.parents
 
-    if values.result.lower().endswith(".csv"):
-        tag_files.write_table(result, tagged(), boxes=bool(values.boxes))
-    else:
-        tag_files.write_lines(result, tagged())
+    def encode(self, pictures: list[Picture], rows: Any) -> bytes:
+        subjects = [(p.name, list(box)) for p in pictures for box in p.boxes]
+        subjects = subjects or [(p.name, []) for p in pictures]
+        tagged = zip(subjects, self._select(rows["scores"], rows["logits"]), strict=True)
+        return tag_files.as_rows(tagged) if self._is_table else tag_files.as_lines(tagged)
+
+    def write(self, chunks: Iterable[bytes], paths: list[Path]) -> None:
+        with atomic_open(paths[0], "wb") as stream:
+            if self._is_table:
+                stream.write(tag_files.table_header(bool(self._values.boxes)))
+            stream.writelines(chunks)
 
 
 def main(argv: Sequence[str]) -> None:
-    command = Command(*DEVICE_FLAGS, "prior_adjust", pictures=True)
+    command = PictureCommand("prior_adjust")
     add, values = command.add, command.values
     add.text("result", "The file to write: CSV if it ends in .csv, else JSON Lines.")
     add.integer("top_k_pred", None, "List each image's best tags, this many.", low=1)
@@ -93,11 +104,9 @@ def main(argv: Sequence[str]) -> None:
     add.text("boxes", "A table of name, x0, y0, x1, y1 in pixels: tag these regions instead.")
     add.switch("hierarchy", "Raise each class's score to the highest among its descendants.")
     add.text("dictionary", "A class list, for the names and parents that a checkpoint lacks.")
-    command.parse(argv, __doc__, "images", "result")
-    with command.results(
-        {Path(values.result): tag_files.TAGS}, values.boxes, values.dictionary
-    ) as (path,):
-        _predict(command, path)
+    command.parse(argv, __doc__)
+    outputs = {Path(values.result): tag_files.TAGS}
+    command.run(TagFile(values), outputs, [values.dictionary], boxes=values.boxes)
 
 
 if __name__ == "__main__":
