@@ -8,6 +8,9 @@
 - IP, IR and IF1 average over all images; one without a positive has recall 0.
 """
 
+import json
+from typing import IO
+
 import numpy as np
 
 from polytag.data_processing.records.examples import POSITIVE_FROM
@@ -65,6 +68,17 @@ class TopCounts:
             self._sums[name] = self._sums.get(name, 0.0) + float(values.sum())
         self._images += len(keys)
 
+    def write(self, stream: IO[bytes]) -> None:
+        stream.write(json.dumps([self._images, self._sums]).encode() + b"\n")
+        np.save(stream, np.stack([self.hits, self.predicted]))
+
+    def append(self, stream: IO[bytes]) -> None:
+        images, sums = json.loads(stream.readline())
+        hits, predicted = np.load(stream)
+        self.hits, self.predicted = self.hits + hits, self.predicted + predicted
+        self._sums = {name: self._sums.get(name, 0.0) + total for name, total in sums.items()}
+        self._images += images
+
     def result(self, support: np.ndarray) -> dict[str, float]:
         means = {name: total / self._images for name, total in self._sums.items()}
         return pooled_metrics(self.hits, self.predicted, support, "@5") | means
@@ -83,6 +97,15 @@ class Evaluator:
         cells = self.table.add(scores, labels)
         positives = np.bincount(cells // self.table.class_num, minlength=len(scores))
         self._top.add(scores if keys is None else keys, labels, positives)
+
+    def write(self, stream: IO[bytes]) -> None:
+        self._top.write(stream)
+        self.table.write(stream)
+
+    def append(self, stream: IO[bytes]) -> None:
+        """Adds the images, at least one, of the evaluator that was written to `stream`."""
+        self._top.append(stream)
+        self.table.append(stream)
 
     def result(self, thresholds: np.ndarray | None = None) -> dict[str, float]:
         """With per-class `thresholds`, the metrics at those are added, ending in "@tuned"."""

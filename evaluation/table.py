@@ -1,8 +1,9 @@
 """Scores of a whole validation set, written by image and read by class, in bounded memory."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -78,6 +79,30 @@ class ScoreTable:
                 self._file.write(np.ascontiguousarray(chunk[:, start : start + 64].T).data)
             self._file.flush()
         self._chunk_rows.append(len(chunk))
+
+    def write(self, stream: IO[bytes]) -> None:
+        """For `append`."""
+        self._flush()
+        positives = self._positive_classes, self._positive_images, self._positive_scores
+        for array in (np.array(self._chunk_rows, np.int64), *map(np.concatenate, positives)):
+            np.save(stream, array)
+        self._file.seek(0)
+        shutil.copyfileobj(self._file, stream)
+
+    def append(self, stream: IO[bytes]) -> None:
+        """Adds the images of the table that was written to the rest of `stream`."""
+        self._flush()
+        rows, classes, images, scores = (np.load(stream) for _ in range(4))
+        self._positive_classes.append(classes)
+        self._positive_images.append(images + np.int32(self.images))
+        self._positive_scores.append(scores)
+        self._chunk_rows += rows.tolist()
+        self.images += int(rows.sum())
+        self.positives += len(classes)
+        with working_on(tempfile.gettempdir()):
+            self._file.seek(0, 2)
+            shutil.copyfileobj(stream, self._file)
+            self._file.flush()
 
     def _slab(self, first: int, count: int) -> np.ndarray:
         slab, row = np.empty((count, self.images), np.float32), 0

@@ -139,6 +139,7 @@ class Plan:
             description=config.description() | self.model.description(),
             starting_weights=lambda: starting_weights(self.model, self.pretrained, fit),
             validate=self.validator.validate if self.held_out else None,
+            assist_validation=self.validator.assist,
             validation_sets=self.held_out,
             selector=EpochMiner(len(self.split), config.ohem_ratio, errors) if mines else None,
             hooks=hooks,

@@ -19,6 +19,7 @@ from polytag.tagger.evaluation import Measurement, measure
 from polytag.tagger.folder import TaggerFolder
 from polytag.tagger.mining import image_errors
 from polytag.tagger.model_fn import descriptor_key
+from polytag.tagger.shared_validation import Scorer, SharedValidation
 from polytag.tagger.trained_model import TrainedModel
 from polytag.training.engines.base import Engine
 from polytag.training.engines.predictor import Predictor, with_progress
@@ -53,20 +54,44 @@ class Validator:
         self._predictor = Predictor(model.model_fn, engine.devices)
         config = model.config
         self._batch_size = max(1, config.batch_size // (engine.replicas * config.grad_accum_steps))
-        self._batches = functools.cache(lambda name: self._dataset(splits[name]))
+        self._batches: dict[tuple[str, int, int], object] = {}
+        self._shared = SharedValidation(
+            TaggerFolder(config.model_dir).path, engine.cluster, self._batch_size
+        )
         # The newest validation, by the digest of its weights and by its prior adjustment.
         self._latest: dict[tuple[str, float], Measurements] = {}
 
     def _dataset(self, split: Split, positions: np.ndarray | None = None) -> object:
         return self._source(split).evaluation(self._batch_size, positions)
 
-    def _measure(self, model: TrainedModel) -> Measurements:
+    def _score(self, model: TrainedModel, name: str, positions: np.ndarray) -> Measurement:
+        """`positions` follow each other."""
+        if (key := (name, int(positions[0]), len(positions))) not in self._batches:
+            self._batches[key] = self._dataset(self._splits[name], positions)
+        outputs = self._predictor.run(model.weights, self._batches[key])
+        return measure(model, with_progress(outputs, len(positions), name))
+
+    def _tasks(self, model: TrainedModel) -> dict[str, tuple[str, int, Scorer]]:
+        """The arguments of `SharedValidation`, by split."""
+        weights = f"{model.digest()}-{model.config.prior_adjust}"
+        return {
+            name: (
+                f"{weights}-{split.content()}",
+                len(split),
+                functools.partial(self._score, model, name),
+            )
+            for name, split in self._splits.items()
+        }
+
+    def _measure(self, model: TrainedModel, shared: bool = False) -> Measurements:
         key = model.digest(), model.config.prior_adjust
         if key not in self._latest:
-            self._latest, found = {}, {}
-            for name, split in self._splits.items():
-                outputs = self._predictor.run(model.weights, self._batches(name))
-                found[name] = measure(model, with_progress(outputs, len(split), name))
+            self._latest = {}
+            if shared:
+                found = {name: self._shared.join(*t) for name, t in self._tasks(model).items()}
+            else:
+                sizes = {name: len(split) for name, split in self._splits.items()}
+                found = {name: self._score(model, name, np.arange(n)) for name, n in sizes.items()}
             self._latest[key] = found
         return self._latest[key]
 
@@ -77,8 +102,15 @@ class Validator:
         return self._measure(model)
 
     def validate(self, run: Run) -> Results:
-        found = self._measure(dataclasses.replace(self._model, weights=run.weights()))
+        model = dataclasses.replace(self._model, weights=run.weights())
+        found = self._measure(model, shared=self._engine.cluster.workers > 1)
+        self._shared.tidy()
         return {name: measurement.metrics() for name, measurement in found.items()}
+
+    def assist(self, run: Run) -> None:
+        """What the other workers do while the chief runs `validate`."""
+        for task in self._tasks(dataclasses.replace(self._model, weights=run.weights())).values():
+            self._shared.contribute(*task)
 
     def errors(self, split: Split, weights: Arrays, positions: np.ndarray) -> np.ndarray:
         """Each worker scores a share of the images."""

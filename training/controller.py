@@ -46,6 +46,7 @@ class Controller:
     description: dict[str, Any]  # For model.json.
     starting_weights: Callable[[], Arrays] = dict
     validate: Callable[[Run], Results] | None = None
+    assist_validation: Callable[[Run], None] | None = None  # On the other workers, meanwhile.
     validation_sets: Mapping[str, Identified] = field(default_factory=dict)
     selector: Selector | None = None
     hooks: Sequence[Hook] = ()
@@ -176,6 +177,8 @@ class Controller:
         last = run.step >= config.max_iter
         if run.is_chief and self.validate and validates:
             insured = self._validate(self.validate, insured)
+        elif self.validate and self.assist_validation and validates:
+            self.assist_validation(run)
         if last or self._ends_epoch(run.step):
             self._notify("after_epoch", self._history.close_epoch(run))
         self.finished = last or stop_voted or (bool(run.stop_reason) and self.cluster.workers == 1)
