@@ -23,6 +23,7 @@ from polytag.training.hooks.base import Hook, Selector, StepResult
 from polytag.training.hooks.best_model import BestModel
 from polytag.training.hooks.guards import ContinuePrompt, StopFile, stop_on_signals
 from polytag.training.hooks.history import History
+from polytag.training.hooks.input_watch import InputWatch
 from polytag.training.hooks.monitors import Profiler, Progress, log_folder
 from polytag.training.hooks.summaries import Summaries
 from polytag.training.model_folder import DESCRIPTION, KEEPS_BEST, ModelFolder
@@ -128,6 +129,7 @@ class Controller:
         self._activate_recorders()
         if self.run.is_chief:
             self._active += [Profiler(), StopFile(), ContinuePrompt()]
+        self._active.append(InputWatch())  # On every worker, since each has its own input.
         self._active += [*self.hooks, *model_hooks]
         # A user's hook may read the weights, or stop the run, at any step.
         self.watches_every_step = bool(self.hooks or model_hooks or self.config.profile_steps)

@@ -1,6 +1,5 @@
-"""What a run shows while it trains: progress, a note on slow input, and a profile."""
+"""What a run shows while it trains: progress and a profile."""
 
-import time
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from polytag.support.console import log, progress
 from polytag.training.hooks.base import Hook, StepResult
 from polytag.training.run import Results, Run
 
-_SLOW_INPUT_SHARE, _SLOW_INPUT_STEPS, _WARM_UP_STEPS = 0.2, 20, 5
+WARM_UP_STEPS = 5
 
 
 def log_folder(run: Run) -> Path:
@@ -27,29 +26,11 @@ class Progress(Hook):
             smoothing=0.1,
             bar_format="{desc} |{bar}| {rate_noinv_fmt}, {remaining} left{postfix}",
         )
-        self._measured_from = run.step + _WARM_UP_STEPS
-        self._since, self._waited, self._next_warning = 0.0, 0.0, 0.0
-
-    def _watch_input(self, result: StepResult) -> None:
-        steps, now = result.step - self._measured_from, time.monotonic()
-        self._waited += result.input_seconds
-        if steps > 0 and steps % _SLOW_INPUT_STEPS:
-            return
-        share = self._waited / (now - self._since) if steps > 0 else 0
-        if share > _SLOW_INPUT_SHARE and now > self._next_warning:
-            self._next_warning = now + 600
-            log.warning(
-                "training is waiting for input %.0f %% of the time; more cores, faster storage, "
-                "--augment=light or converting with --max_side would help",
-                100 * share,
-            )
-        self._since, self._waited = now, 0.0
 
     def after_step(self, run: Run, result: StepResult) -> None:
         self._bar.set_description_str(f"step {result.step}/{run.config.max_iter}", refresh=False)
         self._bar.set_postfix_str(f"loss {result.scalars['loss']:.4g}", refresh=False)
         self._bar.update(run.config.batch_size)
-        self._watch_input(result)
 
     def after_validation(self, run: Run, metrics: Results) -> None:
         for name, found in metrics.items():
@@ -69,9 +50,7 @@ class Profiler(Hook):
     def begin(self, run: Run) -> None:
         self._steps, self._tracing = range(0), False
         if len(asked := run.config.profile_steps) == 1:
-            first = (
-                max(run.step, min(run.step + _WARM_UP_STEPS, run.config.max_iter - asked[0])) + 1
-            )
+            first = max(run.step, min(run.step + WARM_UP_STEPS, run.config.max_iter - asked[0])) + 1
             self._steps = range(first, first + asked[0])
         elif asked:
             self._steps = range(asked[0], asked[1] + 1)

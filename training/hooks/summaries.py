@@ -47,7 +47,7 @@ class Summaries(Hook):
         # This makes TensorBoard drop what a killed run logged past its last checkpoint.
         restart = tf.compat.v1.Event(step=run.step + 1, session_log={"status": "START"})
         self._restart = restart.SerializeToString()
-        self._interval, self._since = Averages({}), time.monotonic()
+        self._interval, self._since, self._waited = Averages({}), time.monotonic(), 0.0
 
     def _write(self, run: Run, name: str, values: dict[str, Any]) -> None:
         make_folder(folder := log_folder(run) / name)
@@ -61,6 +61,7 @@ class Summaries(Hook):
 
     def after_step(self, run: Run, result: StepResult) -> None:
         self._interval.add(result)
+        self._waited += result.input_seconds
         if not run.is_logged(result.step):
             return
         values = result.scalars | result.summaries
@@ -68,8 +69,9 @@ class Summaries(Hook):
             values["train_accuracy"] = self._interval.means()["train_accuracy"]
         now = time.monotonic()
         values["images_per_second"] = self._interval.sums["_images"] / (now - self._since)
+        values["input_wait_share"] = min(1.0, self._waited / (now - self._since))
         self._write(run, "train", values)
-        self._interval, self._since = Averages({}), now
+        self._interval, self._since, self._waited = Averages({}), now, 0.0
 
     def after_validation(self, run: Run, metrics: Results) -> None:
         for name, found in metrics.items():
