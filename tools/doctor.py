@@ -1,6 +1,8 @@
-"""Prints versions and devices, trains a few steps on all devices, and compares with one CPU device.
+"""Checks this machine, and says how to train fastest on it.
 
-Without a GPU it checks two logical CPU devices. The exit status is 1 if the results differ.
+It trains a few steps on all devices, or on two logical CPU devices, and compares with one CPU
+device; the exit status is 1 if the results differ. Then it times the step, the input and the
+all-reduce apart. With TF_CONFIG, start it on every machine: the all-reduce then spans them.
 """
 
 import dataclasses
@@ -9,21 +11,25 @@ import platform
 import sys
 from collections.abc import Sequence
 
-import numpy as np
 from absl import flags as absl_flags
 
 from polytag import flags
-from polytag.settings.checks import checked_config, native_only
-from polytag.settings.config import Config, make_config
+from polytag.settings.checks import checked_config
+from polytag.settings.config import Config
 from polytag.support import cli
-from polytag.support.errors import UserError
+from polytag.support.files import existing_location
 from polytag.support.process import cores, load_tensorflow
+from polytag.training.cluster import Cluster
 
-_BORROWED = ("engine", "visiable_gpu", "num_gpus", "precision", "data_format")
+_BORROWED = {
+    **dict.fromkeys(("engine", "visiable_gpu", "num_gpus", "precision", "data_format"), ""),
+    **dict.fromkeys(("architecture", "augment", "augment_on"), ""),
+    "data_dir": "The records whose input is timed. Unset: made-up photos.",
+    "resnet_size": "The depth that is timed. Unset: 50 on GPUs, else 18.",
+    "image_size": "The side that is timed. Unset: 224 on GPUs, else 64.",
+    "class_num": "The classes that are timed. Unset: those of --data_dir, else 1000.",
+}
 _PACKAGES = ("tensorflow", "tensorflow-estimator", "keras", "numpy", "tensorboard", "Pillow")
-_STEPS, _CLASSES, _SIZE, _IMAGES_PER_DEVICE = 3, 20, 64, 8
-# GPUs multiply float32 with a shorter mantissa (TF32), so they never agree exactly.
-_TOLERANCE = {"float32": 0.01, "bfloat16": 0.03, "float16": 0.03}
 
 
 def _print_versions() -> None:
@@ -35,67 +41,37 @@ def _print_versions() -> None:
             print(f"  {name}: not installed")
 
 
-def _compare(asked: Config) -> None:
+def _examine(asked: Config) -> None:
     import tensorflow as tf
 
-    from polytag.losses.adaptive import NEG_COUNT, POS_COUNT
-    from polytag.tagger import defaults
-    from polytag.tagger.step_recorder import StepRecorder
-    from polytag.tagger.trained_model import untrained_model
-    from polytag.training.cluster import Cluster
-    from polytag.training.engines import choose_engine, make_engine
-    from polytag.training.engines.devices import Devices, gpu_advice, set_up_devices
+    from polytag.tagger import diagnosis
+    from polytag.training.engines.devices import gpu_advice, set_up_devices
 
-    devices = set_up_devices(dataclasses.replace(asked, cpu_devices=2).general())
+    cluster = Cluster.from_environment()
+    logical = 2 if cluster.workers == 1 else 1
+    devices = set_up_devices(dataclasses.replace(asked, cpu_devices=logical).general())
     for number, gpu in enumerate(tf.config.list_physical_devices("GPU")):
         details = tf.config.experimental.get_device_details(gpu)
         print(f"GPU {number}: {details.get('device_name', gpu.name)}")
     if not devices.gpus:
         print(f"No GPU is in use. {gpu_advice()}".strip())
-    name, batch = (
-        choose_engine(asked.general(), lacking=native_only(asked, 1)),
-        _IMAGES_PER_DEVICE * len(devices.names),
-    )
-    settings = {"resnet_size": 18, "class_num": _CLASSES, "batch_size": batch, "lr": 1e-4}
-    plain = make_config(settings | {"sync_batch_norm": True, "max_iter": _STEPS})
-    plain = defaults.for_length(plain, batch * _STEPS, 1)
-    nchw = devices.gpus and asked.data_format in ("NCHW", "channels_first")
-    tested = dataclasses.replace(
-        plain, precision=asked.precision, data_format="NCHW" if nchw else "NHWC"
-    )
-    random = np.random.RandomState(0)
-    images = random.randint(0, 256, (_STEPS, batch, _SIZE, _SIZE, 3), np.uint8)
-    batches = list(
-        zip(images, (random.rand(_STEPS, batch, _CLASSES) < 0.1).astype(np.float32), strict=True)
-    )
-
-    trials = []
-    for where, config, device in ((devices, tested, None), (Devices(), plain, "/device:CPU:0")):
-        engine = make_engine(name, where, Cluster())
-        with tf.device(device):
-            trials.append(
-                StepRecorder(batches).run(engine, untrained_model(config).model_fn, config)
-            )
-        print(f"{name} engine on {where}: losses", ", ".join(f"{x:.5f}" for x in trials[-1].losses))
-    gap = np.abs(np.divide(trials[0].losses, trials[1].losses) - 1).max()
-    counters = [np.concatenate([t.variables[POS_COUNT], t.variables[NEG_COUNT]]) for t in trials]
-    if not np.array_equal(counters[0], counters[1]):
-        raise UserError("the loss's counters differ between the devices and one CPU device")
-    if not gap <= _TOLERANCE[asked.precision]:
-        raise UserError(
-            f"the losses differ by {gap:.2%}; up to {_TOLERANCE[asked.precision]:.0%} is normal"
-        )
-    print(f"OK: the counters are equal and the losses agree within {gap:.4%}")
+    all_reduce = diagnosis.time_all_reduce(asked, devices, cluster)
+    diagnosis.compare_with_one_cpu(asked, devices)
+    diagnosis.report_speeds(asked, devices, cluster.workers, all_reduce)
 
 
 def main(argv: Sequence[str]) -> None:
     values = absl_flags.FlagValues()
     flags.define(values, _BORROWED)
+    for name, about in _BORROWED.items():
+        values[name].help = about or values[name].help
     cli.parse(values, argv, __doc__)
     config = checked_config(flags.given(values))
+    if values.data_dir:
+        existing_location(config.data_dir, "--data_dir")
     _print_versions()
     load_tensorflow()
-    _compare(config)
+    _examine(config)
 
 
 if __name__ == "__main__":

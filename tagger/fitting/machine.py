@@ -43,7 +43,7 @@ def _seconds(work: Callable[[], Any], repeats: int = 5) -> float:
     return statistics.median(times)
 
 
-def _is_emulated(precision: str) -> bool:
+def is_emulated(precision: str) -> bool:
     """Such a precision is so slow that measuring the network in it would take minutes."""
 
     def seconds(kind: str) -> float:
@@ -65,7 +65,7 @@ def _network_rate(devices: Devices, precision: str) -> float:
     )
     try:
         with tf.device(devices.names[0]):
-            if precision != "float32" and _is_emulated(precision):
+            if precision != "float32" and is_emulated(precision):
                 return 0.0
             seconds = _seconds(lambda: describe(pixels).numpy())
     except tf.errors.OpError:

@@ -37,7 +37,7 @@ class _Times:
     computed: float = 0.0
 
     def report(self) -> str:
-        text = f"waited for input {self.waited / self.elapsed:.0%} of the time"
+        text = f"waited for input {min(1.0, self.waited / self.elapsed):.0%} of the time"
         return (
             f"{text}. {input_advice(self.computed / self.elapsed / cores())}"
             if self.is_high
