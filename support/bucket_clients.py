@@ -24,6 +24,15 @@ _GOOGLE_KEYS = (
 )
 
 
+# Clients that sign nothing still get keys: Cloud Storage's ignores `skip_signature` when it writes.
+_NO_S3_KEYS = {"access_key_id": "none", "secret_access_key": "none", "expires_at": None}
+_NO_GOOGLE_KEYS = {"token": "none", "expires_at": None}
+
+
+def _unsigned(keys: Any) -> dict[str, Any]:
+    return {"skip_signature": True, "credential_provider": lambda: keys}
+
+
 def _is_on(variable: str) -> bool:
     return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
 
@@ -55,7 +64,7 @@ def _s3(bucket: str) -> Any:
         settings = _options(endpoint)
         settings.update({"endpoint": endpoint} if endpoint else {})
         if _is_on("AWS_SKIP_SIGNATURE"):
-            return S3Store(bucket, **settings)
+            return S3Store(bucket, **settings, **_unsigned(_NO_S3_KEYS))
         if not _is_on(MACHINE_KEYS):
             core.get_component("credential_provider").remove("iam-role")
         if core.get_credentials() is None:
@@ -72,15 +81,18 @@ def _s3(bucket: str) -> Any:
 def _cloud_storage(bucket: str) -> Any:
     from obstore.store import GCSStore
 
-    if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):
-        endpoint = emulator if "://" in emulator else f"http://{emulator}"
-        return GCSStore(bucket, base_url=endpoint, skip_signature=True, **_options(endpoint))
+    emulator = os.environ.get("STORAGE_EMULATOR_HOST", "")
+    endpoint = emulator or os.environ.get("GOOGLE_BASE_URL", "")
+    endpoint = f"http://{endpoint}" if endpoint and "://" not in endpoint else endpoint
+    settings = _options(endpoint)
+    settings.update({"base_url": endpoint} if endpoint else {})
+    if emulator or _is_on("GOOGLE_SKIP_SIGNATURE"):
+        return GCSStore(bucket, **settings, **_unsigned(_NO_GOOGLE_KEYS))
     logged_in = (Path.home() / ".config/gcloud/application_default_credentials.json").exists()
-    has_keys = logged_in or any(map(os.environ.get, _GOOGLE_KEYS))
-    if not (has_keys or _is_on(MACHINE_KEYS) or _is_on("GOOGLE_SKIP_SIGNATURE")):
+    if not (logged_in or any(map(os.environ.get, _GOOGLE_KEYS)) or _is_on(MACHINE_KEYS)):
         how = "Run `gcloud auth application-default login`, or set GOOGLE_APPLICATION_CREDENTIALS"
         raise _no_keys(f"gs://{bucket}", how, "GOOGLE")
-    return GCSStore(bucket, **_options(os.environ.get("GOOGLE_BASE_URL", "")))
+    return GCSStore(bucket, **settings)
 
 
 CLIENTS = {"s3": _s3, "gs": _cloud_storage}
