@@ -44,6 +44,12 @@ COMMA := ,
 	.venv-peers/$(PIP_INSTALL) -r $<
 	touch $@
 
+# The S3 server of the tests and benchmarks. A `minio` on the PATH does as well.
+MINIO := $(if $(shell command -v minio),,$(if $(shell command -v micromamba),.venv-minio/installed))
+.venv-minio/installed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-minio --channel conda-forge minio-server
+	touch $@
+
 lint: .venv/installed types
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
@@ -55,7 +61,7 @@ types: .venv/installed
 		--config-file polytag/pyproject.toml --cache-dir polytag/.mypy_cache polytag
 
 test:
-	$(MAKE) -j 2 lint $(if $(OLD_PYTHON),.venv-estimator/installed)
+	$(MAKE) -j 2 lint $(MINIO) $(if $(OLD_PYTHON),.venv-estimator/installed)
 	.venv/bin/python -m pytest -q -n 2
 ifneq ($(OLD_PYTHON),)
 	.venv-estimator/bin/python -m pytest -q -n 2 -m engines
@@ -63,5 +69,5 @@ else
 	@echo "NOT TESTED: the estimator engine, which needs Python 3.11 or 3.10"; test -z "$$CI"
 endif
 
-bench: .venv/installed .venv-peers/installed $(if $(OLD_PYTHON),.venv-estimator/installed)
+bench: .venv/installed $(MINIO) .venv-peers/installed $(if $(OLD_PYTHON),.venv-estimator/installed)
 	.venv/bin/python -m benchmarks.run $(ARGS)

@@ -1,5 +1,6 @@
 import os
 import shutil
+import uuid
 from pathlib import Path
 
 import hypothesis
@@ -132,3 +133,34 @@ def browser():
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
         chrome.set_window_size(1300, 1000)
         yield chrome
+
+
+@pytest.fixture(scope="session")
+def _loopback(tmp_path_factory):
+    from polytag.benchmarks.loopback import loopback_buckets, minio_program
+
+    if not minio_program():
+        helpers.unavailable("minio is not installed; `make test` gets it with micromamba")
+    with loopback_buckets(tmp_path_factory.mktemp("minio")) as state:
+        yield state
+
+
+@pytest.fixture
+def loopback(_loopback, monkeypatch):
+    """The only place that a client is ever pointed at."""
+    from polytag.support import bucket_clients
+
+    for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_"))]:
+        monkeypatch.delenv(name)
+    for name, value in _loopback.environment().items():
+        monkeypatch.setenv(name, value)
+    bucket_clients.client.cache_clear()
+    _loopback.refusals, _loopback.requests = [], []
+    yield _loopback
+    assert not [line for line in _loopback.requests if "Metadata" in line or " /latest/" in line]
+
+
+@pytest.fixture
+def bucket(loopback):
+    """The URL of an empty folder."""
+    return f"s3://private/{uuid.uuid4().hex[:8]}"

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from polytag.support.errors import UserError
-from polytag.support.json_formats import JsonFormat
+from polytag.support.json_formats import Added, JsonFormat
 
-FORMAT = JsonFormat("a test", 2, {"names": [str], "values": [float]}, {"since": (int, 7)})
+FORMAT = JsonFormat("a test", 2, {"names": [str], "values": [float]}, {"since": Added(2, int, 7)})
 CONTENT = {"names": ["café", "b"], "values": [0.25, 0.30000000000000004, 10], "since": 1}
 
 
