@@ -1,5 +1,6 @@
 """Initializers and layers, as TensorFlow ops on a context's variables."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -113,9 +114,11 @@ class ConvLayers:
             return self.norm(self.conv(x, conv, filters, size, stride), norm)
         kernel = self._kernel(x, conv, filters, size)
         gamma, beta, mean, variance = self._norm_variables(norm, filters)
-        scale = gamma * tf.math.rsqrt(variance + self.epsilon)
-        bias = tf.cast(beta - mean * scale, x.dtype)
-        return tf.nn.bias_add(self._convolve(x, kernel * scale, stride), bias, self.data_format)
+        is_fixed = isinstance(kernel, tf.Tensor) and not tf.is_symbolic_tensor(kernel)
+        with tf.init_scope() if is_fixed else contextlib.nullcontext():  # Once, not per batch.
+            scale = gamma * tf.math.rsqrt(variance + self.epsilon)
+            kernel, bias = kernel * scale, tf.cast(beta - mean * scale, x.dtype)
+        return tf.nn.bias_add(self._convolve(x, kernel, stride), bias, self.data_format)
 
     def relu(self, x: tf.Tensor) -> tf.Tensor:
         return tf.nn.relu(x)

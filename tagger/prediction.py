@@ -19,8 +19,6 @@ from polytag.training.engines.devices import Devices
 from polytag.training.engines.predictor import Predictor
 
 Rows = dict[str, np.ndarray]  # "logits", "scores" and "features", a row per view or box.
-# Constants are faster, but tracing copies them several times, and a graph holds 2 GB at most.
-_MOST_CONSTANT_BYTES = 300 << 20
 
 
 class Failure(NamedTuple):
@@ -30,14 +28,17 @@ class Failure(NamedTuple):
 
 
 class Prediction:
-    """Unreadable pictures end up in `failures`, with the reason."""
+    """Unreadable pictures end up in `failures`, with the reason.
+
+    A CPU works on two half batches at a time.
+    """
 
     def __init__(
         self, model: TrainedModel, devices: Devices, batch_size: int, readers: int = 1
     ) -> None:
-        self._model, self._batch_size, self._readers = model, batch_size, max(readers, cores())
-        small = sum(value.nbytes for value in model.weights.values()) < _MOST_CONSTANT_BYTES
-        self._predictor = Predictor(model.model_fn, devices, fixed=small)
+        self._model, self._readers = model, max(readers, cores())
+        self._predictor = Predictor(model.model_fn, devices, fixed=True, paired=batch_size > 1)
+        self._batch_size = batch_size // 2 if self._predictor.paired else batch_size
         self.failures: list[Failure] = []
 
     def _readable(self, pictures: Iterable[Picture]) -> Iterator[tuple[Picture, CleanImage]]:

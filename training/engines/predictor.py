@@ -28,8 +28,8 @@ def _in_pairs(predict: Callable[[Any], Any], batches: Iterator[Any]) -> Iterator
 class Predictor:
     """Whole batches go to the devices in turn, so no image is padded, dropped or repeated.
 
-    Each `run` swaps the weights in without retracing, unless they are `fixed`: then they are
-    constants, and batch norm is folded and kernels are laid out only once.
+    Each `run` swaps the weights in without retracing, unless they are `fixed`: then batch norm is
+    folded only once.
 
     With `paired`, a CPU takes two batches at a time, and one fills the cores that the other leaves
     idle between ops. That costs a second batch's memory.
@@ -39,7 +39,7 @@ class Predictor:
         self, model_fn: ModelFn, devices: Devices, fixed: bool = False, paired: bool = False
     ) -> None:
         self._model_fn, self._devices = model_fn, devices.names
-        self._paired = paired and not devices.gpus and len(devices.names) == 1
+        self.paired = paired and not devices.gpus and len(devices.names) == 1
         self._store_type = ConstantStore if fixed else VariableStore
         self._stores: list[VariableStore] = []
         self._functions: dict[tuple[int, str], Any] = {}
@@ -70,7 +70,7 @@ class Predictor:
             with tf.device(self._devices[device]):
                 return functions[device](batch)
 
-        if self._paired:
+        if self.paired:
             yield from map(to_numpy, _in_pairs(start, iter(batches)))
             return
         started: list[Any] = []  # GPU work is queued, and waited for only when it is read.

@@ -151,8 +151,12 @@ class VariableStore:
 
 
 class ConstantStore(VariableStore):
-    """Hands out saved weights as constants, for inference."""
+    """Hands out saved weights as eager tensors, so that a model can derive others from them once.
+
+    A traced function gets them as arguments. Inside its graph they would be copied a dozen times.
+    """
 
     def get(self, name: str, shape: Sequence[int], *_: Any, **__: Any) -> tf.Tensor:
         value = self._starting_value(name, shape)
-        return tf.zeros(shape) if value is None else tf.constant(value)
+        with tf.init_scope():
+            return tf.zeros(shape) if value is None else tf.identity(tf.constant(value))
