@@ -1,6 +1,7 @@
 """One optimizer step on one replica. Both engines run exactly this."""
 
 import dataclasses
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -142,10 +143,12 @@ class TrainStep:
             own = dataclasses.replace(params, step=step, pooled=pooled, valid=features["valid"])
             return self._forward_backward(own, features, labels)
 
-        pieces = [tf.split(tensor, count) for tensor in tf.nest.flatten((features, labels))]
+        rows = params.valid.shape[0] // count
         total: dict[str, Any] = {}
-        for inputs in zip(*pieces, strict=True):
-            batch = tf.nest.pack_sequence_as((features, labels), list(inputs))
+        for start in range(0, rows * count, rows):
+            # Slices, since a GPU cannot split booleans or int64.
+            part = operator.itemgetter(slice(start, start + rows))
+            batch = tf.nest.map_structure(part, (features, labels))
             # One micro-batch at a time, so that only one set of activations is alive.
             with tf.control_dependencies(tf.nest.flatten(total.get("summed", []))):
                 result = micro_batch(*batch, params.step, params.pooled)
