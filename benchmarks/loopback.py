@@ -22,8 +22,8 @@ _KEY, _SECRET = "dummy-key", "dummy-secret"
 _REQUEST = re.compile(rb"(GET|PUT|HEAD|POST|DELETE) (\S+) HTTP/1")
 _BEARER = re.compile(rb"authorization: Bearer .*\r\n")
 _REFUSAL = b"HTTP/1.1 %d No\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
-# The private one wants signed requests. Cloud Storage's XML API is S3's with a token in their place,
-# so the open one emulates it, once the relay has taken the token out.
+# The private one wants signed requests. Cloud Storage's XML API is S3's with a token in their
+# place, so the open one emulates it, once the relay has taken the token out.
 PRIVATE, OPEN = "private", "open"
 
 

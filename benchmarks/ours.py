@@ -1,6 +1,7 @@
 """polytag's side of the TensorFlow benchmarks, and the plain pipeline that it is compared with."""
 
 import dataclasses
+import itertools
 import math
 import tempfile
 import time
@@ -23,11 +24,13 @@ from polytag.benchmarks.workload import (
     rate,
     read_list,
 )
-from polytag.data_processing.pipeline.input_fn import RecordInput
+from polytag.data_processing.pipeline.input_fn import RecordInput, in_batches
 from polytag.data_processing.pipeline.order import Share
 from polytag.data_processing.pipeline.preprocessing import Preprocessing
+from polytag.data_processing.pipeline.read_plans import SHARD, plan_reads
+from polytag.data_processing.pipeline.record_reading import read_at_once, read_windows
 from polytag.data_processing.prediction_inputs import find_pictures
-from polytag.data_processing.records.split import open_split, shard_files
+from polytag.data_processing.records.split import Split, open_split, shard_files
 from polytag.models.context import Context
 from polytag.settings.config import Config, make_config
 from polytag.support.arrays import initial_value
@@ -78,11 +81,44 @@ def limit() -> float:
     return rate(products, 1, 3, 20) * 2 * side**3 / _FLOPS_PER_IMAGE
 
 
-def feed(records: str, batch_size: int, steps: int, augment: str = "mlimages") -> float:
-    source = RecordInput(open_split(records), Preprocessing(SIZE), augment)
-    config = for_tagging(make_config({"batch_size": batch_size}), source.split.manifest, 1)
-    share = Share(choose_order(config, source.split, None))
-    return rate(source.training(share, batch_size), batch_size, 20, steps)
+def _share(split: Split, batch_size: int) -> Share:
+    config = for_tagging(make_config({"batch_size": batch_size}), split.manifest, 1)
+    return Share(choose_order(config, split, None))
+
+
+def feed(
+    records: str, batch_size: int, steps: int, augment: str = "mlimages", on_device: bool = False
+) -> float:
+    split = open_split(records)
+    source = RecordInput(split, Preprocessing(SIZE), augment, augments_on_device=on_device)
+    return rate(source.training(_share(split, batch_size), batch_size), batch_size, 20, steps)
+
+
+def serial_microseconds(records: str, batch_size: int, steps: int) -> float:
+    """Processor time per image of the stages that exist once, whatever the number of cores.
+
+    Those are all up to where a batch is handed to its decoders, less the parallel reads, which are
+    timed apart on the same plans.
+    """
+    split = open_split(records)
+    share, images = _share(split, batch_size), batch_size * steps
+    sizes = itertools.accumulate(len(window.positions) for window in share.windows())
+    count, images = next((n, total) for n, total in enumerate(sizes, 1) if total >= images)
+
+    def windows() -> Any:
+        return itertools.islice(share.windows(), count)
+
+    def seconds(dataset: tf.data.Dataset) -> float:
+        iterator = iter(dataset.map(lambda *_: 0).batch(1 << 20))
+        began = time.process_time()
+        next(iterator)
+        return time.process_time() - began
+
+    reads = np.vstack([plan.reads for plan in plan_reads(split.index, windows())])
+    files = np.array([str(path) for path in split.files])[reads[:, SHARD]]
+    only_reads = tf.data.Dataset.from_tensor_slices((files, reads)).flat_map(read_at_once)
+    whole = in_batches(read_windows(split, windows), batch_size)
+    return 1e6 * (seconds(whole) - seconds(only_reads)) / images
 
 
 def decode_only(listing: str, batch_size: int, steps: int) -> float:
@@ -149,7 +185,10 @@ def predict(listing: str, batch_size: int, steps: int) -> float:
     model = untrained_model(config)
     model.weights = {name: initial_value(0, name, *v) for name, v in model.trace()[0].items()}
     batches = Prediction(model, set_up_devices(config), batch_size).run(find_pictures(listing))
-    return rate(batches, batch_size, WARM_UP_STEPS, steps)
+    pictures = (each for batch, _ in batches for each in batch)
+    # A CPU finishes half a batch first, and then whole ones. The time runs between two of those.
+    ends = itertools.islice(pictures, batch_size // 2, None, batch_size)
+    return rate(ends, batch_size, WARM_UP_STEPS, steps)
 
 
 def features(

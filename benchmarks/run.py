@@ -1,6 +1,7 @@
 """`make bench`: polytag beside its peers, on an idle machine. A GPU is used if there is one."""
 
 import math
+import os
 import platform
 import sys
 import tempfile
@@ -14,17 +15,28 @@ from absl import flags
 from PIL import Image
 
 from polytag.benchmarks.harness import ROOT, Contender, compare, run_once
+from polytag.benchmarks.loopback import PRIVATE, loopback_buckets
 from polytag.benchmarks.workload import CLASSES, write_list
 from polytag.data_processing.conversion.converter import convert
 from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.readers.mlimages_list import ListReader
 from polytag.data_processing.records.manifest import MANIFEST
 from polytag.support import cli
+from polytag.support.buckets import locate
 from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
 from polytag.support.process import cores
 
-SECTIONS = ("training", "input", "prediction", "features", "metrics", "conversion", "startup")
+SECTIONS = (
+    "training",
+    "input",
+    "bucket",
+    "prediction",
+    "features",
+    "metrics",
+    "conversion",
+    "startup",
+)
 _KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 _PHOTOS = 4000
 
@@ -49,7 +61,7 @@ class Bench:
             )
         self.size = {"batch_size": self.values.batch_size, "steps": self.values.steps}
 
-    def _ours(self, function: str, layout: str = "polytag", **settings: object) -> Contender:
+    def _ours(self, function: str, layout: str = "polytag", **settings: Any) -> Contender:
         return Contender(
             "ours", function, self.size | {"records": self.folder / layout / "train"} | settings
         )
@@ -92,16 +104,41 @@ class Bench:
             )
 
     def input(self) -> None:
-        size = {"batch_size": 32, "steps": 200}
+        size: dict[str, Any] = {"batch_size": 32, "steps": 200}
         contenders = {
             "Plain tf.data": self._ours("feed_plain", "mlimages", **size),
             "torchvision DataLoader": self._peer("feed", **size),
             "polytag": self._ours("feed", "polytag", **size),
+            "polytag, the host's part": self._ours("feed", on_device=True, **size),
             "polytag, --augment=light": self._ours("feed", "polytag", augment="light", **size),
             "Only decoding": Contender("ours", "decode_only", size | {"listing": self.listing}),
         }
-        ours = compare("Input", "images/s", contenders, self.rounds)["polytag"].median
-        print(f"Cores for 10,000 images/s: {math.ceil(10_000 / ours * cores())}")
+        ours = compare("Input", "images/s", contenders, self.rounds)["polytag, the host's part"]
+        print(f"Cores for 22,000 images/s: {math.ceil(22_000 / ours.median * cores())}")
+        serial = {
+            f"Batch {batch}": self._ours(
+                "serial_microseconds", batch_size=batch, steps=65536 // batch
+            )
+            for batch in (32, 256)
+        }
+        compare("Serial work", "microseconds per image", serial, self.rounds)
+
+    def bucket(self) -> None:
+        size: dict[str, Any] = {"batch_size": 32, "steps": 400, "on_device": True}
+        with loopback_buckets(self.folder) as loopback:
+            os.environ.update(loopback.environment())
+            convert(
+                Conversion(
+                    records := locate(f"s3://{PRIVATE}/train"), self.listing.parent, CLASSES
+                ),
+                ListReader(self.listing),
+            )
+            loopback.delay = 0.02
+            contenders = {
+                "A local disk": self._ours("feed", **size),
+                "MinIO, 20 ms away": self._ours("feed", **size, records=records),
+            }
+            compare("Input", "images/s", contenders, self.rounds)
 
     def prediction(self) -> None:
         size = {"batch_size": 32, "steps": self.values.steps}

@@ -38,7 +38,7 @@ class Records(NamedTuple):
         )
 
 
-def _read_at_once(file: tf.Tensor, read: tf.Tensor) -> tf.data.Dataset:
+def read_at_once(file: tf.Tensor, read: tf.Tensor) -> tf.data.Dataset:
     variant = tf.raw_ops.TFRecordDatasetV2(
         filenames=file[None],
         compression_type="",
@@ -68,7 +68,7 @@ def read_windows(split: Split, windows: Windows) -> tf.data.Dataset:
     def read(files: Any, reads: Any, *rest: Any) -> tf.data.Dataset:
         # Each read is one element and the block is longer, so the reads keep their order.
         parts = tf.data.Dataset.from_tensor_slices((files, reads)).interleave(
-            _read_at_once, _PARALLEL_READS, 2, _PARALLEL_READS, deterministic=True
+            read_at_once, _PARALLEL_READS, 2, _PARALLEL_READS, deterministic=True
         )
         # These two move the records, where a concatenation would copy them.
         whole = parts.unbatch().batch(tf.reduce_sum(reads[:, RECORDS]))
