@@ -77,3 +77,21 @@ def test_the_recipe_treats_a_third_of_images_each_way():
     untouched, even = (full == COLOUR).all((1, 2, 3)), (full == full[:, :1, :1]).all((1, 2, 3))
     assert (untouched.mean(), even.mean()) == pytest.approx((1 / 3, 2 / 3), abs=0.09)
     assert np.array_equal(full, views("mlimages")) and (views("light") == COLOUR).all()
+
+
+@pytest.mark.engines
+@pytest.mark.parametrize(("augment", "channels"), [("mlimages", 3), ("mlimages", 1), ("light", 3)])
+def test_the_device_makes_the_hosts_views(augment, channels):
+    """The host rounds once more in between, and a rotation may pick the other of two pixels."""
+    noise = np.random.RandomState(0).randint(0, 256, (9, 12, 3), np.uint8)
+    data = tf.constant(encoded(Image.fromarray(noise).resize((80, 60)), "PNG"))
+
+    def views(make):
+        seeds = tf.data.Dataset.range(90).map(lambda n: tf.stack([n * 0, n]))
+        made = seeds.map(lambda seed: make(data, seed, Preprocessing(32, channels), augment, 0.7))
+        return made.batch(90).get_single_element()
+
+    finished = augmentation.finish_views(views(augmentation.unfinished_view))["image"]
+    gaps = np.abs(np.int32(finished) - np.int32(views(augmentation.training_view)))
+    assert (gaps > 2).mean((1, 2, 3)).max() < 0.003
+    assert gaps.mean() < 0.3
