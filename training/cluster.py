@@ -30,9 +30,7 @@ class Cluster:
                 return cls()
             jobs, task = content["cluster"], content["task"]
             if other := sorted(set(jobs) - {"chief", "worker"}):
-                raise ValueError(
-                    f"it has {other[0]!r} tasks; the chief validates, so none is needed"
-                )
+                raise ValueError(f"it has {other[0]!r} tasks; workers both train and validate")
             addresses = (*jobs.get("chief", ()), *jobs.get("worker", ()))
             for address in addresses:
                 _endpoint(address)

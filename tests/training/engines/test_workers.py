@@ -12,7 +12,9 @@ from polytag.tagger.validation import Validator
 from polytag.training.cluster import Cluster
 from tests.helpers import (
     TRANSFORMERS,
+    assert_same_state,
     checkpoint,
+    command,
     free_ports,
     history,
     start_training,
@@ -39,9 +41,9 @@ def start_workers(engine):
         process.kill()
 
 
-def finish(workers):
+def finish(workers, status=0):
     messages = [process.communicate(timeout=180)[1] for process in workers]
-    assert [process.returncode for process in workers] == [0, 0], messages
+    assert [process.returncode for process in workers] == [status, status], messages
     return messages
 
 
@@ -57,8 +59,9 @@ def test_two_workers_match_one_process(start_workers, data, tmp_path, engine):
         settings |= {"ohem": "epoch", "ohem_ratio": 0.5}
     workers = start_workers(model_dir=tmp_path / "two", **settings)
     train(model_dir=tmp_path / "one", engine=engine, **settings)
-    finish(workers)
+    assert "has not sent" not in finish(workers)[0]
     for one, two in zip(history(tmp_path / "one"), history(tmp_path / "two"), strict=True):
+        assert two["validation"]["val"] == pytest.approx(one["validation"]["val"], abs=1e-3)
         assert two["loss"] == pytest.approx(one["loss"], rel=1e-4)
         assert (two["images"], two["validation"]["val"]["images"]) == (one["images"], 21)
     for name in (POS_COUNT, NEG_COUNT):
@@ -66,21 +69,27 @@ def test_two_workers_match_one_process(start_workers, data, tmp_path, engine):
     assert len(list((tmp_path / "two/logs/train").iterdir())) == 1
 
 
-def test_a_dead_worker_ends_the_other_and_a_restart_stops_together(start_workers, data, tmp_path):
-    settings = {"data_dir": data / "train", "model_dir": tmp_path, "epochs": 1e5, "snapshot": 10}
-    chief, other = start_workers(**settings)
-    wait_for((tmp_path / "weights.safetensors").exists, chief, other)
+def test_workers_on_a_bucket_outlast_a_kill_and_a_preemption(start_workers, bucket, data, tmp_path):
+    assert command("convert", images=data / "train.npz", output=bucket, shard_size=19) == 0
+    model = tmp_path / "parts"
+    settings = {"data_dir": bucket, "epochs": 30, "snapshot": 10, "shuffle_buffer": 16}
+    chief, other = start_workers(model_dir=model, **settings)
+    wait_for((model / "weights.safetensors").exists, chief, other)
     other.kill()
     chief.communicate(timeout=120)
     assert chief.returncode != 0
-    saved, epochs = checkpoint(tmp_path).step, len(history(tmp_path))
+    saved, epochs = checkpoint(model).step, len(history(model))
 
-    workers = start_workers(**settings)
-    wait_for(lambda: len(history(tmp_path)) > epochs + 1, *workers)
+    workers = start_workers(model_dir=model, signal_exit_status=143, **settings)
+    wait_for(lambda: len(history(model)) > epochs + 1, *workers)
     workers[1].send_signal(signal.SIGTERM)
-    messages = finish(workers)[0]
+    messages = finish(workers, 143)[0]
     assert f"resuming from step {saved}" in messages
-    assert f"stopped at step {checkpoint(tmp_path).step}: another worker" in messages
+    assert f"stopped at step {checkpoint(model).step}: another worker" in messages
+
+    finish(start_workers(model_dir=model, signal_exit_status=143, **settings))
+    finish(start_workers(model_dir=tmp_path / "whole", **settings))
+    assert_same_state(model, tmp_path / "whole")
 
 
 def test_workers_resume_a_transformer_whose_validation_failed(
