@@ -72,23 +72,26 @@ def test_two_workers_match_one_process(start_workers, data, tmp_path, engine):
 def test_workers_on_a_bucket_outlast_a_kill_and_a_preemption(start_workers, bucket, data, tmp_path):
     assert command("convert", images=data / "train.npz", output=bucket, shard_size=19) == 0
     model = tmp_path / "parts"
-    settings = {"data_dir": bucket, "epochs": 30, "snapshot": 10, "shuffle_buffer": 16}
-    chief, other = start_workers(model_dir=model, **settings)
+    # The rates do not depend on the length, which is only set once the interruptions are over.
+    settings = {"data_dir": bucket, "shuffle_buffer": 16, "warmup": 0, "lr_decay_step": 10**6}
+    settings |= {"snapshot": 4, "test_interval": 10**6, "signal_exit_status": 143}
+    chief, other = start_workers(model_dir=model, max_iter=10**6, **settings)
     wait_for((model / "weights.safetensors").exists, chief, other)
     other.kill()
     chief.communicate(timeout=120)
-    assert chief.returncode != 0
+    assert chief.returncode not in (0, 143)
     saved, epochs = checkpoint(model).step, len(history(model))
 
-    workers = start_workers(model_dir=model, signal_exit_status=143, **settings)
+    workers = start_workers(model_dir=model, max_iter=10**6, **settings)
     wait_for(lambda: len(history(model)) > epochs + 1, *workers)
     workers[1].send_signal(signal.SIGTERM)
     messages = finish(workers, 143)[0]
     assert f"resuming from step {saved}" in messages
     assert f"stopped at step {checkpoint(model).step}: another worker" in messages
 
-    finish(start_workers(model_dir=model, signal_exit_status=143, **settings))
-    finish(start_workers(model_dir=tmp_path / "whole", **settings))
+    settings["max_iter"] = checkpoint(model).step + 5
+    for workers in [start_workers(model_dir=f, **settings) for f in (model, tmp_path / "whole")]:
+        finish(workers)
     assert_same_state(model, tmp_path / "whole")
 
 
