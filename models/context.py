@@ -18,6 +18,7 @@ class Context:
     seed: int = 0
     precision: str = "float32"
     data_format: str = "NHWC"  # The layout that is fastest for convolutions.
+    plain_cpu: bool = False  # Whether this trains on a CPU, without XLA.
     replica: int = 0
     replicas: int = 1
     # Set if batch statistics are to be taken over all replicas.

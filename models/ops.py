@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from polytag.models import cpu_convolutions
 from polytag.models.context import Context
 
 BATCH_NORM_VARIABLES = ("gamma", "beta", "moving_mean", "moving_variance")
@@ -54,8 +55,12 @@ class ConvLayers:
         shape = [size, size, x.shape[self._channel_axis], filters]
         return self.context.variable(f"{name}/kernel", shape, variance_scaling)
 
-    def _convolve(self, x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
+    def _convolve(self, x: tf.Tensor, name: str, kernel: tf.Tensor, stride: int) -> tf.Tensor:
         kernel = tf.cast(kernel, x.dtype)
+        # A frozen layer is faster in the library, which fuses it with its bias and activation.
+        own = self.context.plain_cpu and not self.context.is_frozen(f"{name}/kernel")
+        if own and (y := cpu_convolutions.convolve(x, kernel, stride)) is not None:
+            return y
         if stride == 1:
             return tf.nn.conv2d(x, kernel, 1, "SAME", self.data_format)
         padded = self._pad(x, (kernel.shape[0] - 1) // 2)
@@ -71,7 +76,7 @@ class ConvLayers:
         ]
 
     def conv(self, x: tf.Tensor, name: str, filters: int, size: int, stride: int = 1) -> tf.Tensor:
-        return self._convolve(x, self._kernel(x, name, filters, size), stride)
+        return self._convolve(x, name, self._kernel(x, name, filters, size), stride)
 
     def _synchronised(self, x: tf.Tensor, gamma: Any, beta: Any) -> tuple[tf.Tensor, ...]:
         over_replicas = self.context.mean_over_replicas
@@ -118,7 +123,7 @@ class ConvLayers:
         with tf.init_scope() if is_fixed else contextlib.nullcontext():  # Once, not per batch.
             scale = gamma * tf.math.rsqrt(variance + self.epsilon)
             kernel, bias = kernel * scale, tf.cast(beta - mean * scale, x.dtype)
-        return tf.nn.bias_add(self._convolve(x, kernel, stride), bias, self.data_format)
+        return tf.nn.bias_add(self._convolve(x, conv, kernel, stride), bias, self.data_format)
 
     def relu(self, x: tf.Tensor) -> tf.Tensor:
         return tf.nn.relu(x)

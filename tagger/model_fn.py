@@ -8,6 +8,7 @@ import tensorflow as tf
 from polytag.data_processing.pipeline.parsing import dense_labels
 from polytag.data_processing.records.examples import POSITIVE_FROM, UNKNOWN
 from polytag.losses.base import Loss
+from polytag.models import cpu_convolutions
 from polytag.models.backbones.base import Backbone, Features
 from polytag.models.context import Context
 from polytag.models.heads.base import BIAS, HEAD, FittedHead, Head
@@ -70,6 +71,7 @@ class Tagger(ModelFn):
             seed=config.random_seed,
             precision=config.precision,
             data_format=config.data_format,
+            plain_cpu=cpu_convolutions.has_no_gpu() and not config.xla,
             replica=replica.index,
             replicas=replica.count,
             mean_over_replicas=replica.mean if config.sync_batch_norm else None,

@@ -7,7 +7,9 @@ def test_each_change_is_kept_if_it_pays():
     def rate(setting):
         if setting.batch_size > 128:
             return 0
-        return setting.batch_size * (2 if setting.precision == "bfloat16" else 1) * (1 + setting.xla)
+        return (
+            setting.batch_size * (2 if setting.precision == "bfloat16" else 1) * (1 + setting.xla)
+        )
 
     assert fastest(START, ["bfloat16"], True, rate) == (Setting("bfloat16", True, 128), 512)
     assert fastest(START, [], False, rate) == (Setting("float32", False, 128), 128)

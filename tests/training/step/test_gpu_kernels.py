@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.python.framework import kernels
 
+from polytag.models import cpu_convolutions
 from polytag.training.engines import native
 from tests.helpers import TRANSFORMERS, train
 
@@ -52,9 +53,14 @@ def test_a_gpu_can_run_the_whole_step(recipe, data, tmp_path, monkeypatch):
         raise Traced(run_step)
 
     monkeypatch.setattr(native, "_take_steps", trace)
+    monkeypatch.setattr(cpu_convolutions, "has_no_gpu", lambda: False)
     with pytest.raises(Traced) as caught:
         train(
-            data_dir=data, model_dir=tmp_path, engine="native", augment_on="device", **RECIPES[recipe]
+            data_dir=data,
+            model_dir=tmp_path,
+            engine="native",
+            augment_on="device",
+            **RECIPES[recipe],
         )
     assert left_to_the_host(caught.value.args[0]) == set()
 
