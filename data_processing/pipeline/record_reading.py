@@ -49,6 +49,20 @@ def read_at_once(file: tf.Tensor, read: tf.Tensor) -> tf.data.Dataset:
     return payloads.take(read[RECORDS]).batch(read[RECORDS])
 
 
+def in_parallel(read: Callable[..., tf.data.Dataset], files: Any, reads: Any) -> tf.data.Dataset:
+    # Each read is one element and the block is longer, so the reads keep their order.
+    return tf.data.Dataset.from_tensor_slices((files, reads)).interleave(
+        read, _PARALLEL_READS, 2, _PARALLEL_READS, deterministic=True
+    )
+
+
+def untuned(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Every count of threads is given, and the tuner would only time each record at each stage."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
+
+
 def _located(split: Split, plans: Iterator[ReadPlan]) -> Iterator[tuple[np.ndarray, ReadPlan]]:
     """Each plan, with the name of a local file for each of its reads."""
     if isinstance(split.folder, BucketPath):
@@ -66,10 +80,7 @@ def read_windows(split: Split, windows: Windows) -> tf.data.Dataset:
             yield files, plan.reads, plan.passed_on, images, plan.window.epoch
 
     def read(files: Any, reads: Any, *rest: Any) -> tf.data.Dataset:
-        # Each read is one element and the block is longer, so the reads keep their order.
-        parts = tf.data.Dataset.from_tensor_slices((files, reads)).interleave(
-            read_at_once, _PARALLEL_READS, 2, _PARALLEL_READS, deterministic=True
-        )
+        parts = in_parallel(read_at_once, files, reads)
         # These two move the records, where a concatenation would copy them.
         whole = parts.unbatch().batch(tf.reduce_sum(reads[:, RECORDS]))
         return whole.map(lambda payloads: (payloads, *rest))
@@ -87,4 +98,4 @@ def read_windows(split: Split, windows: Windows) -> tf.data.Dataset:
         tf.TensorSpec([], tf.int64),
     )
     planned = tf.data.Dataset.from_generator(plans, output_signature=signature)
-    return planned.flat_map(read).scan(tf.zeros([0], tf.string), pass_on).prefetch(1)
+    return untuned(planned.flat_map(read).scan(tf.zeros([0], tf.string), pass_on).prefetch(1))
