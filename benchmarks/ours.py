@@ -28,7 +28,12 @@ from polytag.data_processing.pipeline.input_fn import RecordInput, in_batches
 from polytag.data_processing.pipeline.order import Share
 from polytag.data_processing.pipeline.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.read_plans import SHARD, plan_reads
-from polytag.data_processing.pipeline.record_reading import read_at_once, read_windows
+from polytag.data_processing.pipeline.record_reading import (
+    in_parallel,
+    read_at_once,
+    read_windows,
+    untuned,
+)
 from polytag.data_processing.prediction_inputs import find_pictures
 from polytag.data_processing.records.split import Split, open_split, shard_files
 from polytag.models.context import Context
@@ -98,7 +103,8 @@ def serial_microseconds(records: str, batch_size: int, steps: int) -> float:
     """Processor time per image of the stages that exist once, whatever the number of cores.
 
     Those are all up to where a batch is handed to its decoders, less the parallel reads, which are
-    timed apart on the same plans.
+    timed apart on the same plans. Opening a read takes a lock, so it counts. The figure is a small
+    difference of large ones, so it is the median of many short turns.
     """
     split = open_split(records)
     share, images = _share(split, batch_size), batch_size * steps
@@ -109,16 +115,24 @@ def serial_microseconds(records: str, batch_size: int, steps: int) -> float:
         return itertools.islice(share.windows(), count)
 
     def seconds(dataset: tf.data.Dataset) -> float:
-        iterator = iter(dataset.map(lambda *_: 0).batch(1 << 20))
+        iterator = iter(dataset)
         began = time.process_time()
-        next(iterator)
+        next(iterator, None)
         return time.process_time() - began
 
     reads = np.vstack([plan.reads for plan in plan_reads(split.index, windows())])
     files = np.array([str(path) for path in split.files])[reads[:, SHARD]]
-    only_reads = tf.data.Dataset.from_tensor_slices((files, reads)).flat_map(read_at_once)
-    whole = in_batches(read_windows(split, windows), batch_size)
-    return 1e6 * (seconds(whole) - seconds(only_reads)) / images
+    whole, reading, opening = (
+        untuned(dataset).filter(lambda *_: False)
+        for dataset in (
+            in_batches(read_windows(split, windows), batch_size),
+            # It holds two windows as the whole does, and so writes to memory that is as cold.
+            in_parallel(read_at_once, files, reads).shuffle(2 * len(reads) // count),
+            in_parallel(lambda *read: read_at_once(*read).take(0), files, reads),
+        )
+    )
+    turns = [seconds(whole) - seconds(reading) + seconds(opening) for _ in range(9)]
+    return 1e6 * float(np.median(turns)) / images
 
 
 def decode_only(listing: str, batch_size: int, steps: int) -> float:

@@ -117,7 +117,7 @@ class Bench:
         print(f"Cores for 22,000 images/s: {math.ceil(22_000 / ours.median * cores())}")
         serial = {
             f"Batch {batch}": self._ours(
-                "serial_microseconds", batch_size=batch, steps=65536 // batch
+                "serial_microseconds", batch_size=batch, steps=16384 // batch
             )
             for batch in (32, 256)
         }
