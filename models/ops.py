@@ -58,7 +58,8 @@ class ConvLayers:
     def _convolve(self, x: tf.Tensor, name: str, kernel: tf.Tensor, stride: int) -> tf.Tensor:
         kernel = tf.cast(kernel, x.dtype)
         # A frozen layer is faster in the library, which fuses it with its bias and activation.
-        own = self.context.plain_cpu and not self.context.is_frozen(f"{name}/kernel")
+        learns = not self.context.is_frozen(f"{name}/kernel")
+        own = learns and self.context.plain_cpu and self.data_format == "NHWC"
         if own and (y := cpu_convolutions.convolve(x, kernel, stride)) is not None:
             return y
         if stride == 1:
