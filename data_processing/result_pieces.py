@@ -29,12 +29,24 @@ class Note(NamedTuple):
 
 class Pieces:
     def __init__(self, result: Path, recipe: object) -> None:
+        self._result = result
         self.folder = result.with_name(f".{result.name[:200]}.pieces")
         self._recipe = xxhash.xxh3_128_hexdigest(ascii((_VERSION, result.name, recipe)).encode())
 
     def path(self, number: int, stamp: object) -> Path:
         key = xxhash.xxh3_128_hexdigest(ascii((self._recipe, stamp)).encode())
         return self.folder / f"{number:07d}-{key}"
+
+    def write(self, path: Path, chunks: Iterable[bytes], note: Callable[[], Note]) -> None:
+        try:
+            with atomic_open(path, "wb") as stream:
+                for chunk in chunks:
+                    tfrecord.write_frame(stream, _RESULT + chunk)
+                tfrecord.write_frame(stream, _NOTE + json.dumps(note()).encode())
+        except OSError as error:
+            if str(error.filename) == str(path):  # The user knows only the result's name.
+                error.filename = str(self._result)
+            raise
 
     @contextlib.contextmanager
     def joining(self, paths: list[Path]) -> Iterator[bool]:
@@ -53,13 +65,6 @@ class Pieces:
     def remove_if_empty(self) -> None:
         with contextlib.suppress(OSError):
             self.folder.rmdir()
-
-
-def write_piece(path: Path, chunks: Iterable[bytes], note: Callable[[], Note]) -> None:
-    with atomic_open(path, "wb") as stream:
-        for chunk in chunks:
-            tfrecord.write_frame(stream, _RESULT + chunk)
-        tfrecord.write_frame(stream, _NOTE + json.dumps(note()).encode())
 
 
 def read_piece(path: Path) -> Iterator[bytes | Note]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from polytag.data_processing.conversion.shard_writer import default_shard_size
 from polytag.data_processing.prediction_inputs import Picture, Pictures
-from polytag.data_processing.result_pieces import Note, Pieces, sound_note, write_piece
+from polytag.data_processing.result_pieces import Note, Pieces, sound_note
 from polytag.support.console import log, progress
 from polytag.tagger.prediction import Prediction, Rows
 
@@ -75,7 +75,7 @@ class BatchJob:
             def note() -> Note:
                 return Note(count - len(unreadable := self._unreadable(number)), unreadable)
 
-            write_piece(own[number], itertools.starmap(self.encode, batches), note)
+            pieces.write(own[number], itertools.starmap(self.encode, batches), note)
             bar.update(count)
 
         with progress(total=share, desc="images") as bar:

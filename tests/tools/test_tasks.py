@@ -29,13 +29,13 @@ def run(trained, tmp_path, monkeypatch):
 
 
 def kill_at_the_last_piece(run, monkeypatch, result):
-    def write(path, *rest, original=batch_job.write_piece):
+    def write(pieces, path, *rest, original=batch_job.Pieces.write):
         if path.name.startswith("0000003"):
             raise SystemExit
-        original(path, *rest)
+        original(pieces, path, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        patch.setattr(batch_job, "write_piece", write)
+        patch.setattr(batch_job.Pieces, "write", write)
         run(result)
 
 
