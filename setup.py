@@ -67,6 +67,7 @@ setup(
             "mypy",
             "pytest",
             "pytest-xdist",
+            "PyYAML",
             "ruff",
             "scikit-learn",
             "selenium",

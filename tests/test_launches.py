@@ -49,6 +49,6 @@ def test_each_kubernetes_pod_knows_its_place(launch):
 
 
 def test_the_image_gets_every_folder_of_the_package():
-    folders = {name for name in find_packages(str(ROOT)) if "." not in name}
+    folders = {name for name in find_packages(str(ROOT), ["tests"]) if "." not in name}
     listed = (ROOT / ".dockerignore").read_text().splitlines()
-    assert {name for name in folders if f"!{name}" not in listed} == {"tests", "benchmarks"}
+    assert {name for name in folders if f"!{name}" not in listed} == {"benchmarks"}

@@ -60,7 +60,7 @@ def test_only_a_fast_machine_with_enough_images_fine_tunes(images, per_image, pa
 
 
 def test_an_emulated_precision_is_neither_measured_nor_taken(data, monkeypatch):
-    monkeypatch.setattr(machine, "_is_emulated", lambda precision: True)
+    monkeypatch.setattr(machine, "is_emulated", lambda precision: True)
     assert machine._network_rate(Devices(), "bfloat16") == 0
     with pytest.raises(UserError, match="--precision=bfloat16 is not built into"):
         machine.measure_machine(Devices(), open_split(data / "val"), ["bfloat16"])
