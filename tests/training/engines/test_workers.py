@@ -17,6 +17,7 @@ from tests.helpers import (
     command,
     free_ports,
     history,
+    read_json,
     start_training,
     train,
     wait_for,
@@ -60,13 +61,17 @@ def test_two_workers_match_one_process(start_workers, data, tmp_path, engine):
     workers = start_workers(model_dir=tmp_path / "two", **settings)
     train(model_dir=tmp_path / "one", engine=engine, **settings)
     assert "has not sent" not in finish(workers)[0]
-    for one, two in zip(history(tmp_path / "one"), history(tmp_path / "two"), strict=True):
-        assert two["validation"]["val"] == pytest.approx(one["validation"]["val"], abs=1e-3)
-        assert two["loss"] == pytest.approx(one["loss"], rel=1e-4)
+    epochs = [history(tmp_path / run) for run in ("one", "two")]
+    # The sums are taken in another order, and training amplifies that rounding.
+    for one, two, tolerance in zip(*epochs, (1e-4, 1e-3), strict=True):
+        assert two["loss"] == pytest.approx(one["loss"], rel=tolerance)
         assert (two["images"], two["validation"]["val"]["images"]) == (one["images"], 21)
     for name in (POS_COUNT, NEG_COUNT):
         assert np.array_equal(*(checkpoint(tmp_path / run).values[name] for run in ("one", "two")))
     assert len(list((tmp_path / "two/logs/train").iterdir())) == 1
+    assert command("train", mode="eval", data_dir=data, model_dir=tmp_path / "two") == 0
+    alone, shared = read_json(tmp_path / "two/metrics.json"), two["validation"]["val"]
+    assert shared == pytest.approx({name: alone[name] for name in shared}, abs=1e-4)
 
 
 def test_workers_on_a_bucket_outlast_a_kill_and_a_preemption(start_workers, bucket, data, tmp_path):
