@@ -14,7 +14,8 @@ import urllib3
 from urllib3 import exceptions
 
 from polytag.data_processing.http_deadline import deadline_in, seconds_left, with_deadlines
-from polytag.data_processing.image_files import ENDINGS, BadImage, clean_image
+from polytag.data_processing.image_files import clean_image
+from polytag.data_processing.image_formats import ENDINGS, BadImage
 
 _REDIRECTS, _LONGEST_WAIT = 5, 120
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)

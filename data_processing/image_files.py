@@ -8,20 +8,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageOps
 
+from polytag.data_processing.image_formats import BadImage, open_picture
 from polytag.support.limits import MAX_IMAGE_BYTES, MAX_PIXELS
 
-ENDINGS = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".jfif", ".ppm")
-# A closed list: some of Pillow's other plug-ins start external programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+# A phone's photo with more pixels is stored as JPEG: as PNG it would be ten times its own size.
+_LARGE_PHOTO = 1_000_000
 _ORIENTATION = 0x0112
 _JPEG_SEGMENT = re.compile(rb"\xff+([\xc0-\xcf\xda-\xdd\xe0-\xef\xfe])(..)", re.DOTALL)
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
-
-
-class BadImage(ValueError):
-    """The reason why a file cannot be used as a picture."""
 
 
 class CleanImage(NamedTuple):
@@ -89,7 +85,7 @@ def _is_closed(data: bytes, jpeg: bool) -> bool:
 
 
 def _clean(data: bytes, max_side: int) -> CleanImage:
-    picture: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    picture = open_picture(data)
     width, height = picture.size
     if width * height > MAX_PIXELS:
         raise Image.DecompressionBombError
@@ -110,13 +106,14 @@ def _clean(data: bytes, max_side: int) -> CleanImage:
         else:
             Image.open(io.BytesIO(data)).verify()
         return CleanImage(data, height, width, picture.mode == "L")
+    lossy = jpeg or (picture.format in ("HEIF", "AVIF") and width * height > _LARGE_PHOTO)
     picture.load()
     picture = _as_shown(picture)
     if too_large:
         picture.thumbnail((max_side, max_side), Image.Resampling.LANCZOS)
     picture.info.clear()
     buffer = io.BytesIO()
-    if jpeg:
+    if lossy:
         picture.save(buffer, "JPEG", quality=95, subsampling=0)
     else:
         picture.save(buffer, "PNG", compress_level=3)
@@ -129,12 +126,9 @@ def clean_image(data: bytes, max_side: int = 0) -> CleanImage:
         raise BadImage("empty file")
     try:
         return _clean(data, max_side)
-    except UnidentifiedImageError:
-        markup = data[:200].lstrip().startswith(b"<")
-        raise BadImage("not an image" + (" (HTML or XML)" if markup else "")) from None
     except Image.DecompressionBombError:
         raise BadImage(f"above the limit of {MAX_PIXELS:,} pixels") from None
-    except MemoryError:  # No fault of the picture's.
+    except (BadImage, MemoryError):  # Full memory is no fault of the picture's.
         raise
     except Exception as error:  # Pillow's decoders raise many kinds for damaged files.
         raise BadImage(f"truncated or damaged image: {error}") from None
@@ -143,7 +137,7 @@ def clean_image(data: bytes, max_side: int = 0) -> CleanImage:
 def thumbnail(data: bytes, side: int) -> tuple[Image.Image, int] | None:
     """The picture as shown, squashed to an RGB square, and its number of pixels; None if bad."""
     try:
-        picture: Image.Image = Image.open(io.BytesIO(data), formats=_FORMATS)
+        picture = open_picture(data)
         if (pixels := picture.width * picture.height) > MAX_PIXELS:
             return None
         square = (side, side), Image.Resampling.BILINEAR

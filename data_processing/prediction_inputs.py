@@ -9,13 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from polytag.data_processing.bucket_copies import local_copy
-from polytag.data_processing.image_files import (
-    ENDINGS,
-    BadImage,
-    CleanImage,
-    clean_image,
-    read_file,
-)
+from polytag.data_processing.image_files import CleanImage, clean_image, read_file
+from polytag.data_processing.image_formats import ENDINGS, BadImage
 from polytag.data_processing.readers.base import is_clutter, walk_files
 from polytag.data_processing.readers.headers import (
     NAME_HEADERS,

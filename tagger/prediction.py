@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.image_files import BadImage, CleanImage
+from polytag.data_processing.image_files import CleanImage
+from polytag.data_processing.image_formats import BadImage
 from polytag.data_processing.pipeline.preprocessing import evaluation_view, ten_views
 from polytag.data_processing.prediction_inputs import Picture
 from polytag.support.parallel import parallel_map

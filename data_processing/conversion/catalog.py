@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from polytag.data_processing.conversion.near_copies import look_of
-from polytag.data_processing.image_files import BadImage, read_file
+from polytag.data_processing.image_files import read_file
+from polytag.data_processing.image_formats import BadImage
 from polytag.data_processing.readers.base import Entry, Tag
 from polytag.data_processing.readers.class_lists import ClassList, canonical
 from polytag.data_processing.readers.locator import Locator

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from polytag.data_processing.image_files import ENDINGS
+from polytag.data_processing.image_formats import ENDINGS
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.text import (
     SEPARATORS,

@@ -6,7 +6,7 @@ import posixpath
 import unicodedata
 from pathlib import Path
 
-from polytag.data_processing.image_files import ENDINGS
+from polytag.data_processing.image_formats import ENDINGS
 
 _ENDINGS = (*ENDINGS, *(ending.upper() for ending in ENDINGS))
 

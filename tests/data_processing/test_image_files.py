@@ -6,7 +6,8 @@ import tensorflow as tf
 from PIL import Image
 
 from polytag.data_processing import image_files
-from polytag.data_processing.image_files import BadImage, clean_image
+from polytag.data_processing.image_files import clean_image
+from polytag.data_processing.image_formats import BadImage
 from polytag.data_processing.pipeline.preprocessing import (
     decode_box,
 )
