@@ -7,10 +7,10 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
 from polytag.data_processing.image_formats import BadImage, open_picture
+from polytag.data_processing.pixel_range import PixelRange, eight_bits
 from polytag.support.limits import MAX_IMAGE_BYTES, MAX_PIXELS
 
 # A phone's photo with more pixels is stored as JPEG: as PNG it would be ten times its own size.
@@ -25,6 +25,7 @@ class CleanImage(NamedTuple):
     height: int
     width: int
     grey: bool
+    doubt: PixelRange | None = None  # The range of its values, if eight bits show them badly.
 
 
 def read_file(path: str | Path) -> bytes:
@@ -42,20 +43,9 @@ def read_file(path: str | Path) -> bytes:
         raise BadImage(f"unreadable file: {error.strerror}") from None
 
 
-def _eight_bits(picture: Image.Image) -> Image.Image:
-    values: np.ndarray = np.nan_to_num(np.asarray(picture, np.float32))
-    if picture.mode != "F":
-        values = values / 257
-    elif values.max() <= 1:
-        values = values * 255
-    return Image.fromarray(values.round().clip(0, 255).astype(np.uint8))
-
-
 def _as_shown(picture: Image.Image) -> Image.Image:
-    """Upright, eight bits, grey or RGB, over white."""
+    """Upright, grey or RGB, over white."""
     picture = ImageOps.exif_transpose(picture) or picture
-    if picture.mode.startswith("I") or picture.mode == "F":
-        return _eight_bits(picture)
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
@@ -84,13 +74,16 @@ def _is_closed(data: bytes, jpeg: bool) -> bool:
     return data.startswith(b"\xff\xd9", position)
 
 
-def _clean(data: bytes, max_side: int) -> CleanImage:
+def _clean(data: bytes, max_side: int, pixel_range: PixelRange | None) -> CleanImage:
     picture = open_picture(data)
     width, height = picture.size
     if width * height > MAX_PIXELS:
         raise Image.DecompressionBombError
     jpeg = picture.format in ("JPEG", "MPO")
+    lossy = jpeg or (picture.format in ("HEIF", "AVIF") and width * height > _LARGE_PHOTO)
+    doubt = None
     if not jpeg:
+        picture, doubt = eight_bits(picture, data, pixel_range)
         picture.load()  # A PNG's orientation may follow its pixels.
     too_large = 0 < max_side < max(width, height)
     ready = (
@@ -105,8 +98,7 @@ def _clean(data: bytes, max_side: int) -> CleanImage:
             picture.load()
         else:
             Image.open(io.BytesIO(data)).verify()
-        return CleanImage(data, height, width, picture.mode == "L")
-    lossy = jpeg or (picture.format in ("HEIF", "AVIF") and width * height > _LARGE_PHOTO)
+        return CleanImage(data, height, width, picture.mode == "L", doubt)
     picture.load()
     picture = _as_shown(picture)
     if too_large:
@@ -117,15 +109,17 @@ def _clean(data: bytes, max_side: int) -> CleanImage:
         picture.save(buffer, "JPEG", quality=95, subsampling=0)
     else:
         picture.save(buffer, "PNG", compress_level=3)
-    return CleanImage(buffer.getvalue(), picture.height, picture.width, picture.mode == "L")
+    return CleanImage(buffer.getvalue(), picture.height, picture.width, picture.mode == "L", doubt)
 
 
-def clean_image(data: bytes, max_side: int = 0) -> CleanImage:
+def clean_image(
+    data: bytes, max_side: int = 0, pixel_range: PixelRange | None = None
+) -> CleanImage:
     """Decodes `data` to its end. Bytes that need no change are kept. Raises BadImage."""
     if not data:
         raise BadImage("empty file")
     try:
-        return _clean(data, max_side)
+        return _clean(data, max_side, pixel_range)
     except Image.DecompressionBombError:
         raise BadImage(f"above the limit of {MAX_PIXELS:,} pixels") from None
     except (BadImage, MemoryError):  # Full memory is no fault of the picture's.
@@ -134,12 +128,15 @@ def clean_image(data: bytes, max_side: int = 0) -> CleanImage:
         raise BadImage(f"truncated or damaged image: {error}") from None
 
 
-def thumbnail(data: bytes, side: int) -> tuple[Image.Image, int] | None:
+def thumbnail(
+    data: bytes, side: int, pixel_range: PixelRange | None = None
+) -> tuple[Image.Image, int] | None:
     """The picture as shown, squashed to an RGB square, and its number of pixels; None if bad."""
     try:
         picture = open_picture(data)
         if (pixels := picture.width * picture.height) > MAX_PIXELS:
             return None
+        picture = eight_bits(picture, data, pixel_range)[0]
         square = (side, side), Image.Resampling.BILINEAR
         if drafted := picture.draft(picture.mode, (4 * side, 4 * side)):
             picture = picture.resize(*square, drafted[1])  # A JPEG's last blocks may stick out.

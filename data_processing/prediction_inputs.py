@@ -11,6 +11,7 @@ from typing import Any
 from polytag.data_processing.bucket_copies import local_copy
 from polytag.data_processing.image_files import CleanImage, clean_image, read_file
 from polytag.data_processing.image_formats import ENDINGS, BadImage
+from polytag.data_processing.pixel_range import PixelRange
 from polytag.data_processing.readers.base import is_clutter, walk_files
 from polytag.data_processing.readers.headers import (
     NAME_HEADERS,
@@ -57,11 +58,11 @@ class Picture:
     boxes: list[Box] = field(default_factory=list)
     part: int = 0  # A batch never has pictures of two parts.
 
-    def load(self) -> CleanImage:
+    def load(self, pixel_range: PixelRange | None = None) -> CleanImage:
         """Raises BadImage."""
         if self.path is not None:
             with working_on(self.path):
-                return clean_image(_read(self.path))
+                return clean_image(_read(self.path), pixel_range=pixel_range)
         if self.data is None:
             raise BadImage("not among --images")
         return clean_image(self.data)._replace(data=self.data)

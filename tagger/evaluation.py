@@ -7,6 +7,7 @@ import numpy as np
 
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.split import Split
+from polytag.data_processing.records.statistics import warn_of_other_ranges
 from polytag.evaluation.figures import THRESHOLDS, Figures
 from polytag.evaluation.metrics import Evaluator
 from polytag.evaluation.thresholds import FOLDS, cross_fitted
@@ -71,10 +72,11 @@ def model_for_use(config: Config) -> TrainedModel:
 
 
 def splits_for(model: TrainedModel, config: Config) -> dict[str, Split]:
-    classes = model.classes
+    classes, splits = model.classes, validation_splits(config, required=True)
+    warn_of_other_ranges(model.pixel_range, splits)
     return {
         name: split.with_classes(classes.names, classes.named, f"the model {config.model_dir}")
-        for name, split in validation_splits(config, required=True).items()
+        for name, split in splits.items()
     }
 
 

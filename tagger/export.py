@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.pipeline.preprocessing import evaluation_view
+from polytag.data_processing.pipeline.preprocessing import evaluation_view, in_pixel_range
 from polytag.data_processing.records.examples import png_bytes
 from polytag.models.backbones.resnet import ResNet
 from polytag.models.keras_copy import KERAS_HEADS, keras_model
@@ -19,11 +19,13 @@ def _save_serving_model(model: TrainedModel, folder: Path) -> None:
     store, model_fn, settings = VariableStore(0, model.weights), model.model_fn, model.preprocessing
     square = tf.TensorSpec([settings.size, settings.size, settings.channels], tf.uint8)
 
+    def view(data: tf.Tensor) -> tf.Tensor:
+        data = in_pixel_range(data, *model.pixel_range) if model.pixel_range else data
+        return evaluation_view(data, settings)
+
     # TensorFlow Serving's REST API decodes base64 for names that end in "_bytes".
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
-        views = tf.map_fn(
-            lambda data: evaluation_view(data, settings), image_bytes, fn_output_signature=square
-        )
+        views = tf.map_fn(view, image_bytes, fn_output_signature=square)
         found = model_fn.infer(({"image": views},), store)["predictions"]
         # Serving wants every output to have a row per image.
         names = tf.broadcast_to(model.classes.names, tf.shape(found["scores"]))
@@ -63,7 +65,7 @@ def export(model: TrainedModel, folder: Path) -> None:
         "thresholds": None if thresholds is None else thresholds.tolist(),
         "top_k": top_k or None,
         "ranking_offsets": offsets.tolist() if offsets.any() else None,
-        "preprocessing": model.preprocessing.description(),
+        "preprocessing": model.description()["preprocessing"],
         "weights": model.provenance(),
     }
     write_description(folder, description)

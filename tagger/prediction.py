@@ -12,6 +12,7 @@ import tensorflow as tf
 from polytag.data_processing.image_files import CleanImage
 from polytag.data_processing.image_formats import BadImage
 from polytag.data_processing.pipeline.preprocessing import evaluation_view, ten_views
+from polytag.data_processing.pixel_range import Doubt, joined_doubts, warn_of_doubts
 from polytag.data_processing.prediction_inputs import Picture
 from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
@@ -45,7 +46,7 @@ class Prediction:
     def _readable(self, pictures: Iterable[Picture]) -> Iterator[tuple[Picture, CleanImage]]:
         def load(picture: Picture) -> tuple[Picture, CleanImage | str]:
             try:
-                image = picture.load()
+                image = picture.load(self._model.pixel_range)
             except BadImage as error:
                 return picture, str(error)
             for x0, y0, x1, y1 in picture.boxes:
@@ -53,11 +54,15 @@ class Prediction:
                     return picture, f"a box lies outside its {image.width} x {image.height} pixels"
             return picture, image
 
+        doubts: list[Doubt] = []
         for picture, image in parallel_map(load, pictures, self._readers):
             if isinstance(image, str):
                 self.failures.append(Failure(picture.part, picture.name, image))
-            else:
-                yield picture, image
+                continue
+            if image.doubt:
+                doubts = [joined_doubts([*doubts, (picture.name, 1, *image.doubt)])]
+            yield picture, image
+        warn_of_doubts(doubts, self._model.pixel_range)
 
     def _batches(self, pictures: Iterable[Picture], view: Any, size: int) -> Iterator[Any]:
         """Yields lists of (picture, image) with their views, prepared while the network runs."""

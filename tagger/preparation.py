@@ -10,7 +10,7 @@ import numpy as np
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.manifest import Manifest
 from polytag.data_processing.records.split import Split
-from polytag.data_processing.records.statistics import warn_of_overlap
+from polytag.data_processing.records.statistics import warn_of_other_ranges, warn_of_overlap
 from polytag.flags import OPTIONS
 from polytag.models.backbones import BACKBONES
 from polytag.models.heads.base import FittedHead
@@ -192,7 +192,7 @@ def prepare(config: Config, only: Split | None = None) -> Plan:
         config = config.with_defaults(image_size=pretrained.config.image_size)
     backbone.check_size(config.image_size)
     classes = Classes(data.classes, data.named, data.parents, data.positives, data.known)
-    model = TrainedModel(backbone, config, classes)
+    model = TrainedModel(backbone, config, classes, pixel_range=data.pixel_range)
     _check(model, data, cluster.workers)
     check_resolved(config, engine.replicas)
     folder.claim(*(folder.metrics, folder.thresholds) if held_out else ())
@@ -202,4 +202,5 @@ def prepare(config: Config, only: Split | None = None) -> Plan:
     log_derived(config)
     if cluster.is_chief:
         warn_of_overlap(split, held_out)
+        warn_of_other_ranges(data.pixel_range, held_out)
     return Plan(engine, model, split, held_out, pretrained)

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.data_processing.pipeline.preprocessing import Preprocessing
+from polytag.data_processing.pixel_range import PixelRange, stored_pixel_range
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.figures import BEST_EPOCH, FIT, PRIOR
 from polytag.evaluation.ranking import prior_offsets
@@ -75,6 +76,7 @@ class TrainedModel:
     # What validation images chose (see `figures`), and a sample of them; version 1 has their name.
     choices: dict[str, str] = field(default_factory=dict)
     imported: bool = False  # From another program's weights, and not from a model folder.
+    pixel_range: PixelRange | None = None  # As its training images were converted.
     skipped: int = 0  # Tensors of the source that are no weights of the network.
 
     @property
@@ -155,6 +157,8 @@ class TrainedModel:
         network = {name: getattr(self.config, name) for name in _STORED_SETTINGS}
         network |= {_STORED_AS.get(name, name): v for name, v in vars(self.backbone).items()}
         images = self.preprocessing.description()
+        if self.pixel_range:
+            images["pixel_range"] = list(self.pixel_range)
         return {"network": network, "preprocessing": images, "classes": vars(self.classes)}
 
 
@@ -187,7 +191,9 @@ def _described(description: dict[str, Any]) -> TrainedModel:
         raise ValueError(cause)
     if not (backbone.mean and backbone.std and all(backbone.std) and config.image_size):
         raise ValueError("its preprocessing is not sound")
-    return TrainedModel(backbone, config, classes, engine=description["engine"])
+    model = TrainedModel(backbone, config, classes, engine=description["engine"])
+    model.pixel_range = stored_pixel_range(description)
+    return model
 
 
 def described_model(description: dict[str, Any], folder: ModelFolder) -> TrainedModel:

@@ -13,8 +13,10 @@ from typing import Any
 
 from absl import flags as absl_flags
 
+from polytag.data_processing.pixel_range import PixelRange, stored_pixel_range
 from polytag.data_processing.records.manifest import REJECTED
 from polytag.data_processing.records.split import Split, open_split
+from polytag.data_processing.records.statistics import warn_of_other_ranges
 from polytag.settings.config import Config
 from polytag.support import cli
 from polytag.support.console import log
@@ -24,13 +26,22 @@ from polytag.support.replacement import replacing
 from polytag.tagger.datasets import validation_splits
 from polytag.tools import reading
 from polytag.tools.model_command import DEVICE_FLAGS, Command
+from polytag.training.model_folder import ModelFolder
 
 _RESULT = JsonFormat("an evaluation", 1, {"mAP": float, "only_in_model": [str]})
 
 
+def _range_of_model(model_dir: str) -> PixelRange | None:
+    """Read before the model is, since conversion forks and TensorFlow must not have started."""
+    with contextlib.suppress(OSError, ValueError):  # Loading the model reports the fault.
+        return stored_pixel_range(ModelFolder(model_dir).read_description())
+    return None
+
+
 def _converted(values: absl_flags.FlagValues, scratch: Path) -> dict[str, Split]:
     reader = reading.make_reader(values, records := scratch / "test")
-    manifest = reading.to_records(values, reader, records)[records]
+    chosen = reading.pixel_range(values) or _range_of_model(values.model_dir)
+    manifest = reading.to_records(values, reader, records, pixel_range=chosen)[records]
     log.info("%s", reading.summary(manifest))
     if manifest.counts["rejected"]:
         log.warning("%s", "\n".join((records / REJECTED).read_text("utf-8").splitlines()[1:21]))
@@ -41,6 +52,7 @@ def _evaluate(command: Command, config: Config, splits: dict[str, Split]) -> dic
     model, results = command.load(), {}
     from polytag.tagger.evaluation import by_name, measure, score_split
 
+    warn_of_other_ranges(model.pixel_range, splits)
     for name, split in splits.items():
         matched = by_name(model, split)
         for side, names in (("model", matched.only_in_model), ("labels", matched.only_in_labels)):
@@ -63,6 +75,7 @@ def main(argv: Sequence[str]) -> None:
     command = Command(*DEVICE_FLAGS, "data_dir", "eval_split", "prior_adjust")
     reading.define(values := command.values)
     values["split"].help = "The part of a TFDS data set or an .npz file. Unset: test."
+    values["pixel_range"].help = "LOW,HIGH, as in `convert`. Unset: the model's."
     values["data_dir"].help = "Records: a folder of shards, or one that holds val/."
     command.add.text("result", "Also write the metrics to this JSON file.")
     config = command.parse(argv, __doc__)

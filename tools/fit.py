@@ -48,7 +48,8 @@ def _from_names(values: absl_flags.FlagValues, config: Config, budget: Budget) -
         from polytag.tagger.fitting.fit import Fit
         from polytag.tagger.trained_model import Classes
 
-        Fit(config, folder, budget).from_names(Classes(listed.names, parents=listed.parents))
+        classes = Classes(listed.names, parents=listed.parents)
+        Fit(config, folder, budget).from_names(classes, reading.pixel_range(values))
 
 
 def _from_images(values: absl_flags.FlagValues, config: Config, budget: Budget) -> None:

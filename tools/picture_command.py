@@ -16,6 +16,7 @@ from polytag.support.errors import UserError
 from polytag.support.files import atomic_table, is_stream
 from polytag.support.ownership import Kind, claim, table_kind
 from polytag.support.replacement import replacing
+from polytag.tools import reading
 from polytag.tools.model_command import DEVICE_FLAGS, Command
 
 if TYPE_CHECKING:
@@ -49,12 +50,13 @@ class PictureCommand(Command):
         add = self.add
         add.text("images", "An image, a folder, a list or records, on a disk or in a bucket.")
         add.text("image_root", "The folder that a list's names are relative to.")
+        reading.define_pixel_range(add, "the model's")
         add.integer("task_index", 0, "This machine's number in a job array, from 0.")
         add.integer("task_count", 1, "The number of machines in the job array.", low=1)
 
     def parse(self, argv: Sequence[str], about: str | None, *required: str) -> Config:
         config, values = super().parse(argv, about, "images", "result", *required), self.values
-        self._result = Path(values.result)
+        self._result, self._pixel_range = Path(values.result), reading.pixel_range(values)
         self._listing = self._result.with_name(self._result.name + ".unreadable.tsv")
         if values.task_index >= values.task_count:
             raise cli.UsageError(f"--task_index must be from 0 to {values.task_count - 1}")
@@ -66,6 +68,7 @@ class PictureCommand(Command):
 
     def _start(self, form: ResultFormat, ten_crop: bool, boxes: str) -> tuple["BatchJob", Pieces]:
         model = self.load()
+        model.pixel_range = self._pixel_range or model.pixel_range
         from polytag.tagger.batch_job import BatchJob
         from polytag.tagger.prediction import Prediction
 

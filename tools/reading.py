@@ -9,6 +9,7 @@ from absl import flags
 from polytag.data_processing.bucket_copies import local_copy
 from polytag.data_processing.conversion.converter import convert
 from polytag.data_processing.conversion.settings import Conversion
+from polytag.data_processing.pixel_range import PixelRange, checked_range
 from polytag.data_processing.readers import READERS, detect_format
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_lists import read_class_list
@@ -20,6 +21,21 @@ from polytag.support.buckets import Location
 from polytag.support.console import log
 from polytag.support.files import existing_folder
 from polytag.support.limits import MAX_CLASSES
+
+
+def define_pixel_range(add: cli.Definer, unset: str) -> None:
+    about = "LOW,HIGH: the values that become black and white, in pictures of more than 8 bits."
+    add.text("pixel_range", f"{about} Unset: {unset}.")
+
+
+def pixel_range(values: flags.FlagValues) -> PixelRange | None:
+    text = values.pixel_range
+    try:
+        return checked_range([float(part) for part in text.split(",")] if text else None)
+    except ValueError:
+        raise cli.UsageError(
+            f"--pixel_range={text} must be LOW,HIGH with LOW below HIGH, such as 0,4095"
+        ) from None
 
 
 def define(values: flags.FlagValues) -> None:
@@ -41,6 +57,7 @@ def define(values: flags.FlagValues) -> None:
     add.text("tfds_data_dir", "Where TFDS keeps its data sets.")
     add.text("split", "The part of a TFDS data set or an .npz file. Unset: the output's name.")
     add.integer("max_side", 0, "Shrink images to at most this many pixels a side; 0 keeps them.")
+    define_pixel_range(add, "the whole range of their type")
     add.fraction("max_rejected", 0.05, "Fail if more than this share of the images is unusable.")
     add.integer("workers", 0, "Processes; 0 uses every core.")
 
@@ -86,6 +103,7 @@ def to_records(
     """Each field of `Conversion` comes from `fixed`, or else from the flag of its name, if any."""
     names = (field.name for field in dataclasses.fields(Conversion))
     chosen: dict[str, Any] = {name: values[name].value for name in names if name in values}
+    chosen["pixel_range"] = pixel_range(values)
     chosen |= fixed | {"images": Path(values.images).expanduser(), "output": output}
     settings = Conversion(**chosen)
     return dict(zip(settings.folders, convert(settings, reader), strict=False))

@@ -14,6 +14,7 @@ from polytag.data_processing.conversion.shard_writer import (
     SplitWriter,
     write_shard,
 )
+from polytag.data_processing.pixel_range import warn_of_doubts
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.records.manifest import (
@@ -40,6 +41,7 @@ def _jobs(
                 settings.layout,
                 class_num,
                 settings.max_side,
+                settings.pixel_range,
             )
 
 
@@ -97,9 +99,10 @@ def finish(
         rejections = [output.write_rejected() for output in pending]
         if len(pending) == len(outputs):
             _check_rejections(settings, outputs, rejections)
+        single, doubts = reader.single_label and not settings.expand_hierarchy, []
         for output in pending:
-            single = reader.single_label and not settings.expand_hierarchy
-            output.finish(classes, settings.layout, single)
+            doubts += output.finish(classes, settings.layout, single, settings.pixel_range)
+        warn_of_doubts(doubts, settings.pixel_range)
     except FileNotFoundError:
         if not all(output.is_complete() for output in outputs):
             raise

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from polytag.data_processing.conversion.near_copies import look_of
 from polytag.data_processing.image_files import read_file
 from polytag.data_processing.image_formats import BadImage
+from polytag.data_processing.pixel_range import PixelRange
 from polytag.data_processing.readers.base import Entry, Tag
 from polytag.data_processing.readers.class_lists import ClassList, canonical
 from polytag.data_processing.readers.locator import Locator
@@ -139,13 +140,14 @@ class Catalog:
         chunks = (self._db.execute(query, (start, start + 63)).fetchall() for start in starts)
         work = functools.partial(_examine_rows, function, str(self.root))
         with progress(total=self.listed, desc=title) as bar:
-            for found in parallel_map(work, chunks, workers, processes=function is look_of):
+            for found in parallel_map(work, chunks, workers, processes=function is not _digest):
                 self._db.executemany(store, found)
                 bar.update(len(found))
 
-    def find_looks(self, workers: int) -> None:
+    def find_looks(self, workers: int, pixel_range: PixelRange | None) -> None:
         store = "INSERT INTO looks (look, entry) VALUES (?, ?)"
-        self._examine(look_of, store, workers, "finding near-copies")
+        look = functools.partial(look_of, pixel_range=pixel_range)
+        self._examine(look, store, workers, "finding near-copies")
 
     def hash_contents(self, workers: int, merge_copies: bool) -> None:
         """With `merge_copies`, files with the same bytes become one item."""

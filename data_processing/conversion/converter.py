@@ -20,6 +20,7 @@ from polytag.data_processing.conversion.shard_writer import (
     default_shard_size,
 )
 from polytag.data_processing.conversion.validation_split import choose_validation
+from polytag.data_processing.pixel_range import as_flag
 from polytag.data_processing.readers.base import Reader, Tag
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.records.manifest import (
@@ -37,20 +38,16 @@ from polytag.support.process import cores
 from polytag.support.replacement import swap_in
 
 
-def _sibling_classes(settings: Conversion) -> tuple[ClassList, str] | None:
-    """The classes of a split beside the output: of `train`, if there are several."""
+def _sibling(settings: Conversion) -> tuple[Manifest, str] | None:
+    """A split beside the output: `train`, if there are several."""
     own = [folder.resolve() for folder in settings.folders]
     beside = sorted(entries(own[0].parent).items(), key=lambda pair: (pair[0] != "train", pair[0]))
     for _, folder in beside:
         if folder.resolve() in own or folder.is_file():
             continue
-        with contextlib.suppress(
-            UserError, OSError
-        ):  # Other programs write files of that name too.
-            manifest = read_manifest(folder)
-            return ClassList(
-                manifest.classes, manifest.class_ids, manifest.parents, manifest.named
-            ), str(folder)
+        # Other programs write files of that name too.
+        with contextlib.suppress(UserError, OSError):
+            return read_manifest(folder), str(folder)
     return None
 
 
@@ -84,6 +81,8 @@ def _outputs(settings: Conversion, masks: list[np.ndarray], identity: object) ->
             ascii((identity, [getattr(settings, n) for n in decisive])).encode()
         )
         digest.update(mask.tobytes())
+        if settings.pixel_range:
+            digest.update(ascii(settings.pixel_range).encode())
         size = settings.shard_size or default_shard_size(count)
         outputs.append(SplitWriter(folder, count, size, digest.hexdigest()[:32]))
     return outputs
@@ -134,7 +133,7 @@ class _Source:
             return masks
         if not self.reader.merges_copies:
             self.catalog.hash_contents(workers, merge_copies=False)
-        self.catalog.find_looks(workers)
+        self.catalog.find_looks(workers, settings.pixel_range)
         class_num = len(self.classes.names)
         chosen = choose_validation(
             self.items(False), class_num, settings.val_fraction, settings.seed
@@ -242,9 +241,16 @@ def convert(settings: Conversion, reader: Reader) -> list[Manifest]:
         recover(folder)
         converted_files(folder)
     origin = "--classes"
-    if reader.options.classes is None and (sibling := _sibling_classes(settings)):
-        reader.options.classes, beside = sibling
-        origin = f"{beside} (a split beside the output; give both the same --classes)"
-        log.info("using the classes of %s", beside)
+    if sibling := _sibling(settings):
+        other, beside = sibling
+        if reader.options.classes is None:
+            names = other.classes, other.class_ids, other.parents, other.named
+            reader.options.classes = ClassList(*names)
+            origin = f"{beside} (a split beside the output; give both the same --classes)"
+            log.info("using the classes of %s", beside)
+        if other.pixel_range and not settings.pixel_range:
+            settings = dataclasses.replace(settings, pixel_range=other.pixel_range)
+            log.info("using %s, as %s does", as_flag(other.pixel_range), beside)
+    reader.options.pixel_range = settings.pixel_range
     with working_on(settings.output), Catalog(settings.images, settings.seed) as catalog:
         return _convert(settings, reader, catalog, origin)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polytag.data_processing.image_files import thumbnail
+from polytag.data_processing.pixel_range import PixelRange
 from polytag.support.console import progress
 
 _SIDE, _COLOUR_SIDE = 12, 4
@@ -28,9 +29,9 @@ class Pairs(NamedTuple):
     distance: np.ndarray
 
 
-def look_of(data: bytes) -> bytes | None:
+def look_of(data: bytes, pixel_range: PixelRange | None = None) -> bytes | None:
     """One `LOOK`: brightness in a fine grid and colour in a coarse one. None for a bad picture."""
-    if (found := thumbnail(data, _SIDE)) is None:
+    if (found := thumbnail(data, _SIDE, pixel_range)) is None:
         return None
     picture, pixels = found
     cells = picture.convert("L").tobytes() + picture.reduce(_SIDE // _COLOUR_SIDE).tobytes()

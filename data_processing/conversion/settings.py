@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from polytag.data_processing.pixel_range import PixelRange
 from polytag.data_processing.records import examples
 from polytag.support.buckets import Location
 
@@ -19,6 +20,7 @@ class Conversion:
     seed: int = 1234
     layout: str = examples.POLYTAG
     max_side: int = 0
+    pixel_range: PixelRange | None = None
     max_rejected: float = 0.05
     shard_size: int = 0
     workers: int = 0

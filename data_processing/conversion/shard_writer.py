@@ -19,6 +19,7 @@ from polytag.data_processing.conversion.catalog import Item
 from polytag.data_processing.conversion.earlier_output import PLAN, REJECTED_HEADER, SHARD_NAME
 from polytag.data_processing.image_files import clean_image, read_file
 from polytag.data_processing.image_formats import BadImage
+from polytag.data_processing.pixel_range import Doubt, PixelRange, joined_doubts
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.records import examples, tfrecord
 from polytag.data_processing.records.fingerprints import fingerprint
@@ -62,20 +63,20 @@ class ShardJob:
     layout: str
     class_num: int
     max_side: int
+    pixel_range: PixelRange | None
 
 
 def write_shard(job: ShardJob) -> int:
     """Returns the number of images handled."""
     tally, lengths, rejected, merged, colour = Tally(), [], [], 0, False
-    digest, fingerprints = xxhash.xxh3_64(), []
+    digest, fingerprints, doubts = xxhash.xxh3_64(), [], []
     with atomic_open(job.path, "wb") as stream:
         for index, item in enumerate(job.items, job.first_index):
             merged += item.listings - 1
             path = os.path.join(job.root, item.name)
             try:
-                image = clean_image(
-                    read_file(path) if item.data is None else item.data, job.max_side
-                )
+                data = read_file(path) if item.data is None else item.data
+                image = clean_image(data, job.max_side, job.pixel_range)
             except MemoryError:
                 raise UserError(f"{path}: out of memory; fewer --workers need less") from None
             except BadImage as error:
@@ -91,6 +92,8 @@ def write_shard(job: ShardJob) -> int:
             digest.update(payload)
             fingerprints.append(fingerprint(record.image))
             tally.add(record)
+            if image.doubt:
+                doubts.append((item.name, 1, *image.doubt))
             # Only arrays make a grey data set: a folder of photos may gain colour ones later.
             colour |= not image.grey or item.data is None
     receipt: dict[str, Any] = {
@@ -100,6 +103,8 @@ def write_shard(job: ShardJob) -> int:
         "colour": colour,
     }
     receipt |= {"digest": digest.hexdigest(), "tally": vars(tally)}
+    if doubts:
+        receipt["doubt"] = joined_doubts(doubts)
     _RECEIPT.write(
         job.receipt, receipt | {"fingerprints": np.array(fingerprints, "<u8").tobytes().hex()}
     )
@@ -209,8 +214,11 @@ class SplitWriter:
             if receipt["rejected"]:
                 self.receipt(number).unlink()
 
-    def finish(self, classes: ClassList, layout: str, single_label: bool) -> None:
-        tally, shards, colour = Tally(), [], False
+    def finish(
+        self, classes: ClassList, layout: str, single_label: bool, pixel_range: PixelRange | None
+    ) -> list[Doubt]:
+        """Writes the manifest, and returns the shards' doubts."""
+        tally, shards, colour, doubts = Tally(), [], False, []
         counts = dict.fromkeys(("kept", "merged", "rejected"), 0)
         index, fingerprints, digests = np.zeros(self.images, INDEX_TYPE), bytearray(), []
         for number, receipt in enumerate(self._receipts()):
@@ -229,6 +237,7 @@ class SplitWriter:
             fingerprints += bytes.fromhex(receipt["fingerprints"])
             digests.append(receipt["digest"])
             colour |= receipt["colour"]
+            doubts += [receipt["doubt"]] if "doubt" in receipt else []
             counts["kept"] += len(rows)
             counts["merged"] += receipt["merged"]
             counts["rejected"] += len(receipt["rejected"])
@@ -244,11 +253,13 @@ class SplitWriter:
             counts={"listed": sum(counts.values())} | counts,
             source=self.source,
             shard_digests=digests,
+            pixel_range=pixel_range,
             **tally.manifest_fields(len(classes.names)),
         )
         write_manifest(
             self.folder, manifest, index[: counts["kept"]], np.frombuffer(fingerprints, "<u8")
         )
+        return doubts
 
     def tidy(self) -> None:
         """After the manifest is written: removes the work folder and what killed runs left."""

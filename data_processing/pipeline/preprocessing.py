@@ -42,6 +42,21 @@ def _decode_other(data: tf.Tensor, channels: int) -> tf.Tensor:
     return _with_channels(tf.cond(is_png, png, other), channels)
 
 
+def in_pixel_range(data: tf.Tensor, low: float, high: float) -> tf.Tensor:
+    """A 16-bit PNG becomes an 8-bit one, as in conversion. Other images stay as they are."""
+
+    def scaled() -> tf.Tensor:
+        values = tf.cast(tf.io.decode_png(data, dtype=tf.uint16), tf.float32)
+        channels = tf.shape(values)[-1]
+        is_alpha = (tf.range(channels) == channels - 1) & (channels % 2 == 0)
+        levels = tf.where(is_alpha, values / 257, (values - low) / ((high - low) / 255))
+        return tf.io.encode_png(to_bytes(tf.clip_by_value(levels, 0, 255)), compression=1)
+
+    header = tf.io.decode_raw(data, tf.uint8, fixed_length=25)  # It ends with the bit depth.
+    is_deep = tf.equal(tf.strings.substr(data, 0, 4), b"\x89PNG") & (header[24] == 16)
+    return tf.cond(is_deep, scaled, lambda: data)
+
+
 def _with_channels(pixels: tf.Tensor, channels: int) -> tf.Tensor:
     """Grey is repeated to three channels; colour is weighted to one."""
     last = tf.shape(pixels)[-1] - 1

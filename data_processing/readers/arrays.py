@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from polytag.data_processing.pixel_range import PixelRange, scaled
 from polytag.data_processing.readers.base import Entry, Glimpse, Reader, Tag
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.records.examples import UNKNOWN, png_bytes
@@ -17,15 +18,19 @@ from polytag.support.limits import MAX_CLASSES
 _KEYS = (("images", "labels"), ("image", "label"), ("x", "y"), ("X", "y"), ("arr_0", "arr_1"))
 
 
-def _as_bytes(pixels: np.ndarray, scale: float, where: str) -> np.ndarray:
+def _as_bytes(
+    pixels: np.ndarray, scale: float, chosen: PixelRange | None, where: str
+) -> np.ndarray:
     if pixels.dtype == np.uint8:
         return pixels
+    if chosen:
+        return scaled(pixels, chosen)
     values = pixels.astype(np.float64) * scale
     rounded = values.round()
     if not (np.abs(values - rounded) < 1e-3).all() or rounded.min() < 0 or rounded.max() > 255:
         raise UserError(
             f"{where}: these {pixels.dtype} pixels do not fit 8 bits without loss; "
-            "convert them to uint8"
+            "convert them to uint8, or give --pixel_range"
         )
     return rounded.astype(np.uint8)
 
@@ -105,4 +110,5 @@ class ArrayReader(Reader):
                 if self.single_label
                 else [(int(at), float(row[at])) for at in np.flatnonzero(row)]
             )
-            yield Entry(str(index), found, where, data=png_bytes(_as_bytes(pixels, scale, where)))
+            stored = _as_bytes(pixels, scale, self.options.pixel_range, where)
+            yield Entry(str(index), found, where, data=png_bytes(stored))

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from polytag.data_processing.pixel_range import PixelRange
 from polytag.data_processing.readers.class_lists import ClassList
 
 
@@ -14,3 +15,4 @@ class ReadOptions:
     split: str = ""  # Of a source that has several, such as x_train and x_test.
     tfds_data_dir: str = ""
     classes: ClassList | None = None
+    pixel_range: PixelRange | None = None

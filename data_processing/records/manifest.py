@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
+from polytag.data_processing.pixel_range import PixelRange, checked_range
 from polytag.data_processing.records import examples
 from polytag.data_processing.records.tfrecord import FRAME_BYTES
 from polytag.support.buckets import Location
@@ -68,6 +69,7 @@ class Manifest:
     # Of each shard's records, and of fingerprints.npy. Version 1 has neither.
     shard_digests: list[str] = field(default_factory=list)
     fingerprints_digest: str = ""
+    pixel_range: PixelRange | None = None  # What the conversion made black and white, if stated.
 
     @property
     def images(self) -> int:
@@ -121,7 +123,8 @@ def write_manifest(
     _write_array(folder / INDEX, index)
     _write_array(folder / FINGERPRINTS, fingerprints.view(FINGERPRINT_TYPE))
     manifest.fingerprints_digest = xxhash.xxh3_64_hexdigest(fingerprints.data)
-    FORMAT.write(folder / MANIFEST, {"images": manifest.images} | vars(manifest))
+    stated = {name: value for name, value in vars(manifest).items() if value is not None}
+    FORMAT.write(folder / MANIFEST, {"images": manifest.images} | stated)
 
 
 def _contradiction(manifest: Manifest) -> str:
@@ -145,6 +148,10 @@ def read_manifest(folder: Location) -> Manifest:
     manifest = Manifest(**{key: value for key, value in content.items() if key in names})
     if cause := misfit(vars(manifest), _OPTIONAL) or _contradiction(manifest):
         raise DamagedError(folder / MANIFEST, cause, remedy)
+    try:
+        manifest.pixel_range = checked_range(manifest.pixel_range)
+    except ValueError as error:
+        raise DamagedError(folder / MANIFEST, error, remedy) from None
     return manifest
 
 

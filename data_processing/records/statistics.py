@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from polytag.data_processing.pixel_range import PixelRange, as_flag
 from polytag.data_processing.records.fingerprints import shared
 from polytag.data_processing.records.scan import sound_records
 from polytag.data_processing.records.split import Split
@@ -67,4 +68,13 @@ def warn_of_overlap(training: Split, held_out: Mapping[str, Split]) -> None:
                 "figures are too good; `polytag describe %s` lists more",
                 *(len(both), len(split), name, quoted(next(split.read(both[:1])).name)),
                 shlex.quote(str(split.folder)),
+            )
+
+
+def warn_of_other_ranges(trained_with: PixelRange | None, held_out: Mapping[str, Split]) -> None:
+    for name, split in held_out.items():
+        if (own := split.manifest.pixel_range) != trained_with:
+            log.warning(
+                "%s was converted with %s, and the training images with %s",
+                *(name, as_flag(own), as_flag(trained_with)),
             )

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from polytag.data_processing.labelled import Labelled, read_labelled
+from polytag.data_processing.pixel_range import PixelRange
 from polytag.data_processing.records.fingerprints import shared
 from polytag.data_processing.records.split import Split
-from polytag.data_processing.records.statistics import warn_of_overlap
+from polytag.data_processing.records.statistics import warn_of_other_ranges, warn_of_overlap
 from polytag.losses import LOSSES
 from polytag.models.backbones.siglip import SigLIP
 from polytag.models.heads import kernel
@@ -84,12 +85,13 @@ class Fit:
         weights = _backbone_only(pretrained.weights)
         return TrainedModel(pretrained.backbone, config, classes, weights, self._engine, step=0)
 
-    def from_names(self, classes: Classes) -> None:
+    def from_names(self, classes: Classes, pixel_range: PixelRange | None) -> None:
         choice, pretrained = self._planner.for_names_alone()
         if not (names := self._planner.name_vectors(choice, classes.names)):
             raise UserError("a model from names alone needs SigLIP's tokenizer")
         model = self._model(choice, pretrained, classes, single_label=False)
         model.weights |= from_names(names)
+        model.pixel_range = pixel_range
         save_from_names(self.folder, model, choice)
 
     def _solved(
@@ -164,11 +166,13 @@ class Fit:
         )
         _check(split, single)
         warn_of_overlap(split, held_out)
+        warn_of_other_ranges(listed.pixel_range, held_out)
         with explained_failures(config.model_dir, [split, *held_out.values()]):
             labelled = read_labelled(split)
             choice, pretrained, refits = self._planner.plan(split, sum(map(len, held_out.values())))
             classes = Classes(listed.classes, listed.named, listed.parents)
             model = self._model(choice, pretrained, classes, single)
+            model.pixel_range = listed.pixel_range
             reads = listed.named and isinstance(model.backbone, SigLIP)
             names = self._planner.name_vectors(choice, classes.names) if reads else None
             best, data = self._frozen(model, choice, _Data(split, labelled, names))
