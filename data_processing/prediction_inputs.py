@@ -12,13 +12,13 @@ from polytag.data_processing.bucket_copies import local_copy
 from polytag.data_processing.image_files import CleanImage, clean_image, read_file
 from polytag.data_processing.image_formats import ENDINGS, BadImage
 from polytag.data_processing.pixel_range import PixelRange
-from polytag.data_processing.readers.base import is_clutter, walk_files
 from polytag.data_processing.readers.headers import (
     NAME_HEADERS,
     cell_at,
     looks_like_image,
     open_table,
 )
+from polytag.data_processing.readers.listing import is_clutter, walk_files
 from polytag.data_processing.readers.locator import Locator
 from polytag.data_processing.readers.mlimages_list import split_entry
 from polytag.data_processing.readers.read_options import ReadOptions

@@ -15,7 +15,7 @@ from pathlib import Path
 from absl import flags as absl_flags
 
 from polytag import flags
-from polytag.data_processing.readers.class_lists import read_class_list
+from polytag.data_processing.readers.class_files import read_class_list
 from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.records.split import open_split
 from polytag.settings.checks import checked_config

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 
 from polytag.data_processing.prediction_inputs import Picture
-from polytag.data_processing.readers.class_lists import ClassList, read_class_list
+from polytag.data_processing.readers.class_files import read_class_list
+from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.readers.text import TextFile
 from polytag.evaluation.ranking import Hierarchy, top_k
 from polytag.support import cli

@@ -12,7 +12,7 @@ from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.pixel_range import PixelRange, checked_range
 from polytag.data_processing.readers import READERS, detect_format
 from polytag.data_processing.readers.base import Reader
-from polytag.data_processing.readers.class_lists import read_class_list
+from polytag.data_processing.readers.class_files import read_class_list
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.records.manifest import REJECTED, Manifest

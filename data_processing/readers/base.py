@@ -1,7 +1,6 @@
 """The interface of annotation readers."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +13,6 @@ from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.errors import UserError
 
 Tag = str | int  # A class by name or by index.
-_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
 
 
 @dataclass
@@ -92,26 +90,3 @@ def checked_value(value: float | None, shown: object, where: str) -> float:
     if value is None or not (0 <= value <= 1 or value == UNKNOWN):
         raise UserError(f"{where}: the label value {shown} must be from 0 to 1, or -1 for unknown")
     return value
-
-
-def is_clutter(name: str) -> bool:
-    """Files that operating systems leave behind, which nobody means as data."""
-    return name.startswith(".") or name.lower() in _CLUTTER
-
-
-def walk_files(root: Path, endings: Sequence[str] = ()) -> Iterable[str]:
-    """Relative paths below `root`, in a fixed order. Links are followed, but not in circles."""
-
-    def walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
-        if (real := os.path.realpath(folder)) in above:
-            return
-        with os.scandir(folder) as found:
-            # A slash marks the folders; plain strings keep millions of names small.
-            names = sorted(e.name + "/" * e.is_dir() for e in found if not is_clutter(e.name))
-        for name in names:
-            if name.endswith("/"):
-                yield from walk(os.path.join(folder, name), prefix + name, above | {real})
-            elif not endings or name.lower().endswith(tuple(endings)):
-                yield prefix + name
-
-    return walk(str(root), "", frozenset())

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from polytag.data_processing.readers.base import Entry, Reader, is_clutter, walk_files
+from polytag.data_processing.readers.base import Entry, Reader
+from polytag.data_processing.readers.listing import is_clutter, walk_files
 from polytag.support.console import log
 from polytag.support.errors import UserError
 

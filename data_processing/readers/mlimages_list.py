@@ -4,16 +4,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from polytag.data_processing.readers.base import (
-    Entry,
-    Glimpse,
-    Reader,
-    Tag,
-    checked_value,
-    walk_files,
-)
+from polytag.data_processing.readers.base import Entry, Glimpse, Reader, Tag, checked_value
 from polytag.data_processing.readers.class_columns import is_flag
 from polytag.data_processing.readers.headers import NAME_HEADERS, TAG_HEADERS, looks_like_image
+from polytag.data_processing.readers.listing import walk_files
 from polytag.data_processing.readers.text import (
     TextFile,
     header_key,

@@ -6,7 +6,8 @@ from typing import Any
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from polytag.data_processing.readers.base import Entry, Glimpse, Reader, Tag, walk_files
+from polytag.data_processing.readers.base import Entry, Glimpse, Reader, Tag
+from polytag.data_processing.readers.listing import walk_files
 from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.errors import UserError, quoted

@@ -11,7 +11,7 @@ from PIL import Image
 
 import polytag
 from polytag.data_processing.readers import READERS, detect_format
-from polytag.data_processing.readers.class_lists import read_class_list
+from polytag.data_processing.readers.class_files import read_class_list
 from polytag.data_processing.readers.mlimages_list import split_entry
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.tag_column import split_tags
