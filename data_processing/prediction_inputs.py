@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from polytag.data_processing.readers.headers import (
     looks_like_image,
     open_table,
 )
-from polytag.data_processing.readers.listing import is_clutter, walk_files
+from polytag.data_processing.readers.listing import ANNOTATION_ENDINGS, is_clutter, walk_files
 from polytag.data_processing.readers.locator import Locator
 from polytag.data_processing.readers.mlimages_list import split_entry
 from polytag.data_processing.readers.read_options import ReadOptions
@@ -46,7 +46,6 @@ _CORNERS = (
     ("y1", "ymax", "bottom"),
 )
 _LISTS = (".txt", ".csv", ".tsv", ".lst", ".list")
-_NO_PICTURES = (*_LISTS, ".xml", ".json", ".jsonl", ".md")
 
 
 @dataclass
@@ -56,6 +55,7 @@ class Picture:
     data: bytes | None = None  # From a record: used as it is, just as evaluation does.
     label: str = ""  # What follows the name in a list.
     boxes: list[Box] = field(default_factory=list)
+    problem: str = "not among --images"  # Why it has neither a path nor data.
     part: int = 0  # A batch never has pictures of two parts.
 
     def load(self, pixel_range: PixelRange | None = None) -> CleanImage:
@@ -64,7 +64,7 @@ class Picture:
             with working_on(self.path):
                 return clean_image(_read(self.path), pixel_range=pixel_range)
         if self.data is None:
-            raise BadImage("not among --images")
+            raise BadImage(self.problem)
         return clean_image(self.data)._replace(data=self.data)
 
     def stamp(self) -> tuple[object, ...]:
@@ -135,20 +135,27 @@ def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:
 def _listed(path: Location, root: Location | None) -> Pictures:
     """Names are relative to `root`, or else to the working folder or the list's own."""
     roots = [root] if root else [Path(), path.parent] if isinstance(path, Path) else [path.parent]
-    locators = [(folder, Locator(folder)) for folder in roots if isinstance(folder, Path)]
+    locators = [
+        (folder, Locator(folder, search=bool(root))) for folder in roots if isinstance(folder, Path)
+    ]
     copy = Path(local_copy(str(path), "--images"))
 
-    def where(name: str) -> Location:
+    def picture(name: str, labels: Sequence[str] = ()) -> Picture:
+        result = Picture(name, roots[0] / name, label=" ".join(labels))
         if name.startswith(("s3://", "gs://")):
-            return locate(name)
-        found = ((folder, *locator.find(name)) for folder, locator in locators)
-        return next((folder / real for folder, real, size in found if size >= 0), roots[0] / name)
+            return replace(result, path=locate(name))
+        for folder, locator in locators:
+            if (found := locator.find(name)).size >= 0:
+                return replace(result, path=folder / found.name)
+            if found.problem:
+                return replace(result, path=None, problem=found.problem)
+        return result
 
     def look_up(rows: list[Any]) -> Iterator[Picture]:
-        return (Picture(name, where(name), label=" ".join(labels)) for name, labels in rows)
+        return itertools.starmap(picture, rows)
 
     total, first = sum(1 for _ in _rows(copy)), next(_rows(copy), ("",))[0]
-    readers = requests_at_a_time(where(first))
+    readers = requests_at_a_time(picture(first).path or roots[0])
     return Pictures(lambda: _rows(copy), total, look_up, readers=readers)
 
 
@@ -167,7 +174,8 @@ def _files_below(folder: Location) -> Iterator[tuple[str, BucketPath | None]]:
 def _in_folder(folder: Location) -> Pictures:
     def entries() -> Iterator[Any]:
         # Annotations often lie among pictures; any other file is judged by its content.
-        return (each for each in _files_below(folder) if not each[0].lower().endswith(_NO_PICTURES))
+        found = _files_below(folder)
+        return (each for each in found if not each[0].lower().endswith(ANNOTATION_ENDINGS))
 
     def look_up(part: list[Any]) -> Iterator[Picture]:
         return (Picture(name, path or folder / name) for name, path in part)

@@ -49,6 +49,7 @@ def define(values: flags.FlagValues) -> None:
     add.choice("format", None, list(READERS), "The annotations' format. Unset: detected.")
     add.text("encoding", "The text encoding. Unset: Unicode, or else Windows-1252.")
     add.text("image_column", "The column of image names. Unset: detected.")
+    add.text("image_ending", "The file ending to take where a name fits several files.")
     add.text("tag_separator", "Between the tags of a cell: a character, `space` or `none`.")
     add.switch("expand_hierarchy", "Give each image the ancestors of its tags.")
     add.text("group_column", "Rows with the same value here are held out together.")
@@ -77,6 +78,8 @@ def make_reader(values: flags.FlagValues, output: Location) -> Reader:
         values.image_column,
         values.tag_separator,
         tfds_data_dir=values.tfds_data_dir,
+        images=Path(values.images).expanduser(),
+        image_ending=values.image_ending,
     )
     if values.classes:
         options.classes = read_class_list(TextFile(Path(values.classes), values.encoding))

@@ -17,7 +17,7 @@ from polytag.data_processing.image_formats import BadImage
 from polytag.data_processing.pixel_range import PixelRange
 from polytag.data_processing.readers.base import Entry, Tag
 from polytag.data_processing.readers.class_lists import ClassList, canonical
-from polytag.data_processing.readers.locator import Locator
+from polytag.data_processing.readers.locator import Found, Locator, may_be_one_image
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError, quoted, working_on
@@ -39,10 +39,15 @@ class Item(NamedTuple):
     group: str
     digest: bytes | None
     look: bytes | None = None  # For finding its resized and re-encoded copies.
+    problem: str = ""  # Why the name leads to no one file.
 
 
 def _blob(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
+
+
+def _text(blob: bytes) -> str:
+    return blob.decode(errors="surrogatepass")
 
 
 def merge_labels(parts: list[tuple[Labels, float]]) -> tuple[Labels, float]:
@@ -65,7 +70,7 @@ def _examine_rows(
 ) -> list[tuple[bytes | None, int]]:
     found: list[tuple[bytes | None, int]] = []
     for row, name, data in rows:
-        path = os.path.join(root, name.decode(errors="surrogatepass"))
+        path = os.path.join(root, _text(name))
         with working_on(path):
             # A bad image is rejected, with its reason, when its shard is written.
             with contextlib.suppress(BadImage):
@@ -79,13 +84,16 @@ class Catalog:
 
     def __init__(self, root: Path, seed: int) -> None:
         self.root, self.listed, self.missing = root, 0, 0
+        self.problem = ""  # The first name that fits several files, or shares one, and its place.
         self.tags: dict[Tag, str] = {}  # Each tag, and where it is first used.
         self._key, self._source = str(seed).encode(), hashlib.sha256()
+        self._searched = False
         self._db = sqlite3.connect("")
         self._db.executescript(
             """PRAGMA journal_mode = OFF; PRAGMA cache_size = -4000;
             CREATE TABLE looks (entry INTEGER PRIMARY KEY, look BLOB);
-            CREATE TABLE entries (place BLOB, name BLOB, rest BLOB, digest BLOB, data BLOB);"""
+            CREATE TABLE entries (place BLOB, name BLOB, rest BLOB, digest BLOB, data BLOB,
+                                  listed BLOB, problem BLOB);"""
         )
 
     def __enter__(self) -> "Catalog":
@@ -101,32 +109,62 @@ class Catalog:
         """Sorting by it shuffles the images, whatever the order of the list."""
         return hashlib.blake2b(name, digest_size=12, key=self._key).digest()
 
-    def add(self, entries: Iterable[Entry]) -> None:
-        locator, tags = Locator(self.root), self.tags
+    def add(self, entries: Iterable[Entry], locator: Locator) -> None:
+        tags = self.tags
 
-        def rows() -> Iterator[tuple[bytes, bytes, bytes, bytes | None]]:
-            listed, name, size = None, "", 0
+        def rows() -> Iterator[tuple[bytes | None, ...]]:
+            asked, found = None, Found("")
             for entry in progress(entries, desc="reading labels", unit="row"):
                 if entry.data is not None:
-                    name, size = entry.name, len(entry.data)
+                    found = Found(entry.name, len(entry.data))
                     self._source.update(entry.data)
-                elif entry.name != listed:
-                    listed, (name, size) = entry.name, locator.find(entry.name)
+                elif (entry.name, entry.near, entry.split) != asked:
+                    found = locator.find(*(asked := (entry.name, entry.near, entry.split)))
+                name, size, listed, problem = found
                 labels = [(canonical(t) if isinstance(t, str) else t, v) for t, v in entry.labels]
                 for tag, _ in labels:
                     tags.setdefault(tag, entry.where)
                 if len(tags) > MAX_CLASSES:
                     raise UserError(f"{entry.where}: above the limit of {MAX_CLASSES:,} classes")
                 self.listed += 1
-                self.missing += size < 0
+                if size < 0:
+                    self._miss(f"{entry.where}: {quoted(name)}", problem)
                 self._source.update(
                     ascii((name, size, labels, entry.unlisted, entry.group)).encode()
                 )
                 rest = marshal.dumps((labels, entry.unlisted, entry.where, entry.group))
-                yield self._place(_blob(name)), _blob(name), rest, entry.data
+                notes = _blob(listed) if listed else None, _blob(problem) if problem else None
+                self._searched |= bool(listed)
+                yield self._place(key := _blob(name)), key, rest, entry.data, *notes
 
-        self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, NULL, ?)", rows())
+        self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, NULL, ?, ?, ?)", rows())
         self._db.execute("CREATE INDEX shuffled ON entries (place)")
+        if self._searched:
+            self._part_namesakes()
+
+    def _miss(self, where: str, problem: str) -> None:
+        self.missing += 1
+        if problem and not self.problem:
+            self.problem = f"{where}: {problem}"
+
+    def _part_namesakes(self) -> None:
+        """A file that was searched for is not taken if another listed image leads to it too."""
+        self._db.execute(
+            """CREATE TABLE contested AS SELECT place FROM entries GROUP BY place
+            HAVING COUNT(DISTINCT COALESCE(listed, name)) > 1"""
+        )
+        same = "SELECT rowid, name, listed, rest FROM entries WHERE place = ?"
+        part = "UPDATE entries SET place = ?, name = listed, problem = ? WHERE rowid = ?"
+        for (place,) in self._db.execute("SELECT place FROM contested"):
+            rows = self._db.execute(same, (place,)).fetchall()
+            file, names = _text(rows[0][1]), dict.fromkeys(_text(r[2] or r[1]) for r in rows)
+            for row, _, listed, rest in filter(lambda row: row[2], rows):
+                rivals = (name for name in names if not may_be_one_image(_text(listed), name, file))
+                if rival := next(rivals, None):
+                    problem = f"missing file; {file} is like it, but also like the listed {rival}"
+                    self._miss(f"{marshal.loads(rest)[2]}: {quoted(_text(listed))}", problem)
+                    self._db.execute(part, (self._place(listed), _blob(problem), row))
+                    self._source.update(listed)
 
     def source_digest(self) -> str:
         return self._source.hexdigest()
@@ -201,7 +239,7 @@ class Catalog:
         looks = "NULL, (SELECT look FROM looks WHERE entry = entries.rowid)"
         data = "data, NULL" if with_data else looks
         rows = self._db.execute(
-            f"SELECT place, name, rest, digest, {data} FROM entries ORDER BY place, rowid"
+            f"SELECT place, name, rest, digest, {data}, problem FROM entries ORDER BY place, rowid"
         )
         for _, same in itertools.groupby(rows, lambda row: row[0]):
             listings = list(same)
@@ -212,9 +250,7 @@ class Catalog:
                 for tag, value in pairs:
                     labels[indices[tag]] = max(value, labels.get(indices[tag], UNKNOWN))
                 parts.append((labels, unlisted))
-            _, name, _, digest, image, look = listings[0]
+            _, name, _, digest, image, look, problem = listings[0]
             group = "\0".join(sorted({rest[3] for rest in rests if rest[3]}))
-            text = name.decode(errors="surrogatepass")
-            yield Item(
-                text, *merge_labels(parts), rests[0][2], len(rests), image, group, digest, look
-            )
+            described = rests[0][2], len(rests), image, group, digest, look
+            yield Item(_text(name), *merge_labels(parts), *described, _text(problem or b""))

@@ -194,9 +194,11 @@ def _refuse_other_records(output: SplitWriter) -> None:
 
 def _convert(settings: Conversion, reader: Reader, catalog: Catalog, origin: str) -> list[Manifest]:
     with working_on(reader.path):
-        catalog.add(reader.entries())
+        catalog.add(reader.entries(), reader.options.locator)
     if not catalog.listed:
         raise UserError(f"{reader.path} lists no images")
+    if catalog.problem:
+        log.warning("%s", catalog.problem)
     classes, origin = _choose_classes(settings, reader, catalog, origin)
     source = _Source(settings, reader, catalog, classes, catalog.indices(classes, origin))
     if settings.expand_hierarchy and not classes.parents:
@@ -251,6 +253,6 @@ def convert(settings: Conversion, reader: Reader) -> list[Manifest]:
         if other.pixel_range and not settings.pixel_range:
             settings = dataclasses.replace(settings, pixel_range=other.pixel_range)
             log.info("using %s, as %s does", as_flag(other.pixel_range), beside)
-    reader.options.pixel_range = settings.pixel_range
+    reader.options.images, reader.options.pixel_range = settings.images, settings.pixel_range
     with working_on(settings.output), Catalog(settings.images, settings.seed) as catalog:
         return _convert(settings, reader, catalog, origin)

@@ -75,6 +75,8 @@ def write_shard(job: ShardJob) -> int:
             merged += item.listings - 1
             path = os.path.join(job.root, item.name)
             try:
+                if item.problem:
+                    raise BadImage(item.problem)
                 data = read_file(path) if item.data is None else item.data
                 image = clean_image(data, job.max_side, job.pixel_range)
             except MemoryError:

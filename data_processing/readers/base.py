@@ -15,7 +15,7 @@ from polytag.support.errors import UserError
 Tag = str | int  # A class by name or by index.
 
 
-@dataclass
+@dataclass(slots=True)
 class Entry:
     """One listed image. Entries of the same image are merged later."""
 
@@ -25,6 +25,8 @@ class Entry:
     unlisted: float = 0.0
     group: str = ""
     data: bytes | None = None  # The encoded image, if it is not a file.
+    split: str = ""  # train, val or test, if the source says.
+    near: str = ""  # A folder below the images' root, in which the name is tried first.
 
 
 @dataclass

@@ -4,27 +4,55 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-_CLUTTER = ("thumbs.db", "desktop.ini", "__macosx")
+# What Windows, macOS, Linux and the storage systems of Synology, QNAP and NetApp leave behind.
+_CLUTTER = {
+    *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "recycler"),
+    *("system volume information", "__macosx", "icon\r", "network trash folder"),
+    *("temporary items", "lost+found", "@eadir", "@tmp", "#recycle", "#snapshot"),
+    *("@sharesnap", "@recycle", "@recently-snapshot", "@__thumb", "@transcode", "~snapshot"),
+}
+# Files that lie among pictures and are none.
+ANNOTATION_ENDINGS = (
+    *(".txt", ".csv", ".tsv", ".lst", ".list", ".xml", ".json", ".jsonl", ".ndjson", ".md"),
+    *(".xlsx", ".parquet", ".yaml", ".yml", ".caption", ".tags", ".names", ".xmp", ".aae"),
+)
 
 
 def is_clutter(name: str) -> bool:
-    """Files that operating systems leave behind, which nobody means as data."""
-    return name.startswith(".") or name.lower() in _CLUTTER
+    """Hidden files, thumbnails, bins and lock files, which nobody means as data."""
+    return name.startswith((".", "~$")) or name.lower() in _CLUTTER
 
 
-def walk_files(root: Path, endings: Sequence[str] = ()) -> Iterable[str]:
-    """Relative paths below `root`, in a fixed order. Links are followed, but not in circles."""
+def _names_in(folder: str) -> Iterator[str]:
+    with os.scandir(folder) as found:
+        # A slash marks the folders; plain strings keep millions of names small.
+        yield from (e.name + "/" * e.is_dir() for e in found if not is_clutter(e.name))
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [folder / name for name in sorted(n for n in _names_in(str(folder)) if n[-1] == "/")]
+
+
+def files_in(folder: Path, endings: tuple[str, ...]) -> list[Path]:
+    names = (name for name in _names_in(str(folder)) if name.lower().endswith(endings))
+    return [folder / name for name in sorted(names)]
+
+
+def walk_files(root: Path, endings: Sequence[str] = (), *, browsing: bool = False) -> Iterable[str]:
+    """Relative paths below `root`, in a fixed order. Links are followed, but not in circles.
+
+    `browsing` takes no memory: it keeps the disk's order, and passes over closed folders.
+    """
+    wanted = tuple(endings)
 
     def walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
-        if (real := os.path.realpath(folder)) in above:
+        real = os.path.realpath(folder)
+        if real in above or (browsing and not os.access(folder, os.R_OK | os.X_OK)):
             return
-        with os.scandir(folder) as found:
-            # A slash marks the folders; plain strings keep millions of names small.
-            names = sorted(e.name + "/" * e.is_dir() for e in found if not is_clutter(e.name))
-        for name in names:
+        for name in _names_in(folder) if browsing else sorted(_names_in(folder)):
             if name.endswith("/"):
                 yield from walk(os.path.join(folder, name), prefix + name, above | {real})
-            elif not endings or name.lower().endswith(tuple(endings)):
+            elif not wanted or name.lower().endswith(wanted):
                 yield prefix + name
 
     return walk(str(root), "", frozenset())

@@ -1,9 +1,12 @@
 """What the user has said about how to read the annotations."""
 
+import functools
 from dataclasses import dataclass
+from pathlib import Path
 
 from polytag.data_processing.pixel_range import PixelRange
 from polytag.data_processing.readers.class_lists import ClassList
+from polytag.data_processing.readers.locator import Locator
 
 
 @dataclass
@@ -16,3 +19,9 @@ class ReadOptions:
     tfds_data_dir: str = ""
     classes: ClassList | None = None
     pixel_range: PixelRange | None = None
+    images: Path = Path()
+    image_ending: str = ""
+
+    @functools.cached_property
+    def locator(self) -> Locator:
+        return Locator(self.images, ending=self.image_ending)
