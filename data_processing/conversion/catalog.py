@@ -227,9 +227,10 @@ class Catalog:
         for tag, where in self.tags.items():
             index = classes.find(tag)
             if index is None:
+                ids = f", whose ids begin at {classes.ids[0]}" if classes.is_numbered else ""
                 raise UserError(
                     f"{where}: class {quoted(tag)} is not among the {len(classes.names)} "
-                    f"classes of {origin}"
+                    f"classes of {origin}{ids}"
                 )
             found[tag] = index
         return found

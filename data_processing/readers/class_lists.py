@@ -1,17 +1,27 @@
-"""Class lists and hierarchies."""
+"""Classes with their ids and parents, and how a tag finds its class."""
 
 import collections
 import functools
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from polytag.data_processing.records.examples import UNKNOWN
 
+# Joiners are invisible too, but within a word they change emoji, and Persian and Indic script.
+_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
+
+
+def _visible(name: str) -> str:
+    if name.isascii():
+        return name
+    return unicodedata.normalize("NFC", _INVISIBLE.sub("", name)).strip("\u200c\u200d ")
+
 
 def canonical(name: str) -> str:
-    """One spelling for text that looks the same: macOS decomposes accents, most editors do not."""
-    return name if name.isascii() else unicodedata.normalize("NFC", name)
+    """One spelling for text that looks the same: accents composed, and spaces plain and single."""
+    return " ".join(_visible(name).split())
 
 
 def distinct(names: Sequence[str], tags: Sequence[str]) -> list[str]:
@@ -38,24 +48,37 @@ class ClassList:
         return cls([str(index) for index in range(count)], named=False)
 
     @functools.cached_property
+    def is_numbered(self) -> bool:
+        """Whether numbers in annotations mean the ids, which start above 0 or have gaps."""
+        return bool(self.ids) and not self.parents and all(map(str.isdecimal, self.ids))
+
+    @functools.cached_property
     def _places(self) -> dict[str, int]:
-        folded = collections.Counter(name.casefold() for name in self.names)
-        places = {n.casefold(): i for i, n in enumerate(self.names) if folded[n.casefold()] == 1}
-        for keys in (self.ids, self.names):
+        folded = [canonical(name).casefold() for name in self.names]
+        counts = collections.Counter(folded)
+        places = {name: index for index, name in enumerate(folded) if counts[name] == 1}
+        for keys in (self.ids, map(canonical, self.names), self.names):
             places |= {key: index for index, key in enumerate(keys)}
         return places
 
+    @functools.cached_property
+    def _numbers(self) -> dict[int, int]:
+        return {int(key): index for index, key in enumerate(self.ids)}
+
     def find(self, tag: str | int) -> int | None:
-        """Text is tried as a name or an id, then as a name in any case, then as an index."""
+        """Text is tried as a name or an id, then as a name in any case, then as a number."""
         if isinstance(tag, str):
             found = self._places.get(tag, self._places.get(tag.casefold()))
-            if (
-                found is not None
-                or not tag.isdecimal()
-                or any(n.isdecimal() for n in self.names[:50])
-            ):
+            is_number = tag.isdecimal() and len(tag) < 19
+            if found is not None or not is_number or any(n.isdecimal() for n in self.names[:50]):
                 return found
+        if self.is_numbered:
+            return self._numbers.get(int(tag))
         return int(tag) if 0 <= int(tag) < len(self.names) else None
+
+    def tag_at(self, index: int) -> str | int:
+        """What an annotation would call the class at this place."""
+        return self.names[index] if self.is_numbered else index
 
     def with_ancestors(self, labels: Mapping[int, float]) -> dict[int, float]:
         """A tag implies its ancestors with the same confidence; an unknown one leaves them open."""
@@ -67,3 +90,15 @@ class ClassList:
                 else:
                     expanded.setdefault(index, UNKNOWN)
         return expanded
+
+
+def plain_classes(names: Sequence[str], ids: Sequence[str] = ()) -> ClassList:
+    tags = ids or [str(index) for index in range(len(names))]
+    return ClassList(distinct([_visible(name) for name in names], tags), list(ids))
+
+
+def numbered_classes(names: Mapping[int, str]) -> ClassList:
+    """In the order of the numbers. Those below 0 mark what is to be ignored, and are no classes."""
+    numbers = sorted(number for number in names if number >= 0)
+    ids = [] if numbers == list(range(len(numbers))) else [str(number) for number in numbers]
+    return plain_classes([names[number] for number in numbers], ids)

@@ -96,9 +96,23 @@ class TextFile:
                     # Joined files have a mark on inner lines too, and DOS ends a file with ^Z.
                     yield text.lstrip("\ufeff").rstrip("\x1a")
             except UnicodeError:
-                raise self.error(
-                    max(line, 1), f"not {self.encoding} text; save it as UTF-8, or give --encoding"
-                ) from None
+                raise self._undecodable(max(line, 1)) from None
+
+    def _undecodable(self, line: int) -> UserError:
+        return self.error(line, f"not {self.encoding} text; save it as UTF-8, or give --encoding")
+
+    def whole(self, limit: int, kind: str) -> str:
+        """All of the text, however long its lines are, if the file has at most `limit` bytes."""
+        if self.path.stat().st_size > limit:
+            raise UserError(f"{self.path} is above the limit of {limit:,} bytes for {kind}")
+        try:
+            with self.open() as stream:
+                text = stream.read()
+        except UnicodeError:
+            text = "\0"
+        if bad := _UNDECODED.search(text):
+            raise self._undecodable(text.count("\n", 0, bad.start()) + 1)
+        return text.rstrip("\x1a")
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Numbered lines that are not blank, without surrounding space."""

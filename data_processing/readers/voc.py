@@ -11,7 +11,7 @@ from polytag.data_processing.readers.listing import walk_files
 from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.errors import UserError, quoted
-from polytag.support.limits import MAX_NESTING, MAX_XML_BYTES
+from polytag.support.limits import MAX_DOCUMENT_BYTES, MAX_NESTING
 
 _DIFFICULT = {"": False, "0": False, "0.0": False, "false": False, "unspecified": False}
 _DIFFICULT |= {"1": True, "1.0": True, "true": True}
@@ -19,8 +19,8 @@ _DIFFICULT |= {"1": True, "1.0": True, "true": True}
 
 def _parse(file: TextFile) -> Any:
     """The text layer decodes, since editors re-save files without changing their declaration."""
-    if file.path.stat().st_size > MAX_XML_BYTES:
-        raise UserError(f"{file.path} is above the limit of {MAX_XML_BYTES:,} bytes for XML")
+    if file.path.stat().st_size > MAX_DOCUMENT_BYTES:
+        raise UserError(f"{file.path} is above the limit of {MAX_DOCUMENT_BYTES:,} bytes for XML")
     depth, element = 0, None
     try:
         with file.open() as stream:

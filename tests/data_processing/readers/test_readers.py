@@ -276,7 +276,7 @@ def test_real_class_lists_and_hierarchy(real_data, photos, converted, tmp_path):
     [
         ("0\tn0\t1\ta\n1\tn1\t0\tb", "cycle"),
         ("0\tn0\t-1\ta\n1\tn1\t5\tb", "line 2: the parent 5"),
-        ("0\ta\n2\tb", "line 2: index 2 is out of range"),
+        ("0\tn0\t-1\ta\n2\tn2\t0\tb", "line 2: index 2 is out of range"),
         ("0\ta\n0\tb", "line 2: index 0 is also on line 1"),
     ],
 )
