@@ -12,16 +12,13 @@ from polytag.data_processing.bucket_copies import local_copy
 from polytag.data_processing.image_files import CleanImage, clean_image, read_file
 from polytag.data_processing.image_formats import ENDINGS, BadImage
 from polytag.data_processing.pixel_range import PixelRange
-from polytag.data_processing.readers.headers import (
-    NAME_HEADERS,
-    cell_at,
-    looks_like_image,
-    open_table,
-)
+from polytag.data_processing.readers.columns.roles import stated_roles
+from polytag.data_processing.readers.headers import NAME_HEADERS, looks_like_image
 from polytag.data_processing.readers.listing import ANNOTATION_ENDINGS, is_clutter, walk_files
 from polytag.data_processing.readers.locator import Locator
-from polytag.data_processing.readers.mlimages_list import split_entry
 from polytag.data_processing.readers.read_options import ReadOptions
+from polytag.data_processing.readers.tables.delimited import split_entry, text_table
+from polytag.data_processing.readers.tables.table import Table, cell_at
 from polytag.data_processing.readers.text import TextFile, header_key, number
 from polytag.data_processing.records.fingerprints import fingerprint
 from polytag.data_processing.records.split import (
@@ -120,11 +117,22 @@ def _is_list(path: Location) -> bool:
     return bool(start) and all(byte >= 32 or byte in b"\t\r\n" for byte in start)
 
 
-def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:
+def _named_rows(table: Table, root: Path) -> Iterator[tuple[str, str, list[str]]]:
+    """Each row's place, its image's name and its cells."""
+    options = ReadOptions(root)
+    options.locator = Locator(root, search=False)
+    column = stated_roles(table, options).image
+    for where, cells in table.rows():
+        if not (name := cell_at(cells, column)):
+            raise UserError(f"{where}: the image's name is missing")
+        yield where, name, cells
+
+
+def _rows(path: Path, root: Path) -> Iterator[tuple[str, list[str]]]:
     file = TextFile(path)
     if path.suffix.lower() == ".csv":
-        table = open_table(file, ReadOptions())
-        rows = ((table.identify(*row)[0], list[str]()) for row in table.rows())
+        table = text_table(file, ReadOptions(root))
+        rows = ((name, list[str]()) for _, name, _ in _named_rows(table, root))
     else:
         rows = (split_entry(text) for _, text in file.lines())
     for place, (name, labels) in enumerate(rows):
@@ -154,9 +162,10 @@ def _listed(path: Location, root: Location | None) -> Pictures:
     def look_up(rows: list[Any]) -> Iterator[Picture]:
         return itertools.starmap(picture, rows)
 
-    total, first = sum(1 for _ in _rows(copy)), next(_rows(copy), ("",))[0]
+    rows = functools.partial(_rows, copy, root if isinstance(root, Path) else copy.parent)
+    total, first = sum(1 for _ in rows()), next(rows(), ("",))[0]
     readers = requests_at_a_time(picture(first).path or roots[0])
-    return Pictures(lambda: _rows(copy), total, look_up, readers=readers)
+    return Pictures(rows, total, look_up, readers=readers)
 
 
 def _files_below(folder: Location) -> Iterator[tuple[str, BucketPath | None]]:
@@ -205,12 +214,12 @@ def find_pictures(source: str, root: str = "") -> Pictures:
 
 
 def _read_boxes(path: Path) -> dict[str, list[Box]]:
-    table = open_table(TextFile(path), ReadOptions())
+    table = text_table(TextFile(path), ReadOptions(path.parent))
     columns = [table.column(names) for names in _CORNERS] if table.header else [1, 2, 3, 4]
     if None in columns:
         raise UserError(f"{path} needs the columns name, x0, y0, x1, y1")
     boxes: dict[str, list[Box]] = {}
-    for line, cells in table.rows():
+    for where, name, cells in _named_rows(table, path.parent):
         values = [
             value for column in columns if (value := number(cell_at(cells, column))) is not None
         ]
@@ -220,10 +229,8 @@ def _read_boxes(path: Path) -> dict[str, list[Box]]:
             or values[1] >= values[3]
             or max(map(abs, values)) > 1e9
         ):
-            raise table.file.error(
-                line, f"expected x0 < x1 and y0 < y1 in pixels, not {quoted(cells)}"
-            )
-        name = table.identify(line, cells)[0].replace("\\", "/")
+            raise UserError(f"{where}: expected x0 < x1 and y0 < y1 in pixels, not {quoted(cells)}")
+        name = name.replace("\\", "/")
         boxes.setdefault(name, []).append((values[0], values[1], values[2], values[3]))
     return boxes
 

@@ -14,6 +14,9 @@ MAX_CLASSES = 1_000_000
 MAX_NESTING = 100
 MAX_DOCUMENT_BYTES = 64 << 20  # Of XML, and of JSON that cannot be streamed.
 MAX_YAML_BYTES = 4 << 20
+MAX_WORKBOOK_BYTES = 256 << 20  # Unpacked.
+MAX_SHEET_CELLS = 20_000_000
+MAX_FIELDS = 20_000  # Of the objects in a JSON file.
 
 
 @contextlib.contextmanager

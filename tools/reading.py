@@ -10,15 +10,17 @@ from polytag.data_processing.bucket_copies import local_copy
 from polytag.data_processing.conversion.converter import convert
 from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.pixel_range import PixelRange, checked_range
-from polytag.data_processing.readers import READERS, detect_format
+from polytag.data_processing.readers import READERS, open_reader
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_files import read_class_list
+from polytag.data_processing.readers.columns.cell_values import CellValues
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.records.manifest import REJECTED, Manifest
 from polytag.support import cli
 from polytag.support.buckets import Location
 from polytag.support.console import log
+from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
 from polytag.support.limits import MAX_CLASSES
 
@@ -41,14 +43,23 @@ def pixel_range(values: flags.FlagValues) -> PixelRange | None:
 def define(values: flags.FlagValues) -> None:
     add = cli.Definer(values)
     add.text("images", "The folder that the listed names are relative to, or an .npz file.")
-    add.text("labels", "An annotation file, or a folder of lists or of VOC files.")
+    add.text("labels", "An annotation file or a folder of them. Unset: what --images holds.")
     add.text("classes", "A class list. Unset: the labels' own.")
     add.integer(
         "class_num", 0, "The number of classes, for lists of bare indices.", high=MAX_CLASSES
     )
     add.choice("format", None, list(READERS), "The annotations' format. Unset: detected.")
     add.text("encoding", "The text encoding. Unset: Unicode, or else Windows-1252.")
+    add.text("sheet", "The sheet of a workbook. Unset: the first that holds a table.")
     add.text("image_column", "The column of image names. Unset: detected.")
+    add.text(
+        "label_columns",
+        "The columns that hold labels: titles, dotted JSON paths, or positions from 1 such as "
+        "2,5-9 or 3-. Unset: detected.",
+    )
+    add.text("value_column", "The column with the confidence of each row's tags, or `none`.")
+    add.text("split_column", "The column that says train, val or test, or `none`.")
+    add.text("cell_values", "What cells mean, such as -1=no,blank=no,x=yes,0=unknown or 2=test.")
     add.text("image_ending", "The file ending to take where a name fits several files.")
     add.text("tag_separator", "Between the tags of a cell: a character, `space` or `none`.")
     add.switch("expand_hierarchy", "Give each image the ancestors of its tags.")
@@ -67,34 +78,36 @@ def names_images(values: flags.FlagValues) -> bool:
     return bool(values.images or values.labels or values.tfds_name)
 
 
+def _read_options(values: flags.FlagValues) -> ReadOptions:
+    """Each field comes from the flag of its name."""
+    names = (field.name for field in dataclasses.fields(ReadOptions))
+    chosen: dict[str, Any] = {name: values[name].value for name in names if name in values}
+    try:
+        chosen["cell_values"] = CellValues.parse(values.cell_values)
+    except UserError as error:
+        raise cli.UsageError(str(error)) from None
+    chosen |= {"images": Path(values.images).expanduser(), "pixel_range": pixel_range(values)}
+    file = TextFile(Path(values.classes), values.encoding) if values.classes else None
+    chosen |= {"classes": file and read_class_list(file), "classes_are_stated": bool(file)}
+    return ReadOptions(**chosen)
+
+
 def make_reader(values: flags.FlagValues, output: Location) -> Reader:
     for name in ("images", "labels", "classes"):
         values[name].value = local_copy(str(values[name].value), f"--{name}")
     if values.images and not values.images.lower().endswith(".npz"):
         existing_folder(values.images, "--images")
-    options = ReadOptions(
-        values.encoding,
-        values.group_column,
-        values.image_column,
-        values.tag_separator,
-        tfds_data_dir=values.tfds_data_dir,
-        images=Path(values.images).expanduser(),
-        image_ending=values.image_ending,
-    )
-    if values.classes:
-        options.classes = read_class_list(TextFile(Path(values.classes), values.encoding))
+    options = _read_options(values)
     source = Path(values.tfds_name or values.labels or values.images).expanduser()
-    if values.tfds_name:
-        name = "tfds"
-    elif not values.labels and source.suffix.lower() != ".npz":
-        name = values.format or "folders"
-    else:
-        name = values.format or detect_format(source, options)
-    log.info("reading %s in the format `%s`", source, name)
     options.split = values.split or output.name
+    name = "tfds" if values.tfds_name else values.format
+    name, reader = open_reader(source, options, name, of_pictures=not values.labels)
+    log.info("reading %s in the format `%s`", reader.path, name)
     if name == "tfds" and options.split == "val" and not values.split:
         options.split = "validation"
-    reader = READERS.load(name)(source, options)
+    for flag in ("label_columns", "value_column", "split_column", "group_column"):
+        if values[flag].value not in ("", "none") and not reader.has_columns:
+            raise UserError(f"--{flag} needs a table or JSON Lines, which {reader.path} is not")
     if not values.images and not reader.holds_images:
         raise cli.UsageError("give --images, the folder that the listed names are relative to")
     return reader

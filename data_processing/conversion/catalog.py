@@ -15,8 +15,8 @@ from polytag.data_processing.conversion.near_copies import look_of
 from polytag.data_processing.image_files import read_file
 from polytag.data_processing.image_formats import BadImage
 from polytag.data_processing.pixel_range import PixelRange
-from polytag.data_processing.readers.base import Entry, Tag
-from polytag.data_processing.readers.class_lists import ClassList, canonical
+from polytag.data_processing.readers.base import Entry
+from polytag.data_processing.readers.class_lists import ClassList, Tag, canonical
 from polytag.data_processing.readers.locator import Found, Locator, may_be_one_image
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.console import log, progress
@@ -87,6 +87,7 @@ class Catalog:
         self.problem = ""  # The first name that fits several files, or shares one, and its place.
         self.tags: dict[Tag, str] = {}  # Each tag, and where it is first used.
         self._key, self._source = str(seed).encode(), hashlib.sha256()
+        self._spellings: dict[Tag, Tag] = {}
         self._searched = False
         self._db = sqlite3.connect("")
         self._db.executescript(
@@ -109,9 +110,19 @@ class Catalog:
         """Sorting by it shuffles the images, whatever the order of the list."""
         return hashlib.blake2b(name, digest_size=12, key=self._key).digest()
 
-    def add(self, entries: Iterable[Entry], locator: Locator) -> None:
-        tags = self.tags
+    def _spelt(self, entry: Entry) -> list[tuple[Tag, float]]:
+        """Its labels with each tag in its one spelling. A tag of invisible characters is none."""
+        spellings = self._spellings
+        for tag, _ in entry.labels:
+            if tag not in spellings:
+                spellings[tag] = canonical(tag) if isinstance(tag, str) else tag
+                if spellings[tag] != "":
+                    self.tags.setdefault(spellings[tag], entry.where)
+                if len(self.tags) > MAX_CLASSES:
+                    raise UserError(f"{entry.where}: above the limit of {MAX_CLASSES:,} classes")
+        return [(spelt, value) for tag, value in entry.labels if (spelt := spellings[tag]) != ""]
 
+    def add(self, entries: Iterable[Entry], locator: Locator) -> None:
         def rows() -> Iterator[tuple[bytes | None, ...]]:
             asked, found = None, Found("")
             for entry in progress(entries, desc="reading labels", unit="row"):
@@ -121,11 +132,7 @@ class Catalog:
                 elif (entry.name, entry.near, entry.split) != asked:
                     found = locator.find(*(asked := (entry.name, entry.near, entry.split)))
                 name, size, listed, problem = found
-                labels = [(canonical(t) if isinstance(t, str) else t, v) for t, v in entry.labels]
-                for tag, _ in labels:
-                    tags.setdefault(tag, entry.where)
-                if len(tags) > MAX_CLASSES:
-                    raise UserError(f"{entry.where}: above the limit of {MAX_CLASSES:,} classes")
+                labels = self._spelt(entry)
                 self.listed += 1
                 if size < 0:
                     self._miss(f"{entry.where}: {quoted(name)}", problem)
@@ -253,5 +260,6 @@ class Catalog:
                 parts.append((labels, unlisted))
             _, name, _, digest, image, look, problem = listings[0]
             group = "\0".join(sorted({rest[3] for rest in rests if rest[3]}))
+            labels, unlisted = merge_labels(parts)
             described = rests[0][2], len(rests), image, group, digest, look
-            yield Item(_text(name), *merge_labels(parts), *described, _text(problem or b""))
+            yield Item(_text(name), labels, unlisted, *described, _text(problem or b""))

@@ -21,8 +21,8 @@ from polytag.data_processing.conversion.shard_writer import (
 )
 from polytag.data_processing.conversion.validation_split import choose_validation
 from polytag.data_processing.pixel_range import as_flag
-from polytag.data_processing.readers.base import Reader, Tag
-from polytag.data_processing.readers.class_lists import ClassList
+from polytag.data_processing.readers.base import Reader
+from polytag.data_processing.readers.class_lists import ClassList, Tag
 from polytag.data_processing.records.manifest import (
     MANIFEST,
     Manifest,
@@ -237,8 +237,6 @@ def convert(settings: Conversion, reader: Reader) -> list[Manifest]:
         raise UserError("--val_fraction must be at least 0 and below 1")
     if settings.val_fraction and settings.output.name == "val":
         raise UserError("--val_fraction writes `val` beside --output, so name the output `train`")
-    if reader.options.group_column and not reader.has_groups:
-        raise UserError(f"--group_column needs a table or JSON Lines, which {reader.path} is not")
     for folder in settings.folders:  # Other people's files are refused before the long work.
         recover(folder)
         converted_files(folder)

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
-from polytag.data_processing.readers.base import Glimpse, Reader
+from polytag.data_processing.readers.annotation_folders import labels_folder
+from polytag.data_processing.readers.base import Reader
+from polytag.data_processing.readers.folders import holds_class_folders
+from polytag.data_processing.readers.glimpse import Glimpse
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.support.errors import UserError
 from polytag.support.registry import Registry
@@ -10,24 +13,40 @@ from polytag.support.registry import Registry
 # From the general to the particular: the last one that claims a path reads it.
 READERS: Registry[Reader] = Registry(
     folders="polytag.data_processing.readers.folders:FolderReader",
-    tags="polytag.data_processing.readers.tag_column:TagColumnReader",
-    columns="polytag.data_processing.readers.class_columns:ClassColumnsReader",
+    table="polytag.data_processing.readers.table_reader:TableReader",
+    tags="polytag.data_processing.readers.table_reader:TagsReader",
+    columns="polytag.data_processing.readers.table_reader:ClassColumnsReader",
+    openimages="polytag.data_processing.readers.table_reader:OpenImagesReader",
+    jsonl="polytag.data_processing.readers.table_reader:JsonLinesReader",
     list="polytag.data_processing.readers.mlimages_list:ListReader",
-    openimages="polytag.data_processing.readers.open_images:OpenImagesReader",
     coco="polytag.data_processing.readers.coco:CocoReader",
-    jsonl="polytag.data_processing.readers.json_lines:JsonLinesReader",
     voc="polytag.data_processing.readers.voc:VocReader",
     npz="polytag.data_processing.readers.arrays:ArrayReader",
     tfds="polytag.data_processing.readers.tfds:TfdsReader",
 )
 
 
-def detect_format(path: Path, options: ReadOptions) -> str:
-    glimpse = Glimpse(path, options)
+def _detect(glimpse: Glimpse) -> str:
     for name in reversed(READERS):
         if READERS.load(name).claims(glimpse):
             return name
-    raise UserError(
-        f"{path}: cannot tell which of the columns {', '.join(glimpse.table.header[:10])} hold "
-        "labels; name the column of tags `tags`, or give --format"
-    )
+    raise UserError(f"{glimpse.path} holds no annotations in a known format; see --format")
+
+
+def open_reader(
+    path: Path, options: ReadOptions, name: str | None = None, *, of_pictures: bool = False
+) -> tuple[str, Reader]:
+    """The format's name, detected unless it is given, and its reader.
+
+    `of_pictures` says that `path` is a folder of pictures, whose sub-folders may be the classes.
+    """
+    if not name and path.is_dir():
+        if inner := labels_folder(path):
+            path = inner
+        elif of_pictures and holds_class_folders(path):
+            name = "folders"
+    glimpse = Glimpse(path, options)
+    name = name or _detect(glimpse)
+    reader = READERS.load(name)(path, options)
+    reader.glimpse = glimpse
+    return name, reader

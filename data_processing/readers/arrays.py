@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from polytag.data_processing.pixel_range import PixelRange, scaled
-from polytag.data_processing.readers.base import Entry, Glimpse, Reader, Tag
-from polytag.data_processing.readers.class_lists import ClassList
+from polytag.data_processing.readers.base import Entry, Glimpse, Reader
+from polytag.data_processing.readers.class_lists import ClassList, Tag
 from polytag.data_processing.records.examples import UNKNOWN, png_bytes
 from polytag.support.errors import UserError
 from polytag.support.limits import MAX_CLASSES

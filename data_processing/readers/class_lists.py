@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from polytag.data_processing.records.examples import UNKNOWN
 
+Tag = str | int  # A class by name or by index.
 # Joiners are invisible too, but within a word they change emoji, and Persian and Indic script.
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 
@@ -65,10 +66,11 @@ class ClassList:
     def _numbers(self) -> dict[int, int]:
         return {int(key): index for index, key in enumerate(self.ids)}
 
-    def find(self, tag: str | int) -> int | None:
+    def find(self, tag: Tag) -> int | None:
         """Text is tried as a name or an id, then as a name in any case, then as a number."""
         if isinstance(tag, str):
             found = self._places.get(tag, self._places.get(tag.casefold()))
+            tag = re.sub(r"\.0+$", "", tag) if found is None and tag.endswith("0") else tag
             is_number = tag.isdecimal() and len(tag) < 19
             if found is not None or not is_number or any(n.isdecimal() for n in self.names[:50]):
                 return found
@@ -76,7 +78,7 @@ class ClassList:
             return self._numbers.get(int(tag))
         return int(tag) if 0 <= int(tag) < len(self.names) else None
 
-    def tag_at(self, index: int) -> str | int:
+    def tag_at(self, index: int) -> Tag:
         """What an annotation would call the class at this place."""
         return self.names[index] if self.is_numbered else index
 

@@ -1,91 +1,86 @@
 """COCO instances, streamed: the file may be far larger than the labels in it."""
 
-import contextlib
 from collections.abc import Iterator
-from typing import IO, Any
-
-import ijson
+from typing import Any
 
 from polytag.data_processing.readers.base import Entry, Glimpse, Reader
 from polytag.data_processing.readers.class_lists import ClassList, canonical, distinct
+from polytag.data_processing.readers.json_files import items
 from polytag.data_processing.readers.text import TextFile
 from polytag.support.errors import UserError, quoted
-from polytag.support.limits import MAX_NESTING
 
 
-class _AsUtf8:
-    def __init__(self, stream: IO[str]) -> None:
-        self._stream = stream
-
-    def read(self, size: int) -> bytes:
-        return self._stream.read(size).encode()
-
-
-@contextlib.contextmanager
-def _parsing(file: TextFile) -> Iterator[_AsUtf8]:
-    try:
-        with file.open() as stream:
-            yield _AsUtf8(stream)
-    except (ijson.JSONError, UnicodeError) as error:
-        cause = " ".join(str(error).split())[:150]
-        raise UserError(f"{file.path} is not valid JSON: {cause}") from None
+def _fields(item: Any, where: str, *keys: str) -> tuple[str, ...]:
+    """The item's place, then its values for `keys` as text."""
+    values = [item.get(key) if isinstance(item, dict) else None for key in keys]
+    values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
+    for key, value in zip(keys, values, strict=True):
+        if not isinstance(value, str | int):
+            raise UserError(f"{where}: `{key}` is missing, or is not text or a whole number")
+    return where, *(str(value).strip() for value in values)
 
 
-def _check_nesting(file: TextFile) -> None:
-    steps = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
-    depth = 0
-    with _parsing(file) as stream:
-        for event, _ in ijson.basic_parse(stream, use_float=True):
-            if event in steps and (depth := depth + steps[event]) > MAX_NESTING:
-                raise UserError(f"{file.path} is nested deeper than the limit of {MAX_NESTING}")
+def _section(file: TextFile, section: str, *keys: str) -> Iterator[tuple[str, ...]]:
+    for number, item in enumerate(items(file, f"{section}.item")):
+        yield _fields(item, f"{file.path}, {section}[{number}]", *keys)
 
 
-def _section(file: TextFile, section: str, *keys: str) -> Iterator[tuple[Any, ...]]:
-    """Yields each item's place, then its values for `keys` as text."""
-    with _parsing(file) as stream:
-        for number, item in enumerate(ijson.items(stream, f"{section}.item", use_float=True)):
-            where = f"{file.path}, {section}[{number}]"
-            values = [item.get(key) if isinstance(item, dict) else None for key in keys]
-            values = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
-            for key, value in zip(keys, values, strict=True):
-                if not isinstance(value, str | int):
-                    raise UserError(
-                        f"{where}: `{key}` is missing, or is not text or a whole number"
-                    )
-            yield where, *(str(value).strip() for value in values)
+def _categories(file: TextFile) -> tuple[dict[str, str], str | None]:
+    """Names by id, in the ids' order, and the id of one that only heads all the others.
+
+    Roboflow adds such a category, under the project's name.
+    """
+    listed, names, above = list(items(file, "categories.item")), dict[str, str](), {}
+    for place, item in enumerate(listed):
+        where, key, name = _fields(item, f"{file.path}, categories[{place}]", "id", "name")
+        if names.setdefault(key, canonical(name)) != canonical(name):
+            raise UserError(f"{where}: two categories have the id {key}")
+        above[key] = canonical(str(item.get("supercategory")))
+    if not names:
+        raise UserError(f"{file.path} has no `categories`, so it is not COCO")
+    first, *others = keys = sorted(names, key=lambda key: (len(key), key))
+    is_root = above[first].lower() == "none" and {above[key] for key in others} == {names[first]}
+    return {key: names[key] for key in keys}, first if is_root else None
 
 
 class CocoReader(Reader):
     @classmethod
     def claims(cls, glimpse: Glimpse) -> bool:
-        return glimpse.start.startswith("{")
+        keys = glimpse.document_keys
+        return keys.get("categories") == "objects" and keys.get("images") in ("objects", "list")
+
+    def _names(
+        self, categories: dict[str, str], root: str | None, used: set[str]
+    ) -> dict[str, str]:
+        """Sets the classes, and returns each category's."""
+        kept = dict(categories)
+        twins = [key for key in kept if root and key != root and kept[key] == kept[root]]
+        if root and (twins or root not in used):
+            del kept[root]
+        self.classes = ClassList(distinct(list(kept.values()), list(kept)))
+        names = dict(zip(kept, self.classes.names, strict=True))
+        return names | ({root: names[twins[0]]} if root and twins else {})
 
     def entries(self) -> Iterator[Entry]:
         file = self.text()
-        _check_nesting(file)
-        categories: dict[str, str] = {}
-        for where, key, name in _section(file, "categories", "id", "name"):
-            if categories.setdefault(key, canonical(name)) != canonical(name):
-                raise UserError(f"{where}: two categories have the id {key}")
-        if not categories:
-            raise UserError(f"{self.path} has no `categories`: it is neither COCO nor JSON Lines")
-        keys = sorted(categories, key=lambda key: (len(key), key))
-        self.classes = ClassList(distinct([categories[key] for key in keys], keys))
-        names = dict(zip(keys, self.classes.names, strict=True))
-
+        if self.glimpse.outline.kind != "object":
+            raise UserError(f"{self.path} is not COCO, which is one JSON object")
+        categories, root = _categories(file)
+        ids = {key: key for key in categories}  # So that all images share one copy of each.
         tags: dict[str, list[str]] = {}
         first_seen: dict[str, str] = {}
         for where, image, category in _section(file, "annotations", "image_id", "category_id"):
-            if category not in names:
+            if category not in ids:
                 raise UserError(f"{where}: no category has the id {quoted(category)}")
             first_seen.setdefault(image, where)
-            if names[category] not in tags.setdefault(image, []):
-                tags[image].append(names[category])
+            if category not in tags.setdefault(image, []):
+                tags[image].append(ids[category])
+        names = self._names(categories, root, {key for keys in tags.values() for key in keys})
         files: dict[str, str] = {}
         for where, image, name in _section(file, "images", "id", "file_name"):
             if files.setdefault(image, name) != name:
                 raise UserError(f"{where}: two images have the id {image}")
-            yield Entry(name, [(tag, 1.0) for tag in tags.get(image, ())], where)
+            yield Entry(name, [(names[key], 1.0) for key in tags.get(image, ())], where)
         for image, where in first_seen.items():
             if image not in files:
                 raise UserError(f"{where}: no image has the id {quoted(image)}")

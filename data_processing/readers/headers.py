@@ -1,134 +1,88 @@
-"""Finds a table's separator, its header and its columns, for every tabular reader."""
+"""What the titles of columns say about their content."""
 
-import itertools
+import enum
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
-from polytag.data_processing.image_formats import ENDINGS
-from polytag.data_processing.readers.read_options import ReadOptions
-from polytag.data_processing.readers.text import (
-    SEPARATORS,
-    Row,
-    TextFile,
-    header_key,
-    likely_separator,
-    split_line,
-)
-from polytag.support.console import log
-from polytag.support.errors import UserError
+from polytag.data_processing.image_formats import ENDINGS, OTHER_ENDINGS
+from polytag.data_processing.readers.text import header_key
 
-# In order of preference.
+# In order of preference. The last two also head much else.
 NAME_HEADERS = (
     *("filename", "filepath", "imagepath", "imagefile", "imagename", "imagefilename", "file"),
     *("fname", "path", "image", "img", "imgname", "imgpath", "imageid", "imageindex", "photo"),
-    *("picture", "url", "name", "id"),
+    *("picture", "url", "imgfile", "imgid", "imageurl", "filenames", "images", "name", "id"),
 )
 TAG_HEADERS = (
     *("tags", "labels", "label", "tag", "classes", "class", "categories", "category", "keywords"),
     *("findinglabels", "attributeids", "genres", "genre", "targets", "target"),
 )
-_TITLE_LINES = 20
+_PICTURE_ENDINGS = (*ENDINGS, *OTHER_ENDINGS)
+
+
+class Topic(enum.Enum):
+    TAGS = enum.auto()
+    SPLIT = enum.auto()
+    VALUE = enum.auto()  # A label's confidence.
+    NEVER_A_CLASS = enum.auto()  # A count, an id or a source, even if it is only 0 and 1.
+    FACT = enum.auto()  # No class, unless it is only 0 and 1: a "date" may be the fruit.
+    NOTE = enum.auto()  # Free text, which holds the tags only if nothing else does.
+    UNKNOWN = enum.auto()
+
+
+_ONE_TAG = "label|tag|class|category|genre|keyword|choice|target|cls|taxonomy"
+_SEVERAL_TAGS = "labels|tags|classes|categories|genres|keywords|choices|targets"
+_OF_A_TAG = "names?|ids?|index|idx|indices|list|string|str|text|title|en|\\d+"
+# Each is matched with a title's words, joined by spaces. The first that fits counts.
+_PATTERNS = {
+    Topic.NEVER_A_CLASS: r"((n|num|nb|no of|number of|count|count of) .+|(.+ )?(count|counts|cnt))"
+    r"|id|index|idx|unnamed \d+|row( id| number)?|(data |label |image )?(source|src|origin)"
+    r"|annotator|annotation id|labeler|labeled by|completed by",
+    Topic.SPLIT: r"(.+ )?(split|subset|partition|fold|kfold)( .+)?|ml use|(is|in|for) "
+    r"(train|training|val|valid|validation|test|testing|holdout)( .+)?",
+    Topic.VALUE: r"(.+ )?(confidence|conf|score|value|probability|prob|weight|certainty)s?"
+    r"|present|presence",
+    Topic.TAGS: rf"(.+ )?({_ONE_TAG}|{_SEVERAL_TAGS})( ({_OF_A_TAG}))*|(label|class|tag)name",
+    Topic.FACT: r"(.+ )?(id|uuid|hash|md 5|sha\w*|checksum|url|uri|link|path|file|filename|date|"
+    r"time|timestamp|datetime|year|at|by|width|height|size|area|bytes|license|licence|author|"
+    r"photographer|owner|user|username|bbox|box|boxes|points|segmentation|mask|embedding|"
+    r"latitude|longitude|lat|lon|lng|version|index|agreement)|(date|time|bbox|is group) .+"
+    r"|taken|created|updated|modified|camera|dataset|folder|format|channels|depth|total|number"
+    r"|[xy] ?(min|max|center|\d)?|(min|max|center) [xy]|left|top|right|bottom|[wh]|name|image"
+    r"|(is )?(crowd|occluded|truncated|difficult|depiction|inside)|iscrowd|pose",
+    Topic.NOTE: r"(.+ )?(notes?|comments?|remarks?|description|caption|text|prompt|title)",
+}
+_COMPILED = {topic: re.compile(pattern) for topic, pattern in _PATTERNS.items()}
+
+
+def _words(title: str) -> str:
+    """Those of "ImageID" are "image id", and those of "label_2" are "label 2"."""
+    return " ".join(re.findall(r"[^\W\d_]+|\d+", re.sub("(?<=[a-z])(?=[A-Z])", " ", title))).lower()
+
+
+def topic_of(title: str) -> Topic:
+    if header_key(title) in TAG_HEADERS:
+        return Topic.TAGS
+    words = _words(title[:200])
+    leaf = _words(title[:200].rpartition(".")[2])
+    for topic, pattern in _COMPILED.items():
+        if pattern.fullmatch(words) or pattern.fullmatch(leaf):
+            return topic
+    return Topic.UNKNOWN
+
+
+def expects_several(title: str) -> bool | None:
+    """Whether a cell under this title holds several tags or one; None if it does not say."""
+    words = _words(title)
+    if re.search(rf"\b({_SEVERAL_TAGS}|names|ids|list|string)\b", words) or words == "target":
+        return True
+    return False if topic_of(title) is Topic.TAGS else None
+
+
+def without_number(title: str) -> str:
+    """What "label", "Label 2" and "label.1" have in common."""
+    return re.sub(r"( \d+)+$", "", _words(title))
 
 
 def looks_like_image(name: str) -> bool:
-    return name.lower().endswith(ENDINGS) or name.startswith(("http://", "https://"))
-
-
-def _is_header(cells: Sequence[str], names: Sequence[str]) -> bool:
-    return sum(map(bool, cells)) > 1 and any(header_key(cell) in names for cell in cells)
-
-
-@dataclass
-class Table:
-    file: TextFile
-    separator: str
-    header: list[str]  # Empty if there is none.
-    first_line: int  # Of the rows below the header.
-    name_column: int = 0
-    group_column: int | None = None
-
-    def column(self, names: Sequence[str]) -> int | None:
-        keys = [header_key(cell) for cell in self.header]
-        return next((keys.index(name) for name in names if name in keys), None)
-
-    def required_column(self, name: str, flag: str) -> int:
-        found = self.column([header_key(name)])
-        if found is None:
-            columns = ", ".join(self.header[:20]) or "none, as it has no header"
-            raise UserError(
-                f"{self.file.path} has no column {name!r} for {flag}; its columns: {columns}"
-            )
-        return found
-
-    def rows(self) -> Iterator[Row]:
-        """The data. A repeated header, as in joined files, is skipped."""
-        for line, cells in self.file.rows(self.separator):
-            if line >= self.first_line and cells != self.header:
-                yield line, cells
-
-    def sample(self) -> list[list[str]]:
-        return [cells for _, cells in itertools.islice(self.rows(), 1000)]
-
-    def identify(self, line: int, cells: list[str]) -> tuple[str, str]:
-        """A row's image name and group."""
-        name, group = (cell_at(cells, column) for column in (self.name_column, self.group_column))
-        if not name:
-            raise self.file.error(line, "the image's name is missing")
-        return name, group
-
-
-def cell_at(cells: Sequence[str], column: int | None) -> str:
-    return cells[column] if column is not None and column < len(cells) else ""
-
-
-def _shape(cell: str) -> str:
-    """What names in one column have in common: "train_12" and "train_7" have the same shape."""
-    return "image" if looks_like_image(cell) else re.sub(r"[0-9a-f]{8,}|\d+", "0", cell)
-
-
-def _without_known_header(file: TextFile, sample: list[str]) -> Table:
-    """Data starts at the first row that is named like the rest; a full row above it is a header."""
-    separator = likely_separator(sample)
-    rows = list(itertools.islice(file.rows(separator), 200))
-    if not rows:
-        raise UserError(f"{file.path} lists no images")
-    shapes = [_shape(cells[0]) for _, cells in rows]
-    usual = max(reversed(shapes), key=shapes.count)
-    if usual == "image" or shapes.count(usual) * 2 > len(shapes):
-        start = shapes.index(usual)
-    else:
-        start = next((i for i, (_, cells) in enumerate(rows) if any(cells[1:])), 0)
-    above = rows[start - 1][1] if start else []
-    if any(above[1:]) and usual != "image" and re.search(r"\d", above[0]):
-        return Table(file, separator, [], rows[0][0])  # More likely an oddly named image.
-    header = above if any(above[1:]) else []
-    for line, _ in rows[: start - bool(header)]:
-        log.warning("%s, line %d: taken as a title", file.path, line)
-    return Table(file, separator, header, rows[start][0])
-
-
-def open_table(file: TextFile, options: ReadOptions) -> Table:
-    sample = file.sample()
-    names = (header_key(options.image_column),) if options.image_column else NAME_HEADERS
-    table = None
-    for text in sample[:_TITLE_LINES]:
-        if any(looks_like_image(cell) for s in SEPARATORS for cell in split_line(text, s)):
-            break
-        if fitting := [s for s in SEPARATORS if _is_header(split_line(text, s), names)]:
-            separator = max(fitting, key=lambda s: len(split_line(text, s)))
-            line, cells = next(row for row in file.rows(separator) if _is_header(row[1], names))
-            table = Table(file, separator, cells, line + 1)
-            break
-    table = table or _without_known_header(file, sample)
-    if options.image_column:
-        table.name_column = table.required_column(options.image_column, "--image_column")
-    else:
-        first = next(iter(table.sample()), [])
-        with_ending = [i for i, cell in enumerate(first) if looks_like_image(cell)]
-        named = table.column(NAME_HEADERS) or 0
-        local = [i for i in with_ending if "://" not in first[i]]
-        table.name_column = named if named in with_ending or not local else local[0]
-    if options.group_column:
-        table.group_column = table.required_column(options.group_column, "--group_column")
-    return table
+    is_url = name.startswith(("http://", "https://", "gs://", "s3://"))
+    return is_url or name.lower().endswith(_PICTURE_ENDINGS)

@@ -3,7 +3,7 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
@@ -125,20 +125,40 @@ class TextFile:
 
     def rows(self, separator: str) -> Iterator[Row]:
         """Rows of trimmed cells, with quoting undone. Rows of only empty cells are blank."""
-        lines = (
-            re.sub(r'"[ ]+(?=[,;\t|]|$)', '"', t) if '" ' in t else t for t in self._all_lines()
-        )
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+        taken: list[str] = []  # The lines of the current row.
+
+        def lines() -> Iterator[str]:
+            for text in self._all_lines():
+                taken.append(text)
+                yield text
+
+        reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True, strict=True)
         line = 1
-        try:
-            for cells in reader:
-                if any(cells := [cell.strip() for cell in cells]):
-                    yield line, cells
+        while True:
+            try:
+                for cells in reader:
+                    if any(cells := list(map(str.strip, cells))):
+                        yield line, cells
+                    line = reader.line_num + 1
+                    taken.clear()
+                return
+            except csv.Error as error:
+                if (padded := _padded_cells(taken, separator)) is None:
+                    cause = f"a quotation mark is not closed or is out of place ({error})"
+                    raise self.error(line, cause) from None
+                yield line, padded
                 line = reader.line_num + 1
-        except csv.Error as error:
-            raise self.error(
-                line, f"a quotation mark is not closed or is out of place ({error})"
-            ) from None
+                taken.clear()
+
+
+def _padded_cells(lines: list[str], separator: str) -> list[str] | None:
+    """Those of a row whose only fault is a space after a closing quotation mark."""
+    try:
+        (tight,) = csv.reader((t.replace(" ", "") for t in lines), delimiter=separator, strict=True)
+        (cells,) = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    except (csv.Error, ValueError):
+        return None
+    return [c.strip() for c in cells] if [c.replace(" ", "") for c in cells] == tight else None
 
 
 def split_line(text: str, separator: str) -> list[str]:
@@ -147,13 +167,3 @@ def split_line(text: str, separator: str) -> list[str]:
         cell.strip()
         for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True))
     ]
-
-
-def likely_separator(sample: Sequence[str]) -> str:
-    """The separator that splits most lines; of equals, the one that comes first in them."""
-
-    def merit(separator: str) -> tuple[int, int]:
-        split = [cells for text in sample if len(cells := split_line(text, separator)) > 1]
-        return len(split), -sum(len(cells[0]) for cells in split)
-
-    return max(SEPARATORS, key=merit)

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import polytag
-from polytag.data_processing.readers import READERS, detect_format
+from polytag.data_processing.readers import open_reader
 from polytag.data_processing.readers.class_files import read_class_list
-from polytag.data_processing.readers.mlimages_list import split_entry
+from polytag.data_processing.readers.columns.cell_values import CellValues
+from polytag.data_processing.readers.columns.tag_cells import TagCells
 from polytag.data_processing.readers.read_options import ReadOptions
-from polytag.data_processing.readers.tag_column import split_tags
+from polytag.data_processing.readers.tables.delimited import split_entry
 from polytag.data_processing.readers.text import TextFile, number
 from polytag.data_processing.records.manifest import read_manifest
 from polytag.data_processing.records.split import open_split
@@ -375,7 +376,7 @@ def test_tag_cells_round_trip(tags, mark):
         repr(tags),
         json.dumps(tags, ensure_ascii=False),
     ):
-        assert split_tags(cell, mark) == tags
+        assert TagCells(CellValues(), separator=mark).labels(cell) == [(tag, 1) for tag in tags]
 
 
 @given(st.floats(-1, 1), st.sampled_from(".,"))
@@ -435,11 +436,7 @@ def test_no_text_crashes_a_reader(tmp_path, name, text):
         if name == "classes":
             assert read_class_list(TextFile(path)).names
         else:
-            assert all(
-                entry.name
-                for entry in READERS.load(name or detect_format(path, ReadOptions()))(
-                    path
-                ).entries()
-            )
+            reader = open_reader(path, ReadOptions(tmp_path), name)[1]
+            assert all(entry.name for entry in reader.entries())
     except UserError as error:
         assert "any.txt" in str(error)

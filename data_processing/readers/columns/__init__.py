@@ -1,0 +1,1 @@
+"""Decides what a table's columns and cells mean, the same way for every kind of table."""

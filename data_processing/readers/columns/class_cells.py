@@ -1,0 +1,80 @@
+"""Reads the columns that are a class each."""
+
+import collections
+
+from polytag.data_processing.readers.class_lists import Tag
+from polytag.data_processing.readers.columns.cell_values import MARKS
+from polytag.data_processing.readers.columns.roles import Roles
+from polytag.data_processing.readers.columns.tag_cells import BadCell, Labels
+from polytag.data_processing.readers.read_options import ReadOptions
+from polytag.data_processing.readers.tables.table import Cell, as_text, cell_at
+from polytag.support.errors import quoted
+
+_MOST_REMEMBERED = 1000
+
+
+class ClassCells:
+    def __init__(self, roles: Roles, options: ReadOptions) -> None:
+        self._roles, self._stated = roles, options.cell_values
+        self._columns, self._last = list(roles.classes.items()), max(roles.classes, default=0)
+        self._values: dict[str, float] = {}
+        self._counts: collections.Counter[str] = collections.Counter()
+        self._rows = 0
+        used = {
+            as_text(cell_at(row, at)).lower() for row in roles.table.sample for at in roles.classes
+        }
+        # Who ticks the boxes that apply leaves the others blank.
+        self._ticked = "" not in self._stated.labels and set() < used - {""} <= set(MARKS)
+        if self._ticked:
+            self._values[""] = 0.0
+        self._implied, self.leave_some_open = self._without_column(options)
+        # Most cells are "0", which needs no label if that is what all unlisted classes are.
+        self._skipped = None if self.leave_some_open or self._stated.value("0") else "0"
+
+    def _without_column(self, options: ReadOptions) -> tuple[Labels, bool]:
+        """A listed class that has no column is unknown, unless its descendants speak for it."""
+        known, roles = options.classes, self._roles
+        if not (known and roles.classes) or roles.tags:
+            return [], False
+        places = {place for tag in roles.classes.values() if (place := known.find(tag)) is not None}
+        covered = set(places)
+        if options.expand_hierarchy and known.parents:
+            covered |= known.with_ancestors(dict.fromkeys(places, 1.0)).keys()
+        if len(covered) == len(known.names):
+            return [], False
+        return [(place, 0.0) for place in sorted(covered - places)], True
+
+    def _value(self, text: str, tag: Tag) -> float:
+        if (value := self._stated.value(text)) is None:
+            raise BadCell(
+                f"the label value {quoted(text)} of {tag!r} must be from 0 to 1, or -1 for "
+                "unknown. --cell_values says what it means, and --label_columns which columns are "
+                "classes"
+            )
+        if len(self._values) < _MOST_REMEMBERED:
+            self._values[text] = value
+        return value
+
+    def read(self, cells: list[Cell]) -> Labels:
+        if len(cells) <= self._last and not self._ticked:
+            raise BadCell(f"{len(cells)} cells where {self._last + 1} are expected")
+        cells = cells + [""] * (self._last + 1 - len(cells))
+        labels, values, counts, skipped = (
+            [*self._implied],
+            self._values,
+            self._counts,
+            self._skipped,
+        )
+        self._rows += 1
+        for at, tag in self._columns:
+            if (text := cells[at]) != skipped:
+                text = text if type(text) is str else as_text(text)
+                value = values[text] if text in values else self._value(text, tag)
+                counts[text if value <= 0 else "1"] += 1
+                labels.append((tag, value))
+        return labels
+
+    def finish(self) -> None:
+        if self._columns and not self._ticked:
+            self._counts["0"] += self._rows * len(self._columns) - self._counts.total()
+            self._stated.warn_of_doubts(self._roles.table.path, self._counts)

@@ -1,0 +1,145 @@
+"""What separates the tags of a cell. The evidence is whether the parts recur on their own."""
+
+import collections
+import re
+import shlex
+from collections.abc import Collection, Iterable
+
+from polytag.support.console import log
+from polytag.support.errors import UserError, quoted
+
+NONE = "\0"
+MOST_REMEMBERED = 20_000  # Different cells or tags, as evidence.
+_NAMES = {"space": " ", "tab": "\t", "none": NONE}
+_USUAL = ("|", ";", ",")
+_NEVER_IN_NAMES, _RARE_IN_NAMES, _COMMON_IN_NAMES = "、，；#", "\t^~+/&·|;,", " _-:"
+
+
+def stated_separator(flag: str) -> str:
+    return _NAMES.get(flag, flag)
+
+
+def _flag(mark: str) -> str:
+    name = next((name for name, each in _NAMES.items() if each == mark), mark)
+    return f"--tag_separator={shlex.quote(name)}"
+
+
+def split_text(text: str, separator: str) -> list[str]:
+    """A new line always separates. Of several marks, each one does."""
+    if separator == " ":
+        return text.split()
+    marks = re.escape(separator)
+    parts = re.split(f"{marks}|\n" if separator.strip().isalpha() else f"[{marks}\n]", text)
+    return [tag for part in parts if (tag := part.strip())]
+
+
+def _free_parts(lists: Collection[list[str]]) -> set[str]:
+    """Those that stand alone or change their place. "bear" only ever ends "polar bear"."""
+    places = collections.defaultdict(set)
+    for parts in lists:
+        for at, part in enumerate(parts):
+            places[part].add((at == 0, at == len(parts) - 1))
+    joined = {part for parts in lists if len(parts) > 1 for part in parts}
+    return {part for part in joined if len(places[part]) > 1}
+
+
+def splits_well(texts: Collection[str], mark: str) -> bool:
+    """Whether the texts are combinations of fewer parts."""
+    lists = [split_text(text, mark) for text in texts]
+    free, saved = _free_parts(lists), len(texts) - len({p for parts in lists for p in parts})
+    return bool(free) and (saved > 0 or (saved == 0 and len(free) > 1))
+
+
+def warn_of_joined_tags(where: object, tags: Collection[str]) -> None:
+    """Of tags that were left whole, and look like several."""
+    for mark in _NEVER_IN_NAMES + _RARE_IN_NAMES + _COMMON_IN_NAMES:
+        joined = [tag for tag in tags if mark in tag and len(split_text(tag, mark)) > 1]
+        if not joined:
+            continue
+        frequent = len(joined) * 10 >= len(tags)
+        if mark in _COMMON_IN_NAMES or not frequent:
+            doubtful = splits_well(tags, mark)
+        else:
+            doubtful = mark in _NEVER_IN_NAMES or bool(
+                _free_parts([split_text(t, mark) for t in tags])
+            )
+        if doubtful:
+            log.warning(
+                "%s: %s is taken as one tag. If it is several, give %s; %s keeps it so",
+                *(where, quoted(min(joined)), _flag(mark), _flag(NONE)),
+            )
+            return
+
+
+def _warn_of_split_names(where: object, texts: Collection[str], mark: str) -> None:
+    """Of cells that were split, though their parts never part."""
+    lists = [split_text(text, mark) for text in texts]
+    free, joined = _free_parts(lists), [parts for parts in lists if len(parts) > 1]
+    bound = [
+        parts for parts in joined if not any(p in free or re.search(r"[\d_]", p) for p in parts)
+    ]
+    if len(bound) * 2 > len(joined):
+        log.warning(
+            "%s: %s is taken as several tags. If it is one, give %s; %s keeps it so",
+            *(where, quoted(mark.join(bound[0])), _flag(NONE), _flag(mark)),
+        )
+
+
+def _survey(cells: Iterable[tuple[str, str]]) -> tuple[dict[str, str], dict[str, int]]:
+    """Where each usual mark is first seen, and how often the first different cells are."""
+    marks: dict[str, str] = {}
+    counts: dict[str, int] = {}
+    for where, cell in cells:
+        if cell in counts:
+            counts[cell] += 1
+            continue
+        new = [mark for mark in (*_USUAL, " ") if mark not in marks and mark in cell]
+        marks |= dict.fromkeys(new, where)
+        if new or len(counts) < MOST_REMEMBERED:
+            counts[cell] = 1
+    marks.pop(" ", None)
+    return marks, counts
+
+
+def choose_separator(
+    path: object, cells: Iterable[tuple[str, str]], several: bool | None, cautious: bool
+) -> str:
+    """From a whole column, so that "polar bear" alone on a late row stays one tag.
+
+    `several` is what the title promises, if anything. If `cautious`, only evidence splits a cell.
+    """
+    marks, counts = _survey(cells)
+    if len(marks) > 1:
+        marks.pop(",", None)  # Beside another separator, commas belong to the names.
+    if cautious:
+        tried = [*marks, *[" "] * (several is not False and not marks)]
+        found = next((mark for mark in tried if splits_well(counts, mark)), NONE)
+        left = (text for text in counts if any(mark in text for mark in tried))
+        if found == NONE and several and (example := next(left, "")):
+            log.warning(
+                "%s: %s is taken as one tag. If it is several, give %s; %s keeps it so",
+                *(path, quoted(example), _flag(tried[0]), _flag(NONE)),
+            )
+        return found
+    plain = [text for text in counts if not any(mark in text for mark in _USUAL)]
+    spaced = [text for text in plain if " " in text]
+    marked = sum(counts.values()) - sum(counts[text] for text in plain)
+    words_stand_alone = {word for text in spaced for word in text.split()} & set(plain)
+    if marks and words_stand_alone and sum(counts[text] for text in spaced) > marked:
+        marks = {" ": ""} | marks
+    if len(marks) > 1:
+        first, second, *_ = marks
+        raise UserError(
+            f"{marks[second]}: tags are separated by {first!r} and by {second!r}; give "
+            f"{_flag(first)} or {_flag(second)}, or {_flag(first + second)} for both"
+        )
+    if marks:
+        if (mark := next(iter(marks))) == "," and several is False:
+            _warn_of_split_names(path, counts, mark)
+        return mark
+    if not spaced or (several is False and not spaced[0].replace(" ", "").isdecimal()):
+        return NONE
+    if several is None and not splits_well(counts, " "):
+        return NONE
+    _warn_of_split_names(path, counts, " ")
+    return " "

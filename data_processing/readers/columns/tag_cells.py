@@ -1,0 +1,209 @@
+"""From a cell of tags to labels: text, a written-out list or object, or a vector of flags."""
+
+import ast
+import functools
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from polytag.data_processing.readers.class_lists import ClassList, Tag
+from polytag.data_processing.readers.columns.cell_values import CellValues, is_label_value
+from polytag.data_processing.readers.columns.separators import MOST_REMEMBERED, NONE, split_text
+from polytag.data_processing.readers.headers import Topic, topic_of
+from polytag.data_processing.readers.json_files import too_deep
+from polytag.data_processing.readers.tables.table import Cell, as_text
+from polytag.data_processing.readers.text import header_key, number
+from polytag.support.errors import quoted
+
+Labels = list[tuple[Tag, float]]
+_STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_STRUCTURE = re.compile(r"""[\[{]|\(\s*(['"]|\)|\d+,)|(frozenset|set|array|list|c)\([\[{'")]""")
+_CALL = re.compile(r"[a-z]+\((.*?)(, *dtype=[^()]*)?\)", re.DOTALL)
+_PAIR = re.compile(
+    r"\s*[:=]\s*(-?\d*\.?\d+(?:,\d+(?![\d:=]))?)(?:(\s+)(?![\s,;|])|(?=\s*([,;|]|$)))"
+)
+_LONGEST_LITERAL = 1_000_000
+
+
+class BadCell(ValueError):
+    """Why a cell holds no labels. The caller adds the place."""
+
+
+def is_structure(text: str) -> bool:
+    return bool(_STRUCTURE.match(text))
+
+
+def _literal(text: str) -> Any:
+    """A list, set, tuple or object as JSON, Python, NumPy, R or PostgreSQL write it."""
+    if call := _CALL.fullmatch(text):
+        text = call[1] if call[1].startswith(("[", "{")) else f"[{call[1]}]"
+    if text[-1] != {"[": "]", "{": "}", "(": ")"}.get(text[0]) or too_deep(text):
+        raise ValueError
+    inner = re.sub(rf"np\.str_\(({_STRING})\)", r"\1", text[1:-1]).strip()
+    if not re.sub(_STRING, "", inner).strip(", \n"):  # NumPy prints no commas.
+        return [_string(item) for item in re.findall(_STRING, inner)]
+    if not re.match(r"""[\[{('"]""", inner):
+        return split_text(inner, next((mark for mark in ",;|" if mark in inner), " "))
+    try:
+        return json.loads(text)
+    except ValueError:
+        return ast.literal_eval(text if len(text) < _LONGEST_LITERAL else "")
+
+
+def _string(literal: str) -> str:
+    is_json = literal[0] == '"' and re.search(r"\\[u/]", literal)
+    return json.loads(literal) if is_json else ast.literal_eval(literal)
+
+
+def parsed(cell: Cell) -> Any:
+    """The structure that a text spells out, or else the cell itself."""
+    if not isinstance(cell, str) or not is_structure(cell):
+        return cell
+    try:
+        return _literal(cell)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        if cell[0] == "[" or re.match(r"""\{\s*['"]""", cell):
+            raise BadCell(f"{quoted(cell)} is not a list of tags") from None
+        return cell
+
+
+def vector_in(cell: Cell) -> list[float] | None:
+    """The numbers of a cell such as "1 0 1" or [true, false], if all are from -1 to 1."""
+    items = re.split(r"[\s,;|]+", cell.strip("[](){} ")) if isinstance(cell, str) else cell
+    if not isinstance(items, list):
+        return None
+    words = {"true": 1.0, "false": 0.0}
+    values = [words.get(text.lower(), number(text)) for text in map(as_text, items)]
+    sound = [value for value in values if value is not None and is_label_value(value)]
+    return sound if len(sound) == len(values) else None
+
+
+def vector_length(cells: Sequence[Cell]) -> int:
+    """0 unless all cells are vectors of flags. Lists of class indices would not repeat one."""
+    first = vector_in(cells[0]) if cells else None
+    if not first or len(first) < 2:
+        return 0
+    vectors = [vector_in(cell) or [] for cell in cells]
+    if {len(vector) for vector in vectors} != {len(first)}:
+        return 0
+    return len(first) if any(vector != [0, 1] for vector in vectors) else 0
+
+
+def has_pairs(texts: Sequence[str]) -> bool:
+    """Whether tags come as "cat:0.9". In "aspect:1" beside "aspect:3", the number is a name's."""
+    found = [[number(pair[0]) for pair in _PAIR.findall(text)] for text in texts]
+    values = [value for each in found for value in each if value is not None]
+    if not values or sum(map(is_label_value, values)) * 10 < len(values) * 7:
+        return False
+    fractions = any(0 < value < 1 for value in values)
+    return all(0 <= abs(value) < 2 for value in values) and (fractions or all(found))
+
+
+def paired(text: str) -> str:
+    """With each value after a colon and with a point, and with a new line for a space after it."""
+    return _PAIR.sub(lambda m: f":{m[1].replace(',', '.')}" + "\n" * bool(m[2]), text)
+
+
+def without_values(text: str) -> str:
+    return re.sub(r":-?[\d.]+(?=[\n,;| ]|$)", "", paired(text)).replace("\n", "\0")
+
+
+@dataclass
+class TagCells:
+    """Reads the cells of one column."""
+
+    stated: CellValues
+    classes: ClassList | None = None
+    separator: str = NONE
+    pairs: bool = False
+    vector: Sequence[Tag] = ()  # The class of each place, if the cells are vectors.
+    typed: bool = False
+    whole_tags: set[str] = field(default_factory=set)  # Some of those that came from plain text.
+
+    def __post_init__(self) -> None:
+        self._of_text = functools.lru_cache(4096)(self._read)
+
+    def labels(self, cell: Cell) -> Labels:
+        """Raises BadCell. The result may be shared, and must not be changed."""
+        return self._of_text(cell) if isinstance(cell, str) else self._read(cell)
+
+    def _value(self, tag: object, value: Any) -> float:
+        if isinstance(value, dict | list) or (found := self.stated.value(as_text(value))) is None:
+            raise BadCell(
+                f"the label value {quoted(value)} of {quoted(tag)} must be from 0 to 1, or -1 for "
+                "unknown"
+            )
+        return found
+
+    def _text(self, text: str) -> Iterator[tuple[Tag, float]]:
+        for tag in split_text(paired(text) if self.pairs else text, self.separator):
+            name, _, value = tag.rpartition(":")
+            if self.pairs and name and number(value) is not None:
+                yield name, self._value(name, value)
+                continue
+            if len(self.whole_tags) < MOST_REMEMBERED:
+                self.whole_tags.add(tag)
+            yield tag, 1.0
+
+    def _object(self, item: dict[Any, Any]) -> Iterator[tuple[Tag, float]]:
+        """Either it has its tags in a field, as {"name": "cat", "score": 0.9}, or they are keys."""
+        texts = [key for key, value in item.items() if isinstance(value, str | list | dict)]
+        holders = [key for key in texts if header_key(str(key)) in ("name", "description")]
+        holders += [key for key in texts if str(key).endswith("labels")]
+        holders += [key for key in texts if topic_of(str(key)) is Topic.TAGS]
+        holders += [
+            key
+            for key in ("label", "category_id", "class_id")
+            if len(item) > 1 and type(item.get(key)) is int and not is_label_value(item[key])
+        ]
+        if not holders:
+            yield from ((self._tag(tag), self._value(tag, value)) for tag, value in item.items())
+            return
+        scores = [value for key, value in item.items() if topic_of(str(key)) is Topic.VALUE]
+        inner = item[holders[0]]
+        if holders[0] == "taxonomy":  # Paths from the root, of which the last step is the tag.
+            inner = [path[-1] if isinstance(path, list) and path else path for path in inner]
+        for tag, value in self._structure(inner):
+            yield tag, self._value(tag, scores[0]) if scores and scores[0] is not None else value
+
+    def _tag(self, value: Any) -> Tag:
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if isinstance(value, bool) or not isinstance(value, str | int):
+            raise BadCell(f"labels must be names or class indices, not {quoted(value)}")
+        return value if self.typed and isinstance(value, int) else str(value).strip()
+
+    def _structure(self, value: Any) -> Iterator[tuple[Tag, float]]:
+        if isinstance(value, dict):
+            yield from self._object(value)
+        elif not isinstance(value, list | tuple | set):
+            if value is not None and value == value and (tag := self._tag(value)) != "":
+                yield tag, 1.0
+        elif (
+            [type(item) for item in value] in ([str, float], [str, int])
+            and not isinstance(value, set)
+            and is_label_value(value[1])
+        ):
+            yield value[0].strip(), float(value[1])
+        else:
+            if len(value) > 2 and all(item in (0, 1, "0", "1") for item in value):
+                raise BadCell(f"{quoted(value)} looks like 0/1 flags, unlike the cells above it")
+            for item in sorted(value, key=str) if isinstance(value, set) else value:
+                yield from self._structure(item)
+
+    def _read(self, cell: Cell) -> Labels:
+        if isinstance(cell, str):
+            if not (cell := cell.strip()):
+                return []
+            if not self.vector and self.classes and self.classes.find(cell) is not None:
+                return [(cell, 1.0)]
+        if self.vector and cell not in (None, []):
+            if len(values := vector_in(cell) or []) != len(self.vector):
+                raise BadCell(f"{quoted(cell)} is not {len(self.vector)} flags, as the others are")
+            pairs = zip(self.vector, values, strict=True)
+            found = ((tag, self.stated.labels.get(value, value)) for tag, value in pairs)
+            return [(tag, value) for tag, value in found if value]
+        content = parsed(cell)
+        return list(self._text(content) if isinstance(content, str) else self._structure(content))

@@ -1,0 +1,107 @@
+"""The start of a file or a folder, looked at once for all readers to tell whether it is theirs."""
+
+import itertools
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from polytag.data_processing.readers.annotation_folders import annotation_files, near_of
+from polytag.data_processing.readers.json_files import Outline, outline
+from polytag.data_processing.readers.read_options import ReadOptions
+from polytag.data_processing.readers.tables.delimited import text_table
+from polytag.data_processing.readers.tables.json_rows import document_table, lines_table
+from polytag.data_processing.readers.tables.parquet import parquet_table
+from polytag.data_processing.readers.tables.table import Table
+from polytag.data_processing.readers.tables.workbook import is_workbook, workbook_table
+from polytag.data_processing.readers.text import TextFile
+from polytag.support.ownership import beginning
+
+_FILES_LOOKED_AT = 50
+
+
+@dataclass
+class Glimpse:
+    path: Path
+    options: ReadOptions
+
+    @cached_property
+    def file(self) -> TextFile:
+        return TextFile(self.path, self.options.encoding)
+
+    @cached_property
+    def container(self) -> str:
+        """ "folder", "workbook", "parquet" or "text"."""
+        if not self.path.is_file():
+            return "folder" if self.path.is_dir() else "text"
+        start = beginning(self.path, 4)
+        if start == b"PK\3\4" and is_workbook(self.path):
+            return "workbook"
+        return "parquet" if start == b"PAR1" else "text"
+
+    @cached_property
+    def start(self) -> str:
+        """The first characters of a text, after any white space."""
+        if self.container != "text":
+            return ""
+        try:
+            with self.file.open() as stream:
+                return stream.read(1 << 16).lstrip()
+        except UnicodeError:
+            return ""  # Reading it by lines names the place.
+
+    @cached_property
+    def is_json(self) -> bool:
+        return bool(re.match(r'\{|\[\s*([][{"]|$)', self.start))
+
+    @cached_property
+    def is_json_lines(self) -> bool:
+        """Objects, each on a line of its own."""
+        first, _, rest = self.start.partition("\n")
+        if first.rstrip().endswith("}") and rest.lstrip().startswith("{"):
+            return first.startswith("{")
+        is_named_so = self.path.suffix.lower() in (".jsonl", ".ndjson")
+        return (
+            first.startswith("{")
+            and len(first.strip()) > 1
+            and (is_named_so or (len(first) >= 1 << 15 and self.outline.several))
+        )
+
+    @cached_property
+    def outline(self) -> Outline:
+        return outline(self.file)
+
+    @property
+    def document_keys(self) -> dict[str, str]:
+        """Those of a file that is one JSON object, with their kinds."""
+        is_document = self.start.startswith("{") and not self.is_json_lines
+        return self.outline.keys if is_document else {}
+
+    @cached_property
+    def table(self) -> Table:
+        if self.container == "workbook":
+            return workbook_table(self.path, self.options)
+        if self.container == "parquet":
+            return parquet_table(self.path, self.options)
+        if not self.is_json:
+            return text_table(self.file, self.options)
+        if self.is_json_lines:
+            return lines_table(self.file, self.options)
+        return document_table(self.file, self.outline, self.options)
+
+    @cached_property
+    def inside(self) -> list["Glimpse"]:
+        """The first annotation files of a folder."""
+        names = annotation_files(self.path) if self.container == "folder" else ()
+        first = itertools.islice(names, _FILES_LOOKED_AT)
+        return [Glimpse(self.path / name, self.options) for name in first]
+
+    def inside_ending(self, *endings: str) -> list["Glimpse"]:
+        return [each for each in self.inside if each.path.suffix.lower() in endings]
+
+    def are_beside_pictures(self, files: list["Glimpse"]) -> bool:
+        """Whether most of these files in the folder have a picture's name."""
+        near, find = near_of(self.path, self.options.images), self.options.locator.find
+        names = (each.path.relative_to(self.path).with_suffix("").as_posix() for each in files)
+        found = (find(name, near) for name in names)
+        return sum(each.size >= 0 or bool(each.problem) for each in found) * 2 > len(files)
