@@ -20,7 +20,13 @@ READERS: Registry[Reader] = Registry(
     jsonl="polytag.data_processing.readers.table_reader:JsonLinesReader",
     list="polytag.data_processing.readers.mlimages_list:ListReader",
     coco="polytag.data_processing.readers.coco:CocoReader",
+    labelstudio="polytag.data_processing.readers.label_studio:LabelStudioReader",
+    sidecars="polytag.data_processing.readers.sidecars:SidecarReader",
+    imagesets="polytag.data_processing.readers.voc_image_sets:ImageSetsReader",
+    yolo="polytag.data_processing.readers.yolo:YoloReader",
+    labelme="polytag.data_processing.readers.labelme:LabelMeReader",
     voc="polytag.data_processing.readers.voc:VocReader",
+    cvat="polytag.data_processing.readers.cvat:CvatReader",
     npz="polytag.data_processing.readers.arrays:ArrayReader",
     tfds="polytag.data_processing.readers.tfds:TfdsReader",
 )

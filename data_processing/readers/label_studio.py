@@ -1,0 +1,93 @@
+"""Label Studio's JSON export. Each control of the labelling page is a column."""
+
+import collections
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from polytag.data_processing.readers.base import Glimpse
+from polytag.data_processing.readers.headers import looks_like_image
+from polytag.data_processing.readers.json_files import items
+from polytag.data_processing.readers.table_reader import TableReader
+from polytag.data_processing.readers.tables.json_rows import listed
+from polytag.data_processing.readers.tables.table import Row, Table, as_text
+from polytag.support.console import log, progress
+from polytag.support.errors import UserError
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _answers(task: dict[str, Any]) -> dict[str, list[Any]] | None:
+    """The tags by control; None if nobody has done the task. Predictions are no annotations."""
+    done = _objects(task.get("annotations") or task.get("completions"))
+    done = [each for each in done if not (each.get("was_cancelled") or each.get("skipped"))]
+    answers: dict[str, list[Any]] = collections.defaultdict(list)
+    for annotation in [each for each in done if each.get("ground_truth")] or done:
+        for result in _objects(annotation.get("result")):
+            value = result["value"] if isinstance(result.get("value"), dict) else {}
+            for key, tags in value.items():
+                control = as_text(result.get("from_name") or key)
+                if key == "taxonomy":
+                    answers[control].append({key: tags})
+                elif key == "choices" or key.endswith("labels"):
+                    answers[control] += tags if isinstance(tags, list) else [tags]
+    return answers if done else None
+
+
+class LabelStudioReader(TableReader):
+    @classmethod
+    def claims(cls, glimpse: Glimpse) -> bool:
+        if not (
+            glimpse.is_json and re.search(r'"(annotations|completions)"\s*:\s*\[', glimpse.start)
+        ):
+            return False
+        if glimpse.is_json_lines or glimpse.outline.kind == "object":
+            return glimpse.document_keys.get("data") == "object"
+        first = next(items(glimpse.file, "item"), None)
+        return isinstance(first, dict) and isinstance(first.get("data"), dict)
+
+    def _tasks(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        is_one = self.glimpse.outline.kind == "object"
+        single = ((str(self.path), task) for task in items(self.text(), ""))
+        for where, task in single if is_one else listed(self.text())():
+            if not (isinstance(task, dict) and isinstance(task.get("data"), dict)):
+                raise UserError(f"{where}: a task of Label Studio has `data`, and this has none")
+            yield where, task
+
+    def open(self) -> Table:
+        fields: dict[str, bool] = {}  # Of the tasks' data, and whether they name pictures.
+        controls: dict[str, bool] = {}  # And whether all their answers are yes or no.
+        undone, example, says = 0, "", self.options.cell_values.value
+        for where, task in progress(self._tasks(), desc="looking at the tasks", unit="task"):
+            for key, value in task["data"].items():
+                fields.setdefault(key, looks_like_image(as_text(value)))
+            if (answers := _answers(task)) is None:
+                undone, example = undone + 1, example or where
+            for control, tags in (answers or {}).items():
+                is_flag = (
+                    len(tags) == 1 and str(tags[0]).isalpha() and says(str(tags[0])) is not None
+                )
+                controls[control] = controls.get(control, True) and is_flag
+        keeps_undone = self.options.cell_values.missing_means_none(usually=False)
+        if undone and "missing" not in self.options.cell_values.labels:
+            log.warning(
+                "%d tasks, such as %s, have no annotation and are left out. If they have no tags, "
+                "give --cell_values=missing=no; missing=unknown keeps it so",
+                *(undone, example),
+            )
+
+        def rows() -> Iterator[Row]:
+            for where, task in self._tasks():
+                if (answers := _answers(task)) is not None or keeps_undone:
+                    found = [(answers or {}).get(control, []) for control in controls]
+                    pairs = zip(found, controls.values(), strict=True)
+                    cells = [next(iter(tags), "") if flag else tags for tags, flag in pairs]
+                    yield where, [*map(task["data"].get, fields), *cells, *[[]] * (not controls)]
+
+        header = [*fields, *(controls or ["labels"])]
+        table = Table(self.path, header, rows, typed=True)
+        table.image_column = next((at for at, names in enumerate(fields.values()) if names), None)
+        table.label_columns = list(range(len(fields), len(header)))
+        return table

@@ -1,0 +1,62 @@
+"""A caption or a JSON file for each picture, under the picture's name."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from polytag.data_processing.readers.annotation_folders import CAPTION_ENDINGS
+from polytag.data_processing.readers.base import Entry, Glimpse
+from polytag.data_processing.readers.headers import looks_like_image
+from polytag.data_processing.readers.json_files import load_json
+from polytag.data_processing.readers.per_image import PerImageFiles
+from polytag.data_processing.readers.table_reader import TableReader
+from polytag.data_processing.readers.tables.objects import objects_table
+from polytag.data_processing.readers.tables.table import Row, Table
+from polytag.support.errors import UserError
+
+_NAME = "the file's name"
+
+
+def _endings(glimpse: Glimpse) -> tuple[str, ...]:
+    """Of the kind of file that most pictures have; none if these are lists or tables."""
+    kinds = sorted([(".json",), CAPTION_ENDINGS], key=lambda e: -len(glimpse.inside_ending(*e)))
+    for endings in kinds:
+        files = glimpse.inside_ending(*endings)
+        words = (each.start.split(maxsplit=1) for each in files[:5])
+        lists = sum(looks_like_image(first[0]) for first in words if first)
+        if lists * 2 < len(files[:5]) and glimpse.are_beside_pictures(files):
+            return endings
+    return ()
+
+
+class SidecarReader(TableReader):
+    @classmethod
+    def claims(cls, glimpse: Glimpse) -> bool:
+        return bool(_endings(glimpse))
+
+    def open(self) -> Table:
+        if not (endings := _endings(self.glimpse)):
+            raise UserError(f"{self.path} has no .txt or .json files that are named like pictures")
+        files = self._files = PerImageFiles(self.path, endings, self.options)
+        self.near = files.near
+
+        def captions() -> Iterator[Row]:
+            for path, stem in files:
+                lines = (text for _, text in self.text(path).lines())
+                yield str(path), [stem, "\n".join(lines)]
+
+        def objects() -> Iterator[tuple[str, Any]]:
+            for path, stem in files:
+                content = load_json(self.text(path))
+                fields = content if isinstance(content, dict) else {"labels": content}
+                yield str(path), {_NAME: stem} | fields
+
+        if endings == CAPTION_ENDINGS:
+            return Table(self.path, [_NAME, "tags"], captions, image_column=0)
+        table = objects_table(self.path, objects, self.options)
+        table.image_column = 0
+        return table
+
+    def entries(self) -> Iterator[Entry]:
+        yield from super().entries()
+        for name in self._files.without_tags(usually=False):
+            yield Entry(name, [], str(self.path), near=self.near)
