@@ -41,7 +41,9 @@ def _range_of_model(model_dir: str) -> PixelRange | None:
 def _converted(values: absl_flags.FlagValues, scratch: Path) -> dict[str, Split]:
     reader = reading.make_reader(values, records := scratch / "test")
     chosen = reading.pixel_range(values) or _range_of_model(values.model_dir)
-    manifest = reading.to_records(values, reader, records, pixel_range=chosen)[records]
+    manifest = reading.to_records(values, reader, records, pixel_range=chosen, only_split="last")[
+        records
+    ]
     log.info("%s", reading.summary(manifest))
     if manifest.counts["rejected"]:
         log.warning("%s", "\n".join((records / REJECTED).read_text("utf-8").splitlines()[1:21]))
@@ -74,7 +76,7 @@ def _evaluate(command: Command, config: Config, splits: dict[str, Split]) -> dic
 def main(argv: Sequence[str]) -> None:
     command = Command(*DEVICE_FLAGS, "data_dir", "eval_split", "prior_adjust")
     reading.define(values := command.values)
-    values["split"].help = "The part of a TFDS data set or an .npz file. Unset: test."
+    values["split"].help = "The split to measure. Unset: test, or else the most held out one."
     values["pixel_range"].help = "LOW,HIGH, as in `convert`. Unset: the model's."
     values["data_dir"].help = "Records: a folder of shards, or one that holds val/."
     command.add.text("result", "Also write the metrics to this JSON file.")

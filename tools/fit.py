@@ -58,17 +58,22 @@ def _from_images(values: absl_flags.FlagValues, config: Config, budget: Budget) 
     if reader.path.is_dir() and folder.path.resolve().is_relative_to(reader.path.resolve()):
         raise UserError(f"{reader.path} would have the model among its labels; move --model_dir")
     with folder.held(with_records=True):
-        reading.report(reading.to_records(values, reader, records, overwrite=True))
+        reading.report(written := reading.to_records(values, reader, records, overwrite=True))
+        splits = {path.name: open_split(path) for path in written}
+        if "train" not in splits:
+            raise UserError(f"{reader.path} has no images to train on, only {', '.join(splits)}")
+        training = splits.pop("train")
+        held_out = {name: split for name, split in splits.items() if any(split.manifest.positives)}
         load_tensorflow()  # Only now, since conversion forks.
         from polytag.tagger.fitting.fit import Fit
 
-        Fit(config, folder, budget).from_records(open_split(records), {})
+        Fit(config, folder, budget).from_records(training, held_out)
 
 
 def main(argv: Sequence[str]) -> None:
     values = absl_flags.FlagValues()
     reading.define(values)
-    values["split"].help = "The part of a TFDS data set or an .npz file. Unset: train."
+    values["split"].help = "The split to train on. Unset: train, and any others are only measured."
     flags.define(values, _BORROWED)
     for name, text in _BORROWED.items():
         values[name].help = text or values[name].help

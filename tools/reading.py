@@ -15,6 +15,7 @@ from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_files import read_class_list
 from polytag.data_processing.readers.columns.cell_values import CellValues
 from polytag.data_processing.readers.read_options import ReadOptions
+from polytag.data_processing.readers.split_names import split_meant
 from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.records.manifest import REJECTED, Manifest
 from polytag.support import cli
@@ -67,7 +68,11 @@ def define(values: flags.FlagValues) -> None:
     add.integer("seed", 1234, "Seeds the shuffle and the split.")
     add.text("tfds_name", "Read this prepared TFDS data set.")
     add.text("tfds_data_dir", "Where TFDS keeps its data sets.")
-    add.text("split", "The part of a TFDS data set or an .npz file. Unset: the output's name.")
+    add.text(
+        "split",
+        "The one split to read. Unset: all that the labels have, or, of a TFDS data set or an .npz "
+        "file, the output's name.",
+    )
     add.integer("max_side", 0, "Shrink images to at most this many pixels a side; 0 keeps them.")
     define_pixel_range(add, "the whole range of their type")
     add.fraction("max_rejected", 0.05, "Fail if more than this share of the images is unusable.")
@@ -121,8 +126,9 @@ def to_records(
     chosen: dict[str, Any] = {name: values[name].value for name in names if name in values}
     chosen["pixel_range"] = pixel_range(values)
     chosen |= fixed | {"images": Path(values.images).expanduser(), "output": output}
-    settings = Conversion(**chosen)
-    return dict(zip(settings.folders, convert(settings, reader), strict=False))
+    if values.split and reader.keeps_splits():
+        chosen["only_split"] = split_meant(values.split) or values.split
+    return convert(Conversion(**chosen), reader)
 
 
 def summary(manifest: Manifest) -> str:
@@ -137,5 +143,7 @@ def summary(manifest: Manifest) -> str:
 def report(written: dict[Location, Manifest]) -> None:
     for folder, manifest in written.items():
         print(f"{folder}: {summary(manifest)}", flush=True)
+        if len(written) > 1 and not any(manifest.positives):
+            log.warning("no image of %s has a tag", folder)
         if manifest.counts["rejected"]:
             log.warning("%s gives the reason for each rejected image", folder / REJECTED)

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from polytag.data_processing.conversion.near_copies import look_of
 from polytag.data_processing.image_files import read_file
 from polytag.data_processing.image_formats import BadImage
@@ -18,6 +20,7 @@ from polytag.data_processing.pixel_range import PixelRange
 from polytag.data_processing.readers.base import Entry
 from polytag.data_processing.readers.class_lists import ClassList, Tag, canonical
 from polytag.data_processing.readers.locator import Found, Locator, may_be_one_image
+from polytag.data_processing.readers.split_names import SPLITS
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError, quoted, working_on
@@ -25,6 +28,7 @@ from polytag.support.limits import MAX_CLASSES
 from polytag.support.parallel import parallel_map
 
 Labels = dict[int, float]
+_SPLIT_NUMBERS = {"": 0} | {name: number for number, name in enumerate(SPLITS)}
 
 
 class Item(NamedTuple):
@@ -94,7 +98,7 @@ class Catalog:
             """PRAGMA journal_mode = OFF; PRAGMA cache_size = -4000;
             CREATE TABLE looks (entry INTEGER PRIMARY KEY, look BLOB);
             CREATE TABLE entries (place BLOB, name BLOB, rest BLOB, digest BLOB, data BLOB,
-                                  listed BLOB, problem BLOB);"""
+                                  listed BLOB, problem BLOB, split INTEGER);"""
         )
 
     def __enter__(self) -> "Catalog":
@@ -123,7 +127,7 @@ class Catalog:
         return [(spelt, value) for tag, value in entry.labels if (spelt := spellings[tag]) != ""]
 
     def add(self, entries: Iterable[Entry], locator: Locator) -> None:
-        def rows() -> Iterator[tuple[bytes | None, ...]]:
+        def rows() -> Iterator[tuple[object, ...]]:
             asked, found = None, Found("")
             for entry in progress(entries, desc="reading labels", unit="row"):
                 if entry.data is not None:
@@ -142,9 +146,11 @@ class Catalog:
                 rest = marshal.dumps((labels, entry.unlisted, entry.where, entry.group))
                 notes = _blob(listed) if listed else None, _blob(problem) if problem else None
                 self._searched |= bool(listed)
-                yield self._place(key := _blob(name)), key, rest, entry.data, *notes
+                if split := _SPLIT_NUMBERS[entry.split]:
+                    self._source.update(entry.split.encode())
+                yield self._place(key := _blob(name)), key, rest, entry.data, *notes, split
 
-        self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, NULL, ?, ?, ?)", rows())
+        self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, NULL, ?, ?, ?, ?)", rows())
         self._db.execute("CREATE INDEX shuffled ON entries (place)")
         if self._searched:
             self._part_namesakes()
@@ -209,6 +215,24 @@ class Catalog:
 
     def __len__(self) -> int:
         return self._db.execute("SELECT COUNT(DISTINCT place) FROM entries").fetchone()[0]
+
+    def splits(self) -> np.ndarray:
+        """For each item, its place in SPLITS. One that is listed in several is held out."""
+        rows = self._db.execute("SELECT MAX(split) FROM entries GROUP BY place ORDER BY place")
+        return np.fromiter((split for (split,) in rows), np.int8)
+
+    def in_several_splits(self) -> tuple[int, str]:
+        """The number of such items, and the name of one."""
+        count, name = self._db.execute(
+            """SELECT COUNT(*), MIN(name) FROM (
+                SELECT name FROM entries GROUP BY place HAVING MIN(split) < MAX(split))"""
+        ).fetchone()
+        return count, _text(name or b"")
+
+    def has_images_in(self, folder: str) -> bool:
+        """`folder` is relative to the root."""
+        query = "SELECT 1 FROM entries WHERE name > ? AND name < ? LIMIT 1"
+        return bool(self._db.execute(query, (_blob(f"{folder}/"), _blob(f"{folder}0"))).fetchone())
 
     def own_classes(self) -> ClassList:
         """The classes that the tags make, when nothing else lists them."""

@@ -1,4 +1,4 @@
-"""From annotations and images to one or two splits of records."""
+"""From annotations and images to splits of records."""
 
 import contextlib
 import dataclasses
@@ -14,6 +14,7 @@ from polytag.data_processing.conversion import bucket_output
 from polytag.data_processing.conversion.building import finish, write_shards
 from polytag.data_processing.conversion.catalog import Catalog, Item
 from polytag.data_processing.conversion.earlier_output import PLAN, converted_files, listed_names
+from polytag.data_processing.conversion.kept_splits import kept_splits
 from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.conversion.shard_writer import (
     SplitWriter,
@@ -23,6 +24,7 @@ from polytag.data_processing.conversion.validation_split import choose_validatio
 from polytag.data_processing.pixel_range import as_flag
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_lists import ClassList, Tag
+from polytag.data_processing.readers.split_names import SPLITS
 from polytag.data_processing.records.manifest import (
     MANIFEST,
     Manifest,
@@ -31,6 +33,7 @@ from polytag.data_processing.records.manifest import (
     staging,
 )
 from polytag.data_processing.records.split import open_split
+from polytag.support.buckets import Location
 from polytag.support.console import log
 from polytag.support.errors import UserError, working_on
 from polytag.support.files import entries, remove_tree
@@ -88,6 +91,11 @@ def _outputs(settings: Conversion, masks: list[np.ndarray], identity: object) ->
     return outputs
 
 
+def _with_validation(masks: dict[str, np.ndarray], held_out: np.ndarray) -> list[np.ndarray]:
+    train, *test = masks.values()
+    return [train & ~held_out, held_out, *test]
+
+
 @dataclass
 class _Source:
     """The catalogue with its classes decided."""
@@ -108,37 +116,34 @@ class _Source:
         identity = (self.catalog.source_digest(), self.classes.names, self.classes.parents)
         return _outputs(self.settings, masks, identity)
 
-    def _finished_masks(self) -> list[np.ndarray] | None:
+    def _finished_masks(self, masks: dict[str, np.ndarray]) -> list[np.ndarray] | None:
         """The sides that this very conversion chose when it was finished, by whichever release."""
-        train, val = self.settings.folders
-        if self.settings.overwrite or not all((f / MANIFEST).exists() for f in (train, val)):
+        folders = self.settings.folders
+        if self.settings.overwrite or not all((f / MANIFEST).exists() for f in folders):
             return None
-        names = listed_names(val)
+        names = listed_names(folders[1])
         stored = (
             item.name.encode(errors="backslashreplace").decode() for item in self.items(False)
         )
-        held_out = np.fromiter((name in names for name in stored), bool)
-        masks = [~held_out, held_out]
-        finished = all(map(np.any, masks)) and all(o.is_complete() for o in self.outputs(masks))
-        return masks if finished else None
+        found = _with_validation(masks, np.fromiter((name in names for name in stored), bool))
+        finished = all(map(np.any, found)) and all(o.is_complete() for o in self.outputs(found))
+        return found if finished else None
 
-    def masks(self) -> list[np.ndarray]:
-        """For each of the output's folders, the items that go there."""
+    def masks(self, given: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """For each of the output's folders, the items that go there. `given` are by split."""
         settings, workers = self.settings, self.settings.workers or cores()
-        if self.reader.merges_copies:
-            self.catalog.hash_contents(workers, merge_copies=True)
         if not settings.val_fraction:
-            return [np.ones(len(self.catalog), bool)]
-        if masks := self._finished_masks():
+            return list(given.values())
+        if masks := self._finished_masks(given):
             return masks
         if not self.reader.merges_copies:
             self.catalog.hash_contents(workers, merge_copies=False)
         self.catalog.find_looks(workers, settings.pixel_range)
-        class_num = len(self.classes.names)
-        chosen = choose_validation(
-            self.items(False), class_num, settings.val_fraction, settings.seed
+        chosen, items = given["train"].copy(), itertools.compress(self.items(False), given["train"])
+        chosen[given["train"]] = choose_validation(
+            items, len(self.classes.names), settings.val_fraction, settings.seed
         )
-        return [~chosen, chosen]
+        return _with_validation(given, chosen)
 
     def build(self, outputs: list[SplitWriter], masks: list[np.ndarray]) -> bool:
         """Whether the splits are complete, which they are not while other tasks are at work."""
@@ -192,7 +197,14 @@ def _refuse_other_records(output: SplitWriter) -> None:
     raise UserError(f"{output.folder} already holds records; --overwrite replaces them")
 
 
-def _convert(settings: Conversion, reader: Reader, catalog: Catalog, origin: str) -> list[Manifest]:
+def _claim(settings: Conversion) -> None:
+    """Other people's files are refused before the long work."""
+    for folder in settings.folders:
+        recover(folder)
+        converted_files(folder)
+
+
+def _read(settings: Conversion, reader: Reader, catalog: Catalog, origin: str) -> _Source:
     with working_on(reader.path):
         catalog.add(reader.entries(), reader.options.locator)
     if not catalog.listed:
@@ -203,7 +215,20 @@ def _convert(settings: Conversion, reader: Reader, catalog: Catalog, origin: str
     source = _Source(settings, reader, catalog, classes, catalog.indices(classes, origin))
     if settings.expand_hierarchy and not classes.parents:
         raise UserError("--expand_hierarchy needs --classes with a column of parents")
-    outputs = source.outputs(masks := source.masks())
+    return source
+
+
+def _write(source: _Source) -> dict[Location, Manifest]:
+    settings, catalog = source.settings, source.catalog
+    if source.reader.merges_copies:
+        catalog.hash_contents(settings.workers or cores(), merge_copies=True)
+    if source.reader.keeps_splits():
+        settings, given = kept_splits(settings, catalog)
+        _claim(settings)
+        source.settings = settings
+    else:
+        given = {"train": np.ones(len(catalog), bool)}
+    outputs = source.outputs(masks := source.masks(given))
     # Asked in this order, since another task may begin or finish meanwhile.
     occupied = [
         output
@@ -221,14 +246,14 @@ def _convert(settings: Conversion, reader: Reader, catalog: Catalog, origin: str
         log.info(
             "task %d is done; the last task to finish writes the manifest", settings.task_index
         )
-        return []
+        return {}
     elif complete:
         log.info("this conversion is already complete; --overwrite would do it again")
-    return [read_manifest(output.folder) for output in outputs]
+    return {output.folder: read_manifest(output.folder) for output in outputs}
 
 
-def convert(settings: Conversion, reader: Reader) -> list[Manifest]:
-    """Returns the manifests of the splits; none while other tasks are still at work."""
+def convert(settings: Conversion, reader: Reader) -> dict[Location, Manifest]:
+    """Returns the manifests by folder; none while other tasks are still at work."""
     if not 0 <= settings.task_index < settings.task_count:
         raise UserError(f"--task_index must be from 0 to {settings.task_count - 1}")
     if settings.overwrite and settings.task_count > 1:
@@ -237,11 +262,13 @@ def convert(settings: Conversion, reader: Reader) -> list[Manifest]:
         raise UserError("--val_fraction must be at least 0 and below 1")
     if settings.val_fraction and settings.output.name == "val":
         raise UserError("--val_fraction writes `val` beside --output, so name the output `train`")
-    for folder in settings.folders:  # Other people's files are refused before the long work.
-        recover(folder)
-        converted_files(folder)
+    reader.options.images = settings.images
+    with working_on(reader.path):
+        writes_several = reader.keeps_splits() and not settings.only_split
+    if not writes_several:
+        _claim(settings)
     origin = "--classes"
-    if sibling := _sibling(settings):
+    if sibling := _sibling(dataclasses.replace(settings, splits=SPLITS * writes_several)):
         other, beside = sibling
         if reader.options.classes is None:
             names = other.classes, other.class_ids, other.parents, other.named
@@ -251,6 +278,6 @@ def convert(settings: Conversion, reader: Reader) -> list[Manifest]:
         if other.pixel_range and not settings.pixel_range:
             settings = dataclasses.replace(settings, pixel_range=other.pixel_range)
             log.info("using %s, as %s does", as_flag(other.pixel_range), beside)
-    reader.options.images, reader.options.pixel_range = settings.images, settings.pixel_range
+    reader.options.pixel_range = settings.pixel_range
     with working_on(settings.output), Catalog(settings.images, settings.seed) as catalog:
-        return _convert(settings, reader, catalog, origin)
+        return _write(_read(settings, reader, catalog, origin))

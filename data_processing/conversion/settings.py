@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from polytag.data_processing.pixel_range import PixelRange
+from polytag.data_processing.readers.split_names import SPLITS
 from polytag.data_processing.records import examples
 from polytag.support.buckets import Location
 
@@ -27,8 +28,19 @@ class Conversion:
     task_index: int = 0
     task_count: int = 1
     overwrite: bool = False
+    # Of data that has splits: the one to write to `output`, or "last" for the most held out.
+    only_split: str = ""
+    # Those that the data has, once it is read. Each is written under its name, beside `output`.
+    splits: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """The split of each of `folders`. Data without splits is all "train"."""
+        wanted = {*(self.splits or ["train"]), *["val"] * bool(self.val_fraction)}
+        return [name for name in SPLITS if name in wanted]
 
     @property
     def folders(self) -> list[Location]:
-        validation = self.output.absolute().parent / "val"
-        return [self.output, validation] if self.val_fraction else [self.output]
+        own = self.output.name if self.splits else "train"
+        beside = self.output.absolute().parent
+        return [self.output if name == own else beside / name for name in self.names]

@@ -18,6 +18,7 @@ READERS: Registry[Reader] = Registry(
     columns="polytag.data_processing.readers.table_reader:ClassColumnsReader",
     openimages="polytag.data_processing.readers.table_reader:OpenImagesReader",
     jsonl="polytag.data_processing.readers.table_reader:JsonLinesReader",
+    files="polytag.data_processing.readers.parts:FilesReader",
     list="polytag.data_processing.readers.mlimages_list:ListReader",
     coco="polytag.data_processing.readers.coco:CocoReader",
     labelstudio="polytag.data_processing.readers.label_studio:LabelStudioReader",
@@ -27,6 +28,7 @@ READERS: Registry[Reader] = Registry(
     labelme="polytag.data_processing.readers.labelme:LabelMeReader",
     voc="polytag.data_processing.readers.voc:VocReader",
     cvat="polytag.data_processing.readers.cvat:CvatReader",
+    splits="polytag.data_processing.readers.parts:SplitsReader",
     npz="polytag.data_processing.readers.arrays:ArrayReader",
     tfds="polytag.data_processing.readers.tfds:TfdsReader",
 )
