@@ -2,7 +2,8 @@
 
   polytag convert --images PHOTOS --labels tags.csv --output DATA/train --val_fraction 0.1
 
-Without --labels, the sub-folders of --images are the classes. Run again, it continues.
+Without --labels, the sub-folders of --images are the classes, or its splits. It first says how it
+understands the annotations, and --dry_run stops there. Run again, it continues.
 """
 
 import sys
@@ -36,10 +37,12 @@ def define_flags() -> flags.FlagValues:
 
 def main(argv: Sequence[str]) -> None:
     values = define_flags()
-    cli.parse(values, argv, __doc__, required=["output"])
+    cli.parse(values, argv, __doc__)
+    if not (values.output or values.dry_run):
+        raise cli.UsageError("give --output; --help explains the flags")
     if not reading.names_images(values):
         raise cli.UsageError("give --images; --help explains the flags")
-    output = locate(values.output)
+    output = locate(values.output) if values.output else reading.NO_OUTPUT
     reading.report(reading.to_records(values, reading.make_reader(values, output), output))
 
 

@@ -83,6 +83,12 @@ def main(argv: Sequence[str]) -> None:
     config = command.parse(argv, __doc__)
     if reading.names_images(values) == bool(values.data_dir):
         raise cli.UsageError("give either --images or --data_dir; --help explains the flags")
+    if values.dry_run:
+        if values.data_dir:
+            raise cli.UsageError("--dry_run is for --images and their annotations")
+        output = reading.NO_OUTPUT.with_name("test")
+        reading.to_records(values, reading.make_reader(values, output), output)
+        return
     outputs = {Path(values.result): _RESULT.kind} if values.result else {}
     with (
         replacing(outputs, [values.labels, values.classes]) as paths,

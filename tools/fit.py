@@ -21,7 +21,7 @@ from polytag.data_processing.records.split import open_split
 from polytag.settings.checks import checked_config
 from polytag.settings.config import Config
 from polytag.support import cli
-from polytag.support.errors import UserError
+from polytag.support.errors import UserError, quoted
 from polytag.support.process import load_tensorflow
 from polytag.tagger.fitting.budget import Budget
 from polytag.tagger.fitting.folder import FitFolder
@@ -43,6 +43,9 @@ _BORROWED = {
 
 def _from_names(values: absl_flags.FlagValues, config: Config, budget: Budget) -> None:
     listed = read_class_list(TextFile(Path(values.classes), values.encoding))
+    if values.dry_run:
+        print(f"{len(listed.names):,} classes, such as {quoted(listed.names[:5], 200)}")
+        return
     with (folder := FitFolder(config.model_dir)).held():
         load_tensorflow()
         from polytag.tagger.fitting.fit import Fit
@@ -57,6 +60,9 @@ def _from_images(values: absl_flags.FlagValues, config: Config, budget: Budget) 
     reader = reading.make_reader(values, records := folder.records / "train")
     if reader.path.is_dir() and folder.path.resolve().is_relative_to(reader.path.resolve()):
         raise UserError(f"{reader.path} would have the model among its labels; move --model_dir")
+    if values.dry_run:
+        reading.to_records(values, reader, records)
+        return
     with folder.held(with_records=True):
         reading.report(written := reading.to_records(values, reader, records, overwrite=True))
         splits = {path.name: open_split(path) for path in written}

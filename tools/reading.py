@@ -1,6 +1,7 @@
 """The flags that say how to read images and labels, for `convert`, `fit` and `evaluate`."""
 
 import dataclasses
+import os
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
 from polytag.support.limits import MAX_CLASSES
+
+NO_OUTPUT = Path(os.devnull, "train")  # For a dry run: no split lies beside it.
 
 
 def define_pixel_range(add: cli.Definer, unset: str) -> None:
@@ -76,6 +79,7 @@ def define(values: flags.FlagValues) -> None:
     add.integer("max_side", 0, "Shrink images to at most this many pixels a side; 0 keeps them.")
     define_pixel_range(add, "the whole range of their type")
     add.fraction("max_rejected", 0.05, "Fail if more than this share of the images is unusable.")
+    add.switch("dry_run", "Only say how the annotations are understood, and write nothing.")
     add.integer("workers", 0, "Processes; 0 uses every core.")
 
 

@@ -1,5 +1,6 @@
 """The listed images, merged and shuffled in a temporary database, so that memory stays flat."""
 
+import collections
 import contextlib
 import functools
 import hashlib
@@ -7,7 +8,7 @@ import itertools
 import marshal
 import os
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from polytag.data_processing.readers.base import Entry
 from polytag.data_processing.readers.class_lists import ClassList, Tag, canonical
 from polytag.data_processing.readers.locator import Found, Locator, may_be_one_image
 from polytag.data_processing.readers.split_names import SPLITS
-from polytag.data_processing.records.examples import UNKNOWN
+from polytag.data_processing.records.examples import POSITIVE_FROM, UNKNOWN
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError, quoted, working_on
 from polytag.support.limits import MAX_CLASSES
@@ -91,8 +92,11 @@ class Catalog:
         self.problem = ""  # The first name that fits several files, or shares one, and its place.
         self.tags: dict[Tag, str] = {}  # Each tag, and where it is first used.
         self._key, self._source = str(seed).encode(), hashlib.sha256()
+        self.example: Entry | None = None  # The first with a label, as it was understood.
+        self.first_missing = ""
+        self._positives: dict[Tag, int] = collections.defaultdict(int)  # Entries by tag.
         self._spellings: dict[Tag, Tag] = {}
-        self._searched = False
+        self._searched, self._length = False, 0
         self._db = sqlite3.connect("")
         self._db.executescript(
             """PRAGMA journal_mode = OFF; PRAGMA cache_size = -4000;
@@ -137,6 +141,12 @@ class Catalog:
                     found = locator.find(*(asked := (entry.name, entry.near, entry.split)))
                 name, size, listed, problem = found
                 labels = self._spelt(entry)
+                for tag in {tag for tag, value in labels if value >= POSITIVE_FROM}:
+                    self._positives[tag] += 1
+                if not (self.example and self.example.labels):
+                    self.example = Entry(
+                        name, [p for p in labels if p[1]], entry.where, entry.unlisted
+                    )
                 self.listed += 1
                 if size < 0:
                     self._miss(f"{entry.where}: {quoted(name)}", problem)
@@ -156,7 +166,7 @@ class Catalog:
             self._part_namesakes()
 
     def _miss(self, where: str, problem: str) -> None:
-        self.missing += 1
+        self.missing, self.first_missing = self.missing + 1, self.first_missing or where
         if problem and not self.problem:
             self.problem = f"{where}: {problem}"
 
@@ -205,6 +215,7 @@ class Catalog:
         store = "UPDATE entries SET digest = ? WHERE rowid = ?"
         self._examine(_digest, store, workers, "finding copies")
         if merge_copies:
+            self._length = 0
             self._db.executescript(
                 """CREATE INDEX copies ON entries (digest);
                 UPDATE entries SET place = (
@@ -214,7 +225,26 @@ class Catalog:
             )
 
     def __len__(self) -> int:
-        return self._db.execute("SELECT COUNT(DISTINCT place) FROM entries").fetchone()[0]
+        if not self._length:
+            (self._length,) = self._db.execute(
+                "SELECT COUNT(DISTINCT place) FROM entries"
+            ).fetchone()
+        return self._length
+
+    def positives(self, indices: Mapping[Tag, int]) -> dict[int, int]:
+        """The number of images for each class that has any."""
+        counts = {indices[tag]: count for tag, count in self._positives.items()}
+        if len(counts) == len(self._positives) and len(self) == self.listed:
+            return counts
+        # Entries or tags were merged, and so were counted twice.
+        counts = collections.defaultdict(int)
+        rows = self._db.execute("SELECT place, rest FROM entries ORDER BY place")
+        shown = progress(rows, total=self.listed, desc="counting tags", unit="row")
+        for _, same in itertools.groupby(shown, lambda row: row[0]):
+            pairs = (pair for _, rest in same for pair in marshal.loads(rest)[0])
+            for index in {indices[tag] for tag, value in pairs if value >= POSITIVE_FROM}:
+                counts[index] += 1
+        return counts
 
     def splits(self) -> np.ndarray:
         """For each item, its place in SPLITS. One that is listed in several is held out."""

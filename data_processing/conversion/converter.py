@@ -20,6 +20,7 @@ from polytag.data_processing.conversion.shard_writer import (
     SplitWriter,
     default_shard_size,
 )
+from polytag.data_processing.conversion.summary import summary, warn_of_odd_tags
 from polytag.data_processing.conversion.validation_split import choose_validation
 from polytag.data_processing.pixel_range import as_flag
 from polytag.data_processing.readers.base import Reader
@@ -215,6 +216,10 @@ def _read(settings: Conversion, reader: Reader, catalog: Catalog, origin: str) -
     source = _Source(settings, reader, catalog, classes, catalog.indices(classes, origin))
     if settings.expand_hierarchy and not classes.parents:
         raise UserError("--expand_hierarchy needs --classes with a column of parents")
+    if not reader.options.classes_are_stated:
+        warn_of_odd_tags(catalog.tags)
+    say = print if settings.dry_run else log.info
+    say("\n".join(summary(reader, catalog, classes, source.indices)))
     return source
 
 
@@ -253,7 +258,7 @@ def _write(source: _Source) -> dict[Location, Manifest]:
 
 
 def convert(settings: Conversion, reader: Reader) -> dict[Location, Manifest]:
-    """Returns the manifests by folder; none while other tasks are still at work."""
+    """Returns the manifests by folder; none for a dry run, or while other tasks are at work."""
     if not 0 <= settings.task_index < settings.task_count:
         raise UserError(f"--task_index must be from 0 to {settings.task_count - 1}")
     if settings.overwrite and settings.task_count > 1:
@@ -265,7 +270,7 @@ def convert(settings: Conversion, reader: Reader) -> dict[Location, Manifest]:
     reader.options.images = settings.images
     with working_on(reader.path):
         writes_several = reader.keeps_splits() and not settings.only_split
-    if not writes_several:
+    if not (writes_several or settings.dry_run):
         _claim(settings)
     origin = "--classes"
     if sibling := _sibling(dataclasses.replace(settings, splits=SPLITS * writes_several)):
@@ -280,4 +285,5 @@ def convert(settings: Conversion, reader: Reader) -> dict[Location, Manifest]:
             log.info("using %s, as %s does", as_flag(other.pixel_range), beside)
     reader.options.pixel_range = settings.pixel_range
     with working_on(settings.output), Catalog(settings.images, settings.seed) as catalog:
-        return _write(_read(settings, reader, catalog, origin))
+        source = _read(settings, reader, catalog, origin)
+        return {} if settings.dry_run else _write(source)

@@ -28,6 +28,7 @@ class Conversion:
     task_index: int = 0
     task_count: int = 1
     overwrite: bool = False
+    dry_run: bool = False
     # Of data that has splits: the one to write to `output`, or "last" for the most held out.
     only_split: str = ""
     # Those that the data has, once it is read. Each is written under its name, beside `output`.
