@@ -117,11 +117,15 @@ def _is_list(path: Location) -> bool:
     return bool(start) and all(byte >= 32 or byte in b"\t\r\n" for byte in start)
 
 
-def _named_rows(table: Table, root: Path) -> Iterator[tuple[str, str, list[str]]]:
-    """Each row's place, its image's name and its cells."""
+def _open_table(file: TextFile, root: Path) -> tuple[Table, Iterator[tuple[str, str, list[str]]]]:
+    """With each row's place, its image's name and its cells."""
     options = ReadOptions(root)
     options.locator = Locator(root, search=False)
-    column = stated_roles(table, options).image
+    table = text_table(file, options)
+    return table, _named_rows(table, stated_roles(table, options).image)
+
+
+def _named_rows(table: Table, column: int) -> Iterator[tuple[str, str, list[str]]]:
     for where, cells in table.rows():
         if not (name := cell_at(cells, column)):
             raise UserError(f"{where}: the image's name is missing")
@@ -131,8 +135,7 @@ def _named_rows(table: Table, root: Path) -> Iterator[tuple[str, str, list[str]]
 def _rows(path: Path, root: Path) -> Iterator[tuple[str, list[str]]]:
     file = TextFile(path)
     if path.suffix.lower() == ".csv":
-        table = text_table(file, ReadOptions(root))
-        rows = ((name, list[str]()) for _, name, _ in _named_rows(table, root))
+        rows = ((name, list[str]()) for _, name, _ in _open_table(file, root)[1])
     else:
         rows = (split_entry(text) for _, text in file.lines())
     for place, (name, labels) in enumerate(rows):
@@ -214,12 +217,12 @@ def find_pictures(source: str, root: str = "") -> Pictures:
 
 
 def _read_boxes(path: Path) -> dict[str, list[Box]]:
-    table = text_table(TextFile(path), ReadOptions(path.parent))
+    table, rows = _open_table(TextFile(path), path.parent)
     columns = [table.column(names) for names in _CORNERS] if table.header else [1, 2, 3, 4]
     if None in columns:
         raise UserError(f"{path} needs the columns name, x0, y0, x1, y1")
     boxes: dict[str, list[Box]] = {}
-    for where, name, cells in _named_rows(table, path.parent):
+    for where, name, cells in rows:
         values = [
             value for column in columns if (value := number(cell_at(cells, column))) is not None
         ]

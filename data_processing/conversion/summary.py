@@ -17,6 +17,9 @@ from polytag.support.errors import quoted
 
 _TAGS_SHOWN, _LABELS_SHOWN = 5, 8
 _EMPTY_MARKS = ("nan", "null", "n/a", "#n/a")
+_LITTLE_WORDS = ("the", "of", "with", "in", "on", "at", "is")
+_JOINERS = ("&", "+", "/", "-", "and")
+_WITH_VALUE = re.compile(r"(.*[^\d\s]) ?[:=(] ?[\d.]+%?\)?")
 _MEASUREMENT = re.compile(r"-?\d*\.\d*[1-9]\d*|(\d+,){3,}\d+")
 
 
@@ -59,17 +62,26 @@ def summary(
 
 def warn_of_odd_tags(tags: Mapping[Tag, str]) -> None:
     """The last net under every reader, for tags that no class list vouches for."""
-    odd = collections.defaultdict(list)
+    odd, stems = collections.defaultdict(list), collections.defaultdict(list)
     for tag in (tag for tag in tags if isinstance(tag, str)):
         if tag.lower() in _EMPTY_MARKS:
             odd[f"an empty cell; --cell_values={tag.lower()}=no drops it"].append(tag)
         elif DATE.fullmatch(tag) or _MEASUREMENT.fullmatch(tag):
             odd["a date or a measurement; --label_columns chooses the labels"].append(tag)
+        elif tag in _JOINERS:
+            odd[f"a separator; --tag_separator=' {tag} ' makes it one"].append(tag)
+        elif named := _WITH_VALUE.fullmatch(tag):
+            stems[named[1]].append(tag)
+    if sum(len(same) for same in stems.values() if len(same) > 1) * 2 > len(tags):
+        odd["a name with a value, which must be from 0 to 1"] = max(stems.values(), key=len)
+    if len(words := [tag for tag in _LITTLE_WORDS if tag in tags]) > 2:
+        odd.clear()
+        odd["a word of a sentence; captions need commas between their tags"] = words
     splits = [tag for tag in tags if isinstance(tag, str) and split_meant(tag)]
     if len(set(map(split_meant, splits))) > 1:
         odd["a split, as do others; see --split_column and --label_columns"] = splits
     for doubt, (tag, *_) in odd.items():
         log.warning(
-            "%s: %s is taken as a class, but looks like %s, and --classes confirms it",
+            "%s: %s is taken as a class (--classes keeps it so), but looks like %s",
             *(tags[tag], quoted(tag), doubt),
         )

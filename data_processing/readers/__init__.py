@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
-from polytag.data_processing.readers.annotation_folders import labels_folder
+from polytag.data_processing.readers.annotation_folders import labels_folder, split_folders
 from polytag.data_processing.readers.base import Reader
+from polytag.data_processing.readers.class_files import read_class_list
 from polytag.data_processing.readers.folders import holds_class_folders
 from polytag.data_processing.readers.glimpse import Glimpse
 from polytag.data_processing.readers.read_options import ReadOptions
+from polytag.data_processing.readers.text import TextFile
 from polytag.support.errors import UserError
 from polytag.support.registry import Registry
 
@@ -41,6 +43,17 @@ def _detect(glimpse: Glimpse) -> str:
     raise UserError(f"{glimpse.path} holds no annotations in a known format; see --format")
 
 
+def _described_by(path: Path, options: ReadOptions) -> Path:
+    """YOLO's data.yaml has the classes of the labels beside it."""
+    folder = path.parent / "labels" if (path.parent / "labels").is_dir() else path.parent
+    if folder == path.parent and not split_folders(folder):
+        raise UserError(f"{path}: YAML is read only as --classes, or beside YOLO's folders")
+    if not options.classes_are_stated:
+        options.classes = read_class_list(TextFile(path, options.encoding))
+        options.classes_are_stated = True
+    return folder
+
+
 def open_reader(
     path: Path, options: ReadOptions, name: str | None = None, *, of_pictures: bool = False
 ) -> tuple[str, Reader]:
@@ -48,6 +61,8 @@ def open_reader(
 
     `of_pictures` says that `path` is a folder of pictures, whose sub-folders may be the classes.
     """
+    if path.suffix.lower() in (".yaml", ".yml"):
+        path = _described_by(path, options)
     if not name and path.is_dir():
         if inner := labels_folder(path):
             path = inner

@@ -13,7 +13,7 @@ from polytag.data_processing.readers.split_names import split_meant
 TABLE_ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx", ".parquet")
 CAPTION_ENDINGS = (".txt", ".caption", ".tags")
 ENDINGS_READ = (*TABLE_ENDINGS, *CAPTION_ENDINGS, ".xml", ".lst", ".list")
-# In order of preference. "labels.txt" is last, since a list of images may have that name too.
+# In order of preference.
 CLASS_FILES = ("classes.txt", "obj.names", "data.yaml", "dataset.yaml", "data.yml", "notes.json")
 _NO_ANNOTATIONS = re.compile(
     r"(readme|licen[cs]e|sample_submission)(\..*)?\.\w+|(classes|label_?map|notes)\.\w+",
@@ -41,7 +41,8 @@ def labels_folder(folder: Path) -> Path | None:
     inside = subfolders(folder)
     labels = (each for each in inside if each.name.lower() in _LABEL_FOLDERS)
     found = next((each for each in labels if any(annotation_files(each))), None)
-    return found if any(map(holds_only_pictures, inside)) else None
+    has_pictures = any(holds_only_pictures(each) or split_meant(each.name) for each in inside)
+    return found if has_pictures else None
 
 
 def split_folders(folder: Path) -> list[Path]:

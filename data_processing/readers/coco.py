@@ -5,6 +5,7 @@ from typing import Any
 
 from polytag.data_processing.readers.base import Entry, Glimpse, Reader
 from polytag.data_processing.readers.class_lists import ClassList, canonical, distinct
+from polytag.data_processing.readers.headers import Topic, topic_of
 from polytag.data_processing.readers.json_files import items
 from polytag.data_processing.readers.text import TextFile
 from polytag.support.errors import UserError, quoted
@@ -47,7 +48,10 @@ class CocoReader(Reader):
     @classmethod
     def claims(cls, glimpse: Glimpse) -> bool:
         keys = glimpse.document_keys
-        return keys.get("categories") == "objects" and keys.get("images") in ("objects", "list")
+        if keys.get("categories") != "objects" or keys.get("images") not in ("objects", "list"):
+            return False
+        first = None if "annotations" in keys else next(items(glimpse.file, "images.item"), None)
+        return not (isinstance(first, dict) and Topic.TAGS in map(topic_of, first))
 
     def _names(
         self, categories: dict[str, str], root: str | None, used: set[str]

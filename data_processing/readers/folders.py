@@ -63,6 +63,13 @@ class FolderReader(Reader):
         if not tags:
             raise UserError(f"{self.path} has no class folders; give the annotations as --labels")
         self._warn_of_loose_files()
+        only = self.path / next(iter(tags))
+        if len(tags) == 1 and self.path == self.options.images and len(subfolders(only)) > 1:
+            log.warning(
+                "%s is taken as the only class. If the folders in it are the classes or the "
+                "splits, give --images=%s",
+                *(only.name, only),
+            )
         if not self.options.tag_separator:
             warn_of_joined_tags(self.path, tags)
         sidecars = 0

@@ -17,7 +17,7 @@ from polytag.data_processing.readers.tables.workbook import is_workbook, workboo
 from polytag.data_processing.readers.text import TextFile
 from polytag.support.ownership import beginning
 
-_FILES_LOOKED_AT = 50
+_START, _FILES_LOOKED_AT = 1 << 16, 50
 
 
 @dataclass
@@ -35,7 +35,7 @@ class Glimpse:
         if not self.path.is_file():
             return "folder" if self.path.is_dir() else "text"
         start = beginning(self.path, 4)
-        if start == b"PK\3\4" and is_workbook(self.path):
+        if start == b"PK\3\4" and (self.path.suffix.lower() == ".xlsx" or is_workbook(self.path)):
             return "workbook"
         return "parquet" if start == b"PAR1" else "text"
 
@@ -46,25 +46,26 @@ class Glimpse:
             return ""
         try:
             with self.file.open() as stream:
-                return stream.read(1 << 16).lstrip()
+                return stream.read(_START).lstrip()
         except UnicodeError:
             return ""  # Reading it by lines names the place.
 
     @cached_property
     def is_json(self) -> bool:
-        return bool(re.match(r'\{|\[\s*([][{"]|$)', self.start))
+        opens = r"[{[]" if self.path.suffix.lower() == ".json" else r'\{|\[\s*([][{"]|$)'
+        return bool(re.match(opens, self.start))
 
     @cached_property
     def is_json_lines(self) -> bool:
-        """Objects, each on a line of its own."""
-        first, _, rest = self.start.partition("\n")
-        if first.rstrip().endswith("}") and rest.lstrip().startswith("{"):
-            return first.startswith("{")
-        is_named_so = self.path.suffix.lower() in (".jsonl", ".ndjson")
-        return (
-            first.startswith("{")
-            and len(first.strip()) > 1
-            and (is_named_so or (len(first) >= 1 << 15 and self.outline.several))
+        """Values, each on a line of its own."""
+        first, _, rest = (part.strip() for part in self.start.partition("\n"))
+        if first[:1] + first[-1:] + rest[:1] in ("{}{", "[]["):
+            return True
+        if not first.startswith("{") or first == "{":
+            return False
+        is_cut = len(first) > _START // 2
+        return self.path.suffix.lower() in (".jsonl", ".ndjson") or (
+            is_cut and self.outline.several
         )
 
     @cached_property
@@ -78,13 +79,17 @@ class Glimpse:
         return self.outline.keys if is_document else {}
 
     @cached_property
+    def text_table(self) -> Table:
+        return text_table(self.file, self.options)
+
+    @cached_property
     def table(self) -> Table:
         if self.container == "workbook":
             return workbook_table(self.path, self.options)
         if self.container == "parquet":
             return parquet_table(self.path, self.options)
         if not self.is_json:
-            return text_table(self.file, self.options)
+            return self.text_table
         if self.is_json_lines:
             return lines_table(self.file, self.options)
         return document_table(self.file, self.outline, self.options)

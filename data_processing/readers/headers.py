@@ -41,12 +41,14 @@ _PATTERNS = {
     r"(train|training|val|valid|validation|test|testing|holdout)( .+)?",
     Topic.VALUE: r"(.+ )?(confidence|conf|score|value|probability|prob|weight|certainty)s?"
     r"|present|presence",
-    Topic.TAGS: rf"(.+ )?({_ONE_TAG}|{_SEVERAL_TAGS})( ({_OF_A_TAG}))*|(label|class|tag)name",
+    Topic.TAGS: rf"(.+ )?({_ONE_TAG}|{_SEVERAL_TAGS})( ({_OF_A_TAG}))*|(label|class|tag)name"
+    r"|(label|tag) [a-z]|(objects?|annotations?|shapes|regions|detections|concepts) names?",
     Topic.FACT: r"(.+ )?(id|uuid|hash|md 5|sha\w*|checksum|url|uri|link|path|file|filename|date|"
     r"time|timestamp|datetime|year|at|by|width|height|size|area|bytes|license|licence|author|"
     r"photographer|owner|user|username|bbox|box|boxes|points|segmentation|mask|embedding|"
-    r"latitude|longitude|lat|lon|lng|version|index|agreement)|(date|time|bbox|is group) .+"
-    r"|taken|created|updated|modified|camera|dataset|folder|format|channels|depth|total|number"
+    r"latitude|longitude|lat|lon|lng|version|index|agreement|key|"
+    r"coordinates|polygon|rotation)|(date|time|bbox|is group) .+"
+    r"|taken|created|updated|modified|camera|dataset|folder|format|channels|depth|total|sum|number"
     r"|[xy] ?(min|max|center|\d)?|(min|max|center) [xy]|left|top|right|bottom|[wh]|name|image"
     r"|(is )?(crowd|occluded|truncated|difficult|depiction|inside)|iscrowd|pose",
     Topic.NOTE: r"(.+ )?(notes?|comments?|remarks?|description|caption|text|prompt|title)",
@@ -80,7 +82,7 @@ def expects_several(title: str) -> bool | None:
 
 def without_number(title: str) -> str:
     """What "label", "Label 2" and "label.1" have in common."""
-    return re.sub(r"( \d+)+$", "", _words(title))
+    return re.sub(r"( \d+)+$| [a-z]$", "", _words(title))
 
 
 def looks_like_image(name: str) -> bool:

@@ -9,7 +9,7 @@ from polytag.data_processing.readers.base import Glimpse
 from polytag.data_processing.readers.headers import looks_like_image
 from polytag.data_processing.readers.json_files import items
 from polytag.data_processing.readers.table_reader import TableReader
-from polytag.data_processing.readers.tables.json_rows import listed
+from polytag.data_processing.readers.tables.json_rows import listed, values
 from polytag.data_processing.readers.tables.table import Row, Table, as_text
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError
@@ -43,15 +43,14 @@ class LabelStudioReader(TableReader):
             glimpse.is_json and re.search(r'"(annotations|completions)"\s*:\s*\[', glimpse.start)
         ):
             return False
-        if glimpse.is_json_lines or glimpse.outline.kind == "object":
-            return glimpse.document_keys.get("data") == "object"
+        if glimpse.outline.kind == "object":
+            return glimpse.outline.keys.get("data") == "object"
         first = next(items(glimpse.file, "item"), None)
         return isinstance(first, dict) and isinstance(first.get("data"), dict)
 
     def _tasks(self) -> Iterator[tuple[str, dict[str, Any]]]:
         is_one = self.glimpse.outline.kind == "object"
-        single = ((str(self.path), task) for task in items(self.text(), ""))
-        for where, task in single if is_one else listed(self.text())():
+        for where, task in values(self.text()) if is_one else listed(self.text())():
             if not (isinstance(task, dict) and isinstance(task.get("data"), dict)):
                 raise UserError(f"{where}: a task of Label Studio has `data`, and this has none")
             yield where, task

@@ -65,7 +65,7 @@ def read_list(file: TextFile, options: ReadOptions | None = None) -> Iterator[En
     return _entries(text_table(file, options or ReadOptions())) if file.sample() else iter(())
 
 
-def _is_list(table: Table) -> bool:
+def _is_list(table: Table, has_classes: bool) -> bool:
     at = _first_column(table)
     rows = [_name_and_tokens(cells, table, at) for cells in table.sample if at < len(cells)]
     names, tokens = [name for name, _ in rows], [found for _, found in rows]
@@ -77,7 +77,9 @@ def _is_list(table: Table) -> bool:
     if len(paired) * 4 > len(rows):
         return titled_tags or len(titles) == 1
     if not any(tokens):
-        return not table.header and all(map(looks_like_image, names))
+        return (
+            not titles and (has_classes or not table.header) and all(map(looks_like_image, names))
+        )
     if table.separator not in "\t " or not (
         titled_tags or (table.separator, len(titles)) == (" ", 1)
     ):
@@ -99,18 +101,18 @@ class ListReader(Reader):
             first = next((each for each in glimpse.inside if each.start), None)
             return cls.claims(first) if first else not glimpse.inside
         is_text = glimpse.container == "text" and not glimpse.is_json
-        return is_text and bool(glimpse.table.sample) and _is_list(glimpse.table)
+        has_classes = bool(options.classes or options.class_num)
+        return is_text and bool(glimpse.table.sample) and _is_list(glimpse.table, has_classes)
 
     def entries(self) -> Iterator[Entry]:
         if not self.path.is_dir():
-            yield from (
-                _entries(self.glimpse.table)
-                if self.glimpse.start and not self.glimpse.is_json
-                else read_list(self.text(), self.options)
-            )
+            yield from _entries(self.glimpse.text_table)
             return
         names = list(filter(is_annotation, walk_files(self.path)))
-        if len({split_meant(name.rpartition(".")[0]) for name in names} - {""}) > 1:
+        if (
+            not self.options.format
+            and len({split_meant(name.rpartition(".")[0]) for name in names} - {""}) > 1
+        ):
             log.warning(
                 "%s: the lists are named after splits, but all are taken together. --format=files "
                 "keeps the splits, and --format=list keeps it so",

@@ -1,13 +1,13 @@
 """Annotations in several parts: a folder for each split, or several files in one folder."""
 
 import functools
+import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from polytag.data_processing.readers import open_reader
 from polytag.data_processing.readers.annotation_folders import (
-    ENDINGS_READ,
     TABLE_ENDINGS,
     annotation_files,
     is_annotation,
@@ -18,7 +18,7 @@ from polytag.data_processing.readers.base import Entry, Glimpse, Reader
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.readers.columns.roles import NoLabels
 from polytag.data_processing.readers.listing import files_in, subfolders
-from polytag.data_processing.readers.split_names import split_meant
+from polytag.data_processing.readers.split_names import SPLITS, split_meant
 from polytag.data_processing.readers.table_reader import TableReader
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.support.console import log
@@ -39,7 +39,9 @@ class _PartsReader(Reader):
     def parts(self) -> list[_Part]:
         if not (parts := list(self._open_parts())):
             raise UserError(f"{self.path} holds no annotations; give them as --labels")
-        return parts
+        for part in parts:
+            part.reader.separators = self.separators
+        return sorted(parts, key=lambda part: ("", *SPLITS).index(part.split))
 
     @property
     def has_columns(self) -> bool:  # type: ignore[override]
@@ -86,10 +88,13 @@ class _PartsReader(Reader):
             self.classes = lists[0] if names == lists[0].names else ClassList(names)
 
 
-def _own_tables(folder: Path) -> list[Path]:
-    """Those that describe the whole folder: metadata.csv, or train.csv beside test.csv."""
-    tables = [path for path in files_in(folder, TABLE_ENDINGS) if is_annotation(path.name)]
-    return [p for p in tables if p.stem.lower() == "metadata" or split_meant(p.stem)]
+def _loose_tables(folder: Path) -> list[Path]:
+    return [path for path in files_in(folder, TABLE_ENDINGS) if is_annotation(path.name)]
+
+
+def _has_metadata(folder: Path) -> bool:
+    """Hugging Face's table of the whole folder."""
+    return any(path.stem.lower() == "metadata" for path in _loose_tables(folder))
 
 
 class FilesReader(_PartsReader):
@@ -100,26 +105,19 @@ class FilesReader(_PartsReader):
         return bool(glimpse.inside)
 
     def _paths(self) -> list[Path]:
-        every = [self.path / name for name in annotation_files(self.path, ENDINGS_READ)]
+        every = [self.path / name for name in annotation_files(self.path)]
         chosen = [path for path in every if path.stem.lower() == "metadata"]
         chosen = chosen or [path for path in every if split_meant(path.stem)] or every
-        if (
-            others := [path.name for path in every if path not in set(chosen)]
-            if chosen is not every
-            else []
-        ):
-            log.warning("%s: %d files, such as %s, are not read", self.path, len(others), others[0])
+        if others := sorted(set(every) - set(chosen)):
+            log.warning("not read: %s (%d in all)", others[0], len(others))
         return chosen
 
-    def _near(self, path: Path, split: str) -> str:
-        near = near_of(path.parent, self.options.images)
-        pictures = self.options.images / near
-        own = (
-            (f.name for f in subfolders(pictures) if split_meant(f.name) == split)
-            if split
-            else iter(())
-        )
-        return Path(near, next(own, "")).as_posix().removeprefix(".")
+    def _near(self, path: Path) -> str:
+        """The pictures of train.csv may lie in train/."""
+        near, split = near_of(path.parent, self.options.images), split_meant(path.stem)
+        inside = subfolders(self.options.images / near) if split else []
+        own = (folder.name for folder in inside if split_meant(folder.name) == split)
+        return posixpath.join(near, next(own, "")).rstrip("/")
 
     def _open_parts(self) -> Iterator[_Part]:
         paths, kinds = self._paths(), {}
@@ -136,7 +134,7 @@ class FilesReader(_PartsReader):
                     f"{self.path} holds different annotations, such as "
                     f"{' and '.join(each.name for each in kinds.values())}; give one as --labels"
                 )
-            yield _Part(reader, split, self._near(path, split))
+            yield _Part(reader, split, self._near(path))
 
 
 class SplitsReader(FilesReader):
@@ -144,16 +142,13 @@ class SplitsReader(FilesReader):
 
     @classmethod
     def claims(cls, glimpse: Glimpse) -> bool:
-        if glimpse.container != "folder":
-            return False
-        has_metadata = any(path.stem.lower() == "metadata" for path in _own_tables(glimpse.path))
-        return has_metadata or bool(split_folders(glimpse.path))
+        is_folder = glimpse.container == "folder"
+        return is_folder and (_has_metadata(glimpse.path) or bool(split_folders(glimpse.path)))
 
     def _open_parts(self) -> Iterator[_Part]:
-        folders = split_folders(self.path)
-        loose = [path for path in files_in(self.path, TABLE_ENDINGS) if is_annotation(path.name)]
+        folders, loose = split_folders(self.path), _loose_tables(self.path)
         labelled = [f for f in folders if subfolders(f) or any(annotation_files(f))]
-        if not labelled and loose or any(p.stem.lower() == "metadata" for p in loose):
+        if (loose and not labelled) or _has_metadata(self.path):
             yield from super()._open_parts()
             return
         if not labelled:

@@ -18,6 +18,7 @@ class ReadOptions:
 
     images: Path = Path()
     image_ending: str = ""
+    format: str | None = None
     encoding: str = ""
     sheet: str = ""
     image_column: str = ""

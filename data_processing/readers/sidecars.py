@@ -39,10 +39,13 @@ class SidecarReader(TableReader):
         files = self._files = PerImageFiles(self.path, endings, self.options)
         self.near = files.near
 
+        # A file with a tag on each line needs no separator within the lines.
+        line_end = "\n" if self.options.tag_separator else ","
+
         def captions() -> Iterator[Row]:
             for path, stem in files:
                 lines = (text for _, text in self.text(path).lines())
-                yield str(path), [stem, "\n".join(lines)]
+                yield str(path), [stem, line_end.join(lines)]
 
         def objects() -> Iterator[tuple[str, Any]]:
             for path, stem in files:

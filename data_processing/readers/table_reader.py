@@ -47,8 +47,10 @@ class TableReader(Reader):
         return decide_roles(self.table, self.options, self.form)
 
     def split_by_folder(self) -> None:
-        """Each image's split is then the folder that it lies in."""
-        self.table.split_column = stated_roles(self.table, self.options).image
+        """Each image's split is then the folder that it lies in, if its name has one."""
+        image = stated_roles(self.table, self.options).image
+        if split_in_path(as_text(cell_at(self.table.sample[0], image))):
+            self.table.split_column = image
 
     def keeps_splits(self) -> bool:
         stated = self.options.split_column
@@ -82,7 +84,10 @@ class TableReader(Reader):
 
     def entries(self) -> Iterator[Entry]:
         table, roles = self.table, self.roles
-        tags, classes = TagColumns(roles, self.options), ClassCells(roles, self.options)
+        tags, classes = (
+            TagColumns(roles, self.options, self.separators),
+            ClassCells(roles, self.options),
+        )
         self._describe(tags)
         if table.classes or (self.column_classes() and table.header and not roles.tags):
             self.classes = table.classes or ClassList(self.column_classes())

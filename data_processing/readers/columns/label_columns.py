@@ -38,8 +38,18 @@ def _take_as_classes(roles: Roles, columns: list[Column], options: ReadOptions) 
     roles.classes = {index: name for name, index in taken.items()}
 
 
+def _share_marks(roles: Roles, columns: list[Column]) -> bool:
+    """Whether few words fill them all, as "present" and "absent" do. A row repeats no tag."""
+    words = {value for column in columns for value in column.values}
+    rows = ([as_text(cell_at(row, c.index)) for c in columns] for row in roles.table.sample)
+    repeats = (row.count(word) > 1 for row in rows for word in words)
+    return len(words) <= 4 and all(c.topic is not Topic.TAGS for c in columns) and any(repeats)
+
+
 def _take_stated(roles: Roles, columns: list[Column], form: str, options: ReadOptions) -> None:
     """Of columns that hold labels for sure: each is either a class, or full of tags."""
+
+    are_marks = _share_marks(roles, columns)
 
     def is_a_class(column: Column) -> bool:
         if form or roles.value is not None:
@@ -48,7 +58,7 @@ def _take_stated(roles: Roles, columns: list[Column], form: str, options: ReadOp
             return column.all_flags and column.topic is not Topic.TAGS and bool(column.title)
         if column.topic is Topic.TAGS or not column.title:
             return all(other.all_flags for other in columns)
-        return column.mostly_flags
+        return column.mostly_flags or are_marks
 
     roles.tags = [column.index for column in columns if not is_a_class(column)]
     if classes := [column for column in columns if column.index not in roles.tags]:
@@ -69,11 +79,10 @@ def _open_images(roles: Roles) -> tuple[int, int | None] | None:
 def _titled_tags(columns: list[Column]) -> list[Column]:
     """The column that is most surely of tags, with those that continue it, as label2 does."""
 
-    def rank(column: Column) -> tuple[int, bool]:
+    def rank(column: Column) -> tuple[bool, int, bool]:
         key = header_key(column.title.rpartition(".")[2] or column.title)
-        return TAG_HEADERS.index(key) if key in TAG_HEADERS else len(
-            TAG_HEADERS
-        ), column.all_numbers
+        place = TAG_HEADERS.index(key) if key in TAG_HEADERS else len(TAG_HEADERS)
+        return column.title.lower().startswith("pred"), place, column.all_numbers
 
     titled = [c for c in columns if c.topic is Topic.TAGS and c.kind in (Kind.TAGS, Kind.FLAGS)]
     best = min(_of_kind(titled, Kind.TAGS) or titled, key=rank, default=None)
@@ -123,13 +132,16 @@ def _choose(roles: Roles, columns: list[Column], form: str, options: ReadOptions
         _take_stated(roles, candidates, form, options)
     elif flags and not form and roles.value is None:
         _among_flags(roles, columns, options)
+    elif not form and _share_marks(roles, candidates):
+        _take_as_classes(roles, candidates, options)
     elif candidates:
         raise UserError(
             f"{table.path}: cannot tell which of the columns {shown(table, _indices(candidates))} "
-            f"hold labels; give {roles.flag(candidates)}, or only some of them"
+            f"hold labels; give {roles.flag(candidates)}, or only some of them. If each is a "
+            "class, --cell_values says what their cells mean"
         )
     if not (roles.tags or roles.classes):
-        others = f": {shown(table, _indices(columns))} look like none" if columns else ""
+        others = f", only {shown(table, _indices(columns))}" if columns else ""
         raise NoLabels(f"{table.path} has no column of labels{others}; --label_columns names them")
 
 
@@ -175,7 +187,8 @@ def _warn_of_dropped(roles: Roles, ignored: list[Column]) -> None:
         return
     taken, other_ways = [*roles.tags, *roles.classes], ""
     if roles.tags and (flags := _of_kind(dropped, Kind.FLAGS)):
-        other_ways = f", {roles.flag(flags[:1], 'value_column')} reads the tags' values there"
+        if len(flags) == 1:
+            other_ways = f", {roles.flag(flags, 'value_column')} reads the tags' values there"
         if all(Column(roles.table, at, flags[0].options).all_flags for at in roles.tags):
             other_ways = ", --format=columns makes each column a class"
     log.warning(

@@ -11,6 +11,7 @@ from polytag.support.errors import UserError, quoted
 NONE = "\0"
 MOST_REMEMBERED = 20_000  # Different cells or tags, as evidence.
 _NAMES = {"space": " ", "tab": "\t", "none": NONE}
+_CODED = re.compile(r"[\d_]")  # Where names have these, they have no spaces.
 _USUAL = ("|", ";", ",")
 _NEVER_IN_NAMES, _RARE_IN_NAMES, _COMMON_IN_NAMES = "、，；#", "\t^~+/&·|;,", " _-:"
 
@@ -73,15 +74,14 @@ def warn_of_joined_tags(where: object, tags: Collection[str]) -> None:
 
 def _warn_of_split_names(where: object, texts: Collection[str], mark: str) -> None:
     """Of cells that were split, though their parts never part."""
-    lists = [split_text(text, mark) for text in texts]
-    free, joined = _free_parts(lists), [parts for parts in lists if len(parts) > 1]
-    bound = [
-        parts for parts in joined if not any(p in free or re.search(r"[\d_]", p) for p in parts)
-    ]
+    lists = {text: split_text(text, mark) for text in texts}
+    free = _free_parts(lists.values())
+    joined = [text for text, parts in lists.items() if len(parts) > 1]
+    bound = [text for text in joined if free.isdisjoint(lists[text]) and not _CODED.search(text)]
     if len(bound) * 2 > len(joined):
         log.warning(
             "%s: %s is taken as several tags. If it is one, give %s; %s keeps it so",
-            *(where, quoted(mark.join(bound[0])), _flag(NONE), _flag(mark)),
+            *(where, quoted(bound[0]), _flag(NONE), _flag(mark)),
         )
 
 

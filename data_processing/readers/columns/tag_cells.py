@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from polytag.data_processing.readers.class_lists import ClassList, Tag
-from polytag.data_processing.readers.columns.cell_values import CellValues, is_label_value
+from polytag.data_processing.readers.columns.cell_values import CellValues, cell_key, is_label_value
 from polytag.data_processing.readers.columns.separators import MOST_REMEMBERED, NONE, split_text
 from polytag.data_processing.readers.headers import Topic, topic_of
 from polytag.data_processing.readers.json_files import too_deep
@@ -21,9 +21,12 @@ Labels = list[tuple[Tag, float]]
 _STRING = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _STRUCTURE = re.compile(r"""[\[{]|\(\s*(['"]|\)|\d+,)|(frozenset|set|array|list|c)\([\[{'")]""")
 _CALL = re.compile(r"[a-z]+\((.*?)(, *dtype=[^()]*)?\)", re.DOTALL)
+_VALUE = r"-?\d*\.?\d+(?:,\d+(?![\d:=]))?%?"
+# ":0.9", "=90%" or " (0.9)" after a name, and any spaces that part it from the next.
 _PAIR = re.compile(
-    r"\s*[:=]\s*(-?\d*\.?\d+(?:,\d+(?![\d:=]))?)(?:(\s+)(?![\s,;|])|(?=\s*([,;|]|$)))"
+    rf"\s?(?:[:=]\s?({_VALUE})|\(({_VALUE})\))(?:(\s+)(?![\s,;|])|(?=\s*(?:[,;|]|$)))"
 )
+_BOX = re.compile(r"(?:-?[\d.]+,){4}(\d+)")
 _LONGEST_LITERAL = 1_000_000
 
 
@@ -70,8 +73,10 @@ def parsed(cell: Cell) -> Any:
 
 
 def vector_in(cell: Cell) -> list[float] | None:
-    """The numbers of a cell such as "1 0 1" or [true, false], if all are from -1 to 1."""
+    """The numbers of a cell such as "1 0 1", "101" or [true, false], if all are from -1 to 1."""
     items = re.split(r"[\s,;|]+", cell.strip("[](){} ")) if isinstance(cell, str) else cell
+    if isinstance(cell, str) and re.fullmatch("[01]{3,}", cell):
+        items = list(cell)
     if not isinstance(items, list):
         return None
     words = {"true": 1.0, "false": 0.0}
@@ -88,26 +93,34 @@ def vector_length(cells: Sequence[Cell]) -> int:
     vectors = [vector_in(cell) or [] for cell in cells]
     if {len(vector) for vector in vectors} != {len(first)}:
         return 0
+    if all(isinstance(cell, str) and cell.isdecimal() and cell[0] == "1" for cell in cells):
+        return 0  # Class numbers such as 100 and 101.
     return len(first) if any(vector != [0, 1] for vector in vectors) else 0
 
 
 def has_pairs(texts: Sequence[str]) -> bool:
     """Whether tags come as "cat:0.9". In "aspect:1" beside "aspect:3", the number is a name's."""
-    found = [[number(pair[0]) for pair in _PAIR.findall(text)] for text in texts]
-    values = [value for each in found for value in each if value is not None]
+    found = [[cell_key(first or second) for first, second, _ in _PAIR.findall(t)] for t in texts]
+    values = [value for each in found for value in each if isinstance(value, float)]
     if not values or sum(map(is_label_value, values)) * 10 < len(values) * 7:
         return False
     fractions = any(0 < value < 1 for value in values)
     return all(0 <= abs(value) < 2 for value in values) and (fractions or all(found))
 
 
+def has_boxes(texts: Sequence[str]) -> bool:
+    """Whether cells come as "x0,y0,x1,y1,class x0,y0,x1,y1,class"."""
+    words = [word for text in texts for word in text.split()]
+    return len(words) > len(texts) and all(map(_BOX.fullmatch, words))
+
+
 def paired(text: str) -> str:
     """With each value after a colon and with a point, and with a new line for a space after it."""
-    return _PAIR.sub(lambda m: f":{m[1].replace(',', '.')}" + "\n" * bool(m[2]), text)
+    return _PAIR.sub(lambda m: f":{cell_key(m[1] or m[2])}" + "\n" * bool(m[3]), text)
 
 
 def without_values(text: str) -> str:
-    return re.sub(r":-?[\d.]+(?=[\n,;| ]|$)", "", paired(text)).replace("\n", "\0")
+    return re.sub(r":-?[\d.e-]+(?=[\n,;| ]|$)", "", paired(text)).replace("\n", "\0")
 
 
 @dataclass
@@ -118,6 +131,7 @@ class TagCells:
     classes: ClassList | None = None
     separator: str = NONE
     pairs: bool = False
+    boxes: bool = False
     vector: Sequence[Tag] = ()  # The class of each place, if the cells are vectors.
     typed: bool = False
     whole_tags: set[str] = field(default_factory=set)  # Some of those that came from plain text.
@@ -140,6 +154,8 @@ class TagCells:
     def _text(self, text: str) -> Iterator[tuple[Tag, float]]:
         for tag in split_text(paired(text) if self.pairs else text, self.separator):
             name, _, value = tag.rpartition(":")
+            if self.boxes and (box := _BOX.fullmatch(tag)):
+                tag = box[1]
             if self.pairs and name and number(value) is not None:
                 yield name, self._value(name, value)
                 continue

@@ -16,6 +16,7 @@ from polytag.data_processing.readers.columns.tag_cells import (
     BadCell,
     Labels,
     TagCells,
+    has_boxes,
     has_pairs,
     is_structure,
     parsed,
@@ -49,7 +50,10 @@ def _getters(roles: Roles) -> list[tuple[str, Getter]]:
 
 
 class TagColumns:
-    def __init__(self, roles: Roles, options: ReadOptions) -> None:
+    """`separators` are by title. Tables that share them split their cells as the first did."""
+
+    def __init__(self, roles: Roles, options: ReadOptions, separators: dict[str, str]) -> None:
+        self._separators = separators
         self._roles, self._table, self._options = roles, roles.table, options
         self._readers = [(get, self._reader(title, get)) for title, get in _getters(roles)]
         stated = options.cell_values.labels
@@ -79,6 +83,8 @@ class TagColumns:
         roles, table, options = self._roles, self._table, self._options
         if options.tag_separator or roles.only_verified:
             return stated_separator(options.tag_separator) or NONE
+        if title in self._separators:
+            return self._separators[title]
         several = expects_several(title)
         is_alone = len(roles.tags) == 1 or not table.header
         if several is None and is_alone and not (options.label_columns or table.label_columns):
@@ -88,7 +94,9 @@ class TagColumns:
         spread: list[bool] = []
         found = choose_separator(table.path, self._texts(get, pairs, spread), several, table.typed)
         # A row that has a cell for each tag needs neither commas nor spaces between them.
-        return NONE if spread and found in (",", " ") else found
+        if found == NONE or (spread and found in (",", " ")):
+            return NONE
+        return self._separators.setdefault(title, found)
 
     def _reader(self, title: str, get: Getter) -> TagCells:
         table, options = self._table, self._options
@@ -106,7 +114,8 @@ class TagColumns:
         texts = [cell for cell in cells if isinstance(cell, str) and not is_structure(cell)]
         known = options.classes
         reader.pairs = has_pairs([t for t in texts if not (known and known.find(t) is not None)])
-        reader.separator = self._separator(title, get, reader.pairs)
+        reader.boxes = has_boxes(texts)
+        reader.separator = " " if reader.boxes else self._separator(title, get, reader.pairs)
         return reader
 
     def description(self) -> str:

@@ -57,8 +57,9 @@ def _at_spaces(text: str) -> list[str]:
     return cells if cells[1:] or looks_like_image(cells[0]) else _words(text.lstrip("# ") or text)
 
 
-def _separator(file: TextFile, sample: list[str], keys: tuple[str, ...]) -> str:
+def _separator(file: TextFile, sample: list[str], options: ReadOptions) -> str:
     """That of a known header. Without one, what sets most names apart, and spaces come last."""
+    keys = options.header_keys
     for text in sample[:TITLE_ROWS]:
         splits = {mark: split_line(text, mark) for mark in SEPARATORS}
         if any(map(looks_like_image, itertools.chain(*splits.values(), text.split()[:1]))):
@@ -66,9 +67,11 @@ def _separator(file: TextFile, sample: list[str], keys: tuple[str, ...]) -> str:
         if fitting := [mark for mark, cells in splits.items() if names_a_column(cells, keys)]:
             return max(fitting, key=lambda mark: len(splits[mark]))
 
+    at_spaces = _words if _space_splitter(sample, options) is _words else _at_spaces
+
     def merit(mark: str) -> tuple[int, ...]:
         spaced = mark == " "
-        lines = [_at_spaces(text) if spaced else split_line(text, mark) for text in sample]
+        lines = [at_spaces(text) if spaced else split_line(text, mark) for text in sample]
         split = [cells for cells in lines if len(cells) > 1]
         files = sum(any(cell.lower().endswith(ENDINGS) for cell in cells) for cells in split)
         if spaced and not files and file.path.suffix.lower() == ".csv":
@@ -88,7 +91,7 @@ def _space_splitter(sample: list[str], options: ReadOptions) -> Callable[[str], 
     names = [cells[0] for cells in rows if looks_like_image(cells[0])]
     if not names:
         return _name_and_words if sum(len(c) > 1 for c in rows) * 2 >= len(rows) else _words
-    if not all(" " in name for name in names):
+    if not all(" " in name and not re.search("[,;|]", name) for name in names):
         return _name_and_words
     find = options.locator.find
     are_columns = find(names[0]).size < 0 <= find(names[0].split()[-1]).size
@@ -128,7 +131,7 @@ def _spaced_table(file: TextFile, options: ReadOptions) -> Table:
 def text_table(file: TextFile, options: ReadOptions) -> Table:
     if not (sample := file.sample()):
         raise UserError(f"{file.path} is empty")
-    separator = _separator(file, sample, options.header_keys)
+    separator = _separator(file, sample, options)
     if separator == " ":
         return _spaced_table(file, options)
     first, prefix = list(itertools.islice(file.rows(separator), LOOKED_AT)), f"{file.path}, line "

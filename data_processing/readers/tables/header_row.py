@@ -69,6 +69,8 @@ def find_header(
             break
         if names_a_column(cells, keys) and fits(cells):
             return cells, index + 1
+    if rows and max(map(filled, rows)) == 1 and header_key(rows[0][0]) in keys:
+        return rows[0], 1
     at, start = _by_shape(rows) if rows else (None, 0)
     header = rows[at] if at is not None and fits(rows[at]) else []
     for index in range(start - bool(header)):

@@ -16,9 +16,11 @@ from polytag.data_processing.readers.json_files import Outline, items, pairs, pa
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.split_names import split_meant
 from polytag.data_processing.readers.tables.objects import Objects, is_record, objects_table
-from polytag.data_processing.readers.tables.table import Row, Table
+from polytag.data_processing.readers.tables.table import Row, Table, as_text
 from polytag.data_processing.readers.text import TextFile, header_key
 from polytag.support.errors import UserError, quoted
+
+_MOST_FIELDS = 100  # An object with more keys has one for each image.
 
 
 def lines_table(file: TextFile, options: ReadOptions) -> Table:
@@ -27,7 +29,7 @@ def lines_table(file: TextFile, options: ReadOptions) -> Table:
         for line, text in file.lines():
             yield f"{prefix}{line}", parse_json(text, file, line)
 
-    return objects_table(file.path, objects, options)
+    return _list_table(file, objects, options)
 
 
 def listed(file: TextFile, key: str = "") -> Objects:
@@ -40,8 +42,8 @@ def listed(file: TextFile, key: str = "") -> Objects:
     return objects
 
 
-def _first(values: Iterator[Any]) -> Any:
-    return next(values, None)
+def _first(found: Iterator[Any]) -> Any:
+    return next(found, None)
 
 
 def _list_table(file: TextFile, objects: Objects, options: ReadOptions) -> Table:
@@ -148,13 +150,16 @@ def document_table(file: TextFile, top: Outline, options: ReadOptions) -> Table:
     splits = [key for key in lists if split_meant(key)]
     keyed = [k for k, kind in kinds.items() if kind == "object" and topic_of(k) is Topic.TAGS]
     keyed = [key for key in keyed if header_key(key) in ("labels", "tags", "annotations")]
-    is_one_row = any(
-        kind == "value" and header_key(k) in NAME_HEADERS[:-2] for k, kind in named.items()
-    )
-    if any(map(looks_like_image, kinds)) or len(kinds) > 100:
+    facts = [header_key(key) for key, kind in named.items() if kind == "value"]
+    is_one_row = set(facts) & set(NAME_HEADERS[:-2]) or (facts and not lists + keyed)
+    if any(map(looks_like_image, kinds)) or len(kinds) > _MOST_FIELDS:
         return _mapping_table(file, "", options)
-    if top.several or is_one_row or (set(named.values()) == {"value"} and not lists + keyed):
-        return objects_table(file.path, lambda: _values(file), options)
+    if top.several or is_one_row:
+        return objects_table(file.path, lambda: values(file), options)
+    if kinds.get("columns") == kinds.get("data") == "list":  # As a data frame is saved "split".
+        table = _list_table(file, listed(file, "data"), options)
+        table.header = list(map(as_text, items(file, "columns.item")))
+        return table
     if splits:
         table, used = _splits_table(file, splits, options), splits
     elif {"list", "object"} & set(named.values()) and _has_tags(kinds):
@@ -171,5 +176,6 @@ def document_table(file: TextFile, top: Outline, options: ReadOptions) -> Table:
     return table
 
 
-def _values(file: TextFile) -> Iterator[tuple[str, Any]]:
+def values(file: TextFile) -> Iterator[tuple[str, Any]]:
+    """Those at the top of the file, one after the other."""
     return ((f"{file.path}, object {n}", item) for n, item in enumerate(items(file, ""), 1))

@@ -50,13 +50,20 @@ def _pluck(value: Any, field: Field) -> Cell:
 
 
 def _columns(path: Path, sample: list[Any], options: ReadOptions) -> list[Field]:
-    found: dict[Field, None] = {}
+    found: dict[Field, bool] = {}  # And whether any row has a value there.
     for item in sample:
-        found |= dict.fromkeys(_fields(item))
+        for field in _fields(item):
+            found[field] = found.get(field) or _pluck(item, field) not in (None, "", [], {})
         if len(found) > MAX_FIELDS:
             raise UserError(f"{path} is above the limit of {MAX_FIELDS:,} different fields")
+    # A field that is text in one row and an object in another is one column.
     parents = {field[:depth] for field in found for depth in range(1, len(field))}
-    fields = [field for field in found if field not in parents]  # An empty list showed no fields.
+    fields = [
+        field
+        for field, is_filled in found.items()
+        if (is_filled or field not in parents)
+        and not any(found.get(field[:depth]) for depth in range(1, len(field)))
+    ]
     for asked in options.named_columns:
         field = tuple(asked.split("."))
         if field not in fields and any(_pluck(item, field) not in (ABSENT, []) for item in sample):

@@ -32,14 +32,14 @@ def is_workbook(path: Path) -> bool:
 def _opened(path: Path, formulas: bool = False) -> Iterator[Any]:
     import openpyxl  # Slow to import.
 
-    with zipfile.ZipFile(path) as archive:
-        parts = (part for part in archive.infolist() if "/media/" not in part.filename)
-        if sum(part.file_size for part in parts) > MAX_WORKBOOK_BYTES:
-            raise UserError(
-                f"{path} is above the limit of {MAX_WORKBOOK_BYTES:,} bytes for an unpacked "
-                "workbook; save it as CSV"
-            )
     try:
+        with zipfile.ZipFile(path) as archive:
+            parts = (part for part in archive.infolist() if "/media/" not in part.filename)
+            if sum(part.file_size for part in parts) > MAX_WORKBOOK_BYTES:
+                raise UserError(
+                    f"{path} is above the limit of {MAX_WORKBOOK_BYTES:,} bytes for an unpacked "
+                    "workbook; save it as CSV"
+                )
         with open(path, "rb") as stream:
             with warnings.catch_warnings():  # They are about styles, which do not matter here.
                 warnings.simplefilter("ignore")
