@@ -230,6 +230,10 @@ class Locator:
         best = max(ranks.values(), default=())
         return self._unique([name for name in ranks if ranks[name] == best], listed, searched=True)
 
+    def is_in_place(self, listed: str) -> bool:
+        """Whether a file has this name, which takes no search."""
+        return bool(listed and self._in_place(listed))
+
     def find(self, listed: str, near: str = "", split: str = "") -> Found:
         """`near` is the annotation's own folder below the root, and `split` the image's split.
 

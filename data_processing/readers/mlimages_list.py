@@ -14,6 +14,7 @@ from polytag.data_processing.readers.listing import walk_files
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.split_names import split_meant
 from polytag.data_processing.readers.tables.delimited import CLASS_INDEX, split_entry, text_table
+from polytag.data_processing.readers.tables.header_row import VALID_PAIR
 from polytag.data_processing.readers.tables.table import Table
 from polytag.data_processing.readers.text import TextFile, number, whole_number
 from polytag.support.console import log
@@ -71,8 +72,9 @@ def _is_list(table: Table, has_classes: bool) -> bool:
     names, tokens = [name for name, _ in rows], [found for _, found in rows]
     titles = list(filter(None, table.header))[1:]
     titled_tags = all(topic_of(title) is Topic.TAGS for title in titles)
+    pair = _PAIR if table.separator in "\t " and not table.header else VALID_PAIR  # Not "16:9".
     paired = [
-        t for t in tokens if t and CLASS_INDEX.fullmatch(t[0]) and any(map(_PAIR.fullmatch, t))
+        t for t in tokens if t and CLASS_INDEX.fullmatch(t[0]) and any(map(pair.fullmatch, t))
     ]
     if len(paired) * 4 > len(rows):
         return titled_tags or len(titles) == 1
@@ -84,9 +86,9 @@ def _is_list(table: Table, has_classes: bool) -> bool:
         titled_tags or (table.separator, len(titles)) == (" ", 1)
     ):
         return False
-    sound = [all(map(CLASS_INDEX.fullmatch, t)) and bool(t or looks_like_image(n)) for n, t in rows]
+    sound = [all(map(CLASS_INDEX.fullmatch, found)) for found in tokens if found]
     is_other = look_like_flags(tokens) or look_like_boxes(names, tokens)
-    return sum(sound) * 2 > len(rows) and not is_other
+    return sum(sound) * 2 > len(sound) and not is_other
 
 
 class ListReader(Reader):

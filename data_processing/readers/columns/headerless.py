@@ -18,9 +18,16 @@ Rows = Sequence[Sequence[str]]
 
 def look_like_flags(rows: Rows) -> bool:
     """Class indices neither repeat within a row, as flags do, nor count down from 1."""
-    value = CellValues().value
-    flags = [r for r in rows if len(r) > 1 and any(r) and all(value(c) is not None for c in r)]
-    return len(flags) * 2 > len(rows) and any(len(set(r)) < len(r) or r[0] != "0" for r in flags)
+    value, stated = CellValues().value, [list(filter(None, row)) for row in rows]
+    flags = [row for row in rows if len(row) > 1 and all(value(cell) is not None for cell in row)]
+    if len(flags) * 2 <= len(rows):
+        return False
+    is_full = all(row == list(cells) for row, cells in zip(stated, rows, strict=True))
+    return repeats_cells(flags) or (is_full and any(number(row[0]) != 0 for row in flags))
+
+
+def repeats_cells(rows: Rows) -> bool:
+    return any(row.count(cell) > 1 for row in rows for cell in set(row) if cell)
 
 
 def look_like_boxes(names: Sequence[str], rows: Rows) -> bool:
@@ -86,7 +93,7 @@ def choose_without_header(
     names = [as_text(cell_at(cells, roles.image)) for cells in table.sample]
     if form == "columns" or (not form and look_like_flags(rows)):
         places = [column.index for column in columns]
-        is_certain = form or any(len(set(row)) < len(row) for row in rows)
+        is_certain = form or repeats_cells(rows)
         roles.classes = classes_by_place(roles, places, options if is_certain else ReadOptions())
         return
     if not form and look_like_boxes(names, rows):

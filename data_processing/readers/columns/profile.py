@@ -10,7 +10,7 @@ from polytag.data_processing.readers.columns.cell_values import BLANKS, cell_key
 from polytag.data_processing.readers.headers import Topic, looks_like_image, topic_of
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.split_names import split_meant
-from polytag.data_processing.readers.tables.table import Table, as_text, cell_at
+from polytag.data_processing.readers.tables.table import SAMPLE_ROWS, Table, as_text, cell_at
 from polytag.data_processing.readers.text import header_key
 
 DATE = re.compile(
@@ -133,8 +133,13 @@ class Column:
             return Kind.SUSPECT if self.is_binary and self.values and not is_key else Kind.FACT
         if self.topic is Topic.VALUE:
             return Kind.VALUE
-        if self.topic in (Topic.FACT, Topic.NOTE) and not (self.is_binary and self.values):
-            return Kind.FACT
+        if self.topic in (Topic.FACT, Topic.NOTE):
+            sure = sum(self._flags.get(text) in (0, 1) for text in self.texts)
+            may_come_later = self.topic is Topic.FACT and len(self.table.sample) == SAMPLE_ROWS
+            is_class = (
+                self.all_flags and sure * 2 > len(self.texts) if self.texts else may_come_later
+            )
+            return Kind.FLAGS if is_class else Kind.FACT
         return Kind.FACT if self.table.header and not self.title else Kind.FLAGS
 
     @functools.cached_property

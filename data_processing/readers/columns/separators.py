@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable
 from polytag.support.console import log
 from polytag.support.errors import UserError, quoted
 
+Cells = Iterable[tuple[str, str]]  # Each with its place.
 NONE = "\0"
 MOST_REMEMBERED = 20_000  # Different cells or tags, as evidence.
 _NAMES = {"space": " ", "tab": "\t", "none": NONE}
@@ -51,6 +52,13 @@ def splits_well(texts: Collection[str], mark: str) -> bool:
     return bool(free) and (saved > 0 or (saved == 0 and len(free) > 1))
 
 
+def _warn_of_joined(where: object, example: str, mark: str) -> None:
+    log.warning(
+        "%s: %s is taken as one tag. If it is several, give %s; %s keeps it so",
+        *(where, quoted(example), _flag(mark), _flag(NONE)),
+    )
+
+
 def warn_of_joined_tags(where: object, tags: Collection[str]) -> None:
     """Of tags that were left whole, and look like several."""
     for mark in _NEVER_IN_NAMES + _RARE_IN_NAMES + _COMMON_IN_NAMES:
@@ -65,27 +73,24 @@ def warn_of_joined_tags(where: object, tags: Collection[str]) -> None:
                 _free_parts([split_text(t, mark) for t in tags])
             )
         if doubtful:
-            log.warning(
-                "%s: %s is taken as one tag. If it is several, give %s; %s keeps it so",
-                *(where, quoted(min(joined)), _flag(mark), _flag(NONE)),
-            )
+            _warn_of_joined(where, min(joined), mark)
             return
 
 
-def _warn_of_split_names(where: object, texts: Collection[str], mark: str) -> None:
-    """Of cells that were split, though their parts never part."""
+def _warn_of_split_names(where: object, texts: Collection[str], mark: str, promised: bool) -> None:
+    """Of cells that were split, though their parts never part. A title's promise counts too."""
     lists = {text: split_text(text, mark) for text in texts}
-    free = _free_parts(lists.values())
+    free = _free_parts(lists.values()) if promised or splits_well(texts, mark) else set()
     joined = [text for text, parts in lists.items() if len(parts) > 1]
     bound = [text for text in joined if free.isdisjoint(lists[text]) and not _CODED.search(text)]
-    if len(bound) * 2 > len(joined):
+    if bound and len(bound) * 2 >= len(joined):
         log.warning(
             "%s: %s is taken as several tags. If it is one, give %s; %s keeps it so",
             *(where, quoted(bound[0]), _flag(NONE), _flag(mark)),
         )
 
 
-def _survey(cells: Iterable[tuple[str, str]]) -> tuple[dict[str, str], dict[str, int]]:
+def _survey(cells: Cells) -> tuple[dict[str, str], dict[str, int]]:
     """Where each usual mark is first seen, and how often the first different cells are."""
     marks: dict[str, str] = {}
     counts: dict[str, int] = {}
@@ -98,29 +103,31 @@ def _survey(cells: Iterable[tuple[str, str]]) -> tuple[dict[str, str], dict[str,
         if new or len(counts) < MOST_REMEMBERED:
             counts[cell] = 1
     marks.pop(" ", None)
+    if len(marks) > 1:
+        marks.pop(",", None)  # Beside another separator, commas belong to the names.
     return marks, counts
 
 
-def choose_separator(
-    path: object, cells: Iterable[tuple[str, str]], several: bool | None, cautious: bool
-) -> str:
-    """From a whole column, so that "polar bear" alone on a late row stays one tag.
+def separator_by_evidence(path: object, cells: Cells, several: bool | None) -> str:
+    """For text where there could be a list, which is split only if it clearly is several tags.
 
-    `several` is what the title promises, if anything. If `cautious`, only evidence splits a cell.
+    `several` is what the column's title promises, if anything.
     """
     marks, counts = _survey(cells)
-    if len(marks) > 1:
-        marks.pop(",", None)  # Beside another separator, commas belong to the names.
-    if cautious:
-        tried = [*marks, *[" "] * (several is not False and not marks)]
-        found = next((mark for mark in tried if splits_well(counts, mark)), NONE)
-        left = (text for text in counts if any(mark in text for mark in tried))
-        if found == NONE and several and (example := next(left, "")):
-            log.warning(
-                "%s: %s is taken as one tag. If it is several, give %s; %s keeps it so",
-                *(path, quoted(example), _flag(tried[0]), _flag(NONE)),
-            )
-        return found
+    tried = [*marks, *[" "] * (several is not False and not marks)]
+    found = next((mark for mark in tried if splits_well(counts, mark)), NONE)
+    left = (text for text in counts if any(mark in text for mark in tried))
+    if found == NONE and several and (example := next(left, "")):
+        _warn_of_joined(path, example, tried[0])
+    return found
+
+
+def choose_separator(path: object, cells: Cells, several: bool | None, is_alone: bool) -> str:
+    """From a whole column, so that "polar bear" alone on a late row stays one tag.
+
+    Spaces separate under a title that promises several tags, or in the only column there is.
+    """
+    marks, counts = _survey(cells)
     plain = [text for text in counts if not any(mark in text for mark in _USUAL)]
     spaced = [text for text in plain if " " in text]
     marked = sum(counts.values()) - sum(counts[text] for text in plain)
@@ -135,11 +142,11 @@ def choose_separator(
         )
     if marks:
         if (mark := next(iter(marks))) == "," and several is False:
-            _warn_of_split_names(path, counts, mark)
+            _warn_of_split_names(path, counts, mark, promised=True)
         return mark
     if not spaced or (several is False and not spaced[0].replace(" ", "").isdecimal()):
         return NONE
-    if several is None and not splits_well(counts, " "):
+    if several is None and not is_alone and not splits_well(counts, " "):
         return NONE
-    _warn_of_split_names(path, counts, " ")
+    _warn_of_split_names(path, counts, " ", promised=bool(several))
     return " "

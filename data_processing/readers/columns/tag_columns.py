@@ -9,6 +9,7 @@ from polytag.data_processing.readers.columns.roles import Roles
 from polytag.data_processing.readers.columns.separators import (
     NONE,
     choose_separator,
+    separator_by_evidence,
     stated_separator,
     warn_of_joined_tags,
 )
@@ -86,13 +87,15 @@ class TagColumns:
         if title in self._separators:
             return self._separators[title]
         several = expects_several(title)
-        is_alone = len(roles.tags) == 1 or not table.header
-        if several is None and is_alone and not (options.label_columns or table.label_columns):
-            several = True
+        is_alone = not table.header or (len(roles.tags) == 1 and not options.label_columns)
         if roles.value is not None or any(len(get(row)) > 1 for row in table.sample):
             several = False
         spread: list[bool] = []
-        found = choose_separator(table.path, self._texts(get, pairs, spread), several, table.typed)
+        texts = self._texts(get, pairs, spread)
+        if table.typed:
+            found = separator_by_evidence(table.path, texts, several)
+        else:
+            found = choose_separator(table.path, texts, several, is_alone)
         # A row that has a cell for each tag needs neither commas nor spaces between them.
         if found == NONE or (spread and found in (",", " ")):
             return NONE

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from polytag.data_processing.image_formats import ENDINGS
-from polytag.data_processing.readers.headers import TAG_HEADERS, looks_like_image
+from polytag.data_processing.readers.headers import NAME_HEADERS, TAG_HEADERS, looks_like_image
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.tables.header_row import (
     LOOKED_AT,
@@ -76,11 +76,12 @@ def _separator(file: TextFile, sample: list[str], options: ReadOptions) -> str:
         files = sum(any(cell.lower().endswith(ENDINGS) for cell in cells) for cells in split)
         if spaced and not files and file.path.suffix.lower() == ".csv":
             return ()
+        on_disk = any(options.locator.is_in_place(cells[0]) for cells in split[-_MOST_TITLES:])
         urls = sum("://" in c[0] and all(map(CLASS_INDEX.fullmatch, c[1:])) for c in split)
         titles = 0 if spaced or not split else min(lines.index(split[0]), _MOST_TITLES)
         most = (count * 4 > len(sample) for count in (files, urls))
         earliest = -sum(len(cells[0]) for cells in split)
-        return *most, len(split) + titles, not spaced, mark == "\t", earliest
+        return on_disk, *most, len(split) + titles, not spaced, mark == "\t", earliest
 
     return max((*SEPARATORS, " "), key=merit)
 
@@ -103,6 +104,10 @@ def _spaced_table(file: TextFile, options: ReadOptions) -> Table:
     split = _space_splitter([text for _, text in first], options)
     rows = [(_words if split is _words else _at_spaces)(text) for _, text in first]
     rows = [cells[1:] if cells[0] == "#" and cells[1:] else cells for cells in rows]
+    # "Image Name" is one title.
+    rows = [
+        [" ".join(c[:2]), *c[2:]] if header_key("".join(c[:2])) in NAME_HEADERS else c for c in rows
+    ]
     widths = {len(cells) for cells in rows[len(rows) // 2 :]}
 
     def fits(cells: list[str]) -> bool:
@@ -113,7 +118,7 @@ def _spaced_table(file: TextFile, options: ReadOptions) -> Table:
     def place(index: int) -> str:
         return f"{file.path}, line {first[index][0]}"
 
-    header, start = find_header(rows, options.header_keys, place, fits)
+    header, start = find_header(rows, options, place, fits)
     above, width = first[start - 1] if start else (0, ""), len(header)
 
     def data() -> Iterator[Row]:
@@ -136,7 +141,7 @@ def text_table(file: TextFile, options: ReadOptions) -> Table:
         return _spaced_table(file, options)
     first, prefix = list(itertools.islice(file.rows(separator), LOOKED_AT)), f"{file.path}, line "
     rows = [cells for _, cells in first]
-    header, start = find_header(rows, options.header_keys, lambda i: f"{prefix}{first[i][0]}")
+    header, start = find_header(rows, options, lambda i: f"{prefix}{first[i][0]}")
     last_above, repeated = first[start - 1] if start else (0, [])
 
     def data() -> Iterator[Row]:

@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable, Sequence
 
 from polytag.data_processing.readers.headers import TAG_HEADERS, looks_like_image
+from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.tables.table import cell_at, filled
 from polytag.data_processing.readers.text import header_key, number
 from polytag.support.console import log
 
 TITLE_ROWS, LOOKED_AT = 20, 200
+VALID_PAIR = re.compile(r"\d+:(-1|[01]|(?=[.,]))([.,]\d*)?([eE]-\d+)?")  # As in ML-Images' lists.
 Rows = Sequence[list[str]]
 
 
@@ -28,7 +30,7 @@ def names_a_column(cells: Sequence[str], keys: Sequence[str]) -> bool:
 def _is_like_data(row: list[str], below: Rows, at: int, has_endings: bool) -> bool:
     """Of a row whose name is unlike the others'."""
     rest = [cell for column, cell in enumerate(row) if cell and column != at]
-    if any(re.fullmatch(r"\d+:[-+.,\d]+", word) for cell in rest for word in cell.split()):
+    if any(VALID_PAIR.fullmatch(word) for cell in rest for word in cell.split()):
         return True
     if all(number(cell) is not None for cell in rest):
         return not has_endings
@@ -59,19 +61,22 @@ def _by_shape(rows: Rows) -> tuple[int | None, int]:
 
 def find_header(
     rows: Rows,
-    keys: Sequence[str],
+    options: ReadOptions,
     place: Callable[[int], str],
     fits: Callable[[list[str]], bool] = bool,
 ) -> tuple[list[str], int]:
-    """The header, and the index of the first row of data. `keys` are those that mark a header."""
+    """The header, and the index of the first row of data."""
+    keys, is_file = options.header_keys, options.locator.is_in_place
     for index, cells in enumerate(rows[:TITLE_ROWS]):
-        if any(map(looks_like_image, cells)):
+        if any(map(looks_like_image, cells)) or is_file(cells[0]):
             break
         if names_a_column(cells, keys) and fits(cells):
             return cells, index + 1
     if rows and max(map(filled, rows)) == 1 and header_key(rows[0][0]) in keys:
         return rows[0], 1
     at, start = _by_shape(rows) if rows else (None, 0)
+    if (first := next((i for i in range(start) if is_file(rows[i][0])), None)) is not None:
+        at, start = None, first  # A picture with an unusual name.
     header = rows[at] if at is not None and fits(rows[at]) else []
     for index in range(start - bool(header)):
         log.warning("%s: taken as a title", place(index))

@@ -151,7 +151,8 @@ def document_table(file: TextFile, top: Outline, options: ReadOptions) -> Table:
     keyed = [k for k, kind in kinds.items() if kind == "object" and topic_of(k) is Topic.TAGS]
     keyed = [key for key in keyed if header_key(key) in ("labels", "tags", "annotations")]
     facts = [header_key(key) for key, kind in named.items() if kind == "value"]
-    is_one_row = set(facts) & set(NAME_HEADERS[:-2]) or (facts and not lists + keyed)
+    has_rows = lists or (keyed and facts == ["name"])  # The name may be the data set's.
+    is_one_row = set(facts) & set(NAME_HEADERS[:-2]) or (facts and not has_rows)
     if any(map(looks_like_image, kinds)) or len(kinds) > _MOST_FIELDS:
         return _mapping_table(file, "", options)
     if top.several or is_one_row:

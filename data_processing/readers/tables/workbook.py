@@ -128,7 +128,7 @@ def workbook_table(path: Path, options: ReadOptions) -> Table:
         first, prefix = sheets[title], f"{path}, sheet {title}, row "
         _check_cells(path, title, first)
         places = [f"{prefix}{number}" for number, _ in first]
-        header, start = find_header([r for _, r in first], options.header_keys, places.__getitem__)
+        header, start = find_header([r for _, r in first], options, places.__getitem__)
         above[title] = first[start - 1][0] if start else 0
         headers.append(header)
     if any(list(filter(None, header)) != list(filter(None, headers[0])) for header in headers):
