@@ -263,3 +263,18 @@ def test_evaluation_matches_tags_by_name_in_any_order(labels, capsys):
     write_labels("other.csv", labels[60:], first=60, tags=["x", "y", "z"])
     assert command("evaluate", model_dir="m", images="photos", labels="other.csv") == 1
     assert "the model none of them" in capsys.readouterr().err
+
+
+def test_a_test_split_is_measured_and_never_trained_on(labels, capsys):
+    train, test = (Path(f"{name}.csv").read_text().splitlines()[1:] for name in ("train", "test"))
+    rows = [f"{row},train" for row in train] + [f"{row},test" for row in test]
+    Path("all.csv").write_text("\n".join(["image,tags,set", *rows]))
+    assert fit(labels="all.csv", split_column="set", dry_run=True) == 0
+    assert not Path("m").exists()
+    assert fit(labels="all.csv", split_column="set") == 0
+    scored = np.load("m/out_of_sample.npy")["image_xxh3"]
+    assert len(scored) == 60
+    assert not set(scored) & set(open_split("m/records/test").fingerprints())
+    own, again = read_json(Path("m/metrics.json")), evaluated("all.csv", split_column="set")
+    assert (own["split"], own["images"], again["images"]) == ("test", 30, 30)
+    assert own["mAP"] == pytest.approx(again["mAP"], abs=1e-3)
