@@ -232,7 +232,7 @@ class Locator:
 
     def is_in_place(self, listed: str) -> bool:
         """Whether a file has this name, which takes no search."""
-        return bool(listed and self._in_place(listed))
+        return bool(listed and self._in_place(listed.replace("\\", "/")))
 
     def find(self, listed: str, near: str = "", split: str = "") -> Found:
         """`near` is the annotation's own folder below the root, and `split` the image's split.

@@ -9,6 +9,7 @@ from polytag.data_processing.readers.base import Entry, Glimpse, Reader
 from polytag.data_processing.readers.class_lists import Tag
 from polytag.data_processing.readers.columns.cell_values import is_label_value
 from polytag.data_processing.readers.columns.headerless import look_like_boxes, look_like_flags
+from polytag.data_processing.readers.columns.naming import column_named
 from polytag.data_processing.readers.headers import Topic, looks_like_image, topic_of
 from polytag.data_processing.readers.listing import walk_files
 from polytag.data_processing.readers.read_options import ReadOptions
@@ -95,16 +96,18 @@ class ListReader(Reader):
     @classmethod
     def claims(cls, glimpse: Glimpse) -> bool:
         options = glimpse.options
-        if options.label_columns or options.value_column or options.group_column:
-            return False
-        if options.split_column not in ("", "none"):
+        has_splits = options.split_column not in ("", "none")
+        if options.label_columns or options.value_column or options.group_column or has_splits:
             return False
         if glimpse.container == "folder":
             first = next((each for each in glimpse.inside if each.start), None)
             return cls.claims(first) if first else not glimpse.inside
-        is_text = glimpse.container == "text" and not glimpse.is_json
-        has_classes = bool(options.classes or options.class_num)
-        return is_text and bool(glimpse.table.sample) and _is_list(glimpse.table, has_classes)
+        if glimpse.container != "text" or glimpse.is_json or not glimpse.table.sample:
+            return False
+        table, has_classes = glimpse.table, bool(options.classes or options.class_num)
+        image = column_named(table, options.image_column, "--image_column")
+        is_usual = image in (None, _first_column(table)) and not options.cell_values.labels
+        return is_usual and _is_list(table, has_classes)
 
     def entries(self) -> Iterator[Entry]:
         if not self.path.is_dir():

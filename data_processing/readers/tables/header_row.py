@@ -24,7 +24,9 @@ def names_a_column(cells: Sequence[str], keys: Sequence[str]) -> bool:
     if sum(map(bool, cells)) < 2 or not any(header_key(cell) in keys for cell in cells):
         return False
     first = cells[0]
-    return header_key(first) in (*keys, "unnamed0") or not re.search(r"\d\d|[\W_]\d|^\d", first)
+    return header_key(first) in (*keys, "unnamed0") or not re.search(
+        r"\d\d|[\W_]\d|^\d|\d$|[/\\]", first
+    )
 
 
 def _is_like_data(row: list[str], below: Rows, at: int, has_endings: bool) -> bool:
@@ -71,6 +73,8 @@ def find_header(
         if any(map(looks_like_image, cells)) or is_file(cells[0]):
             break
         if names_a_column(cells, keys) and fits(cells):
+            if sum(filled(above) > 1 for above in rows[:index]) > 2:
+                log.warning("%s: taken as the header, and the rows above as titles", place(index))
             return cells, index + 1
     if rows and max(map(filled, rows)) == 1 and header_key(rows[0][0]) in keys:
         return rows[0], 1

@@ -145,6 +145,17 @@ def test_flags_go_by_place_and_numbers_by_id(read):
     assert "whose ids begin at 1" in read({"a.txt": "p1.jpg 0"} | classes, "--classes=c.csv").alerts
 
 
+def test_a_stated_image_column_holds_for_a_table_of_numbers(read):
+    files = {"a.lst": "5\t1\t0\t0\t007\n6\t0\t1\t1\t008", "c.txt": "fern\nmoss\nreed"}
+    found = read(files, "--classes=c.txt --image_column=5", ["007.jpg", "008.jpg"])
+    assert found.labels == {"007.jpg": {"fern": 1}, "008.jpg": {"moss": 1, "reed": 1}}
+
+
+def test_a_tag_named_like_a_title_makes_no_header(read):
+    found = read({"a.csv": "sub\\x,cat\nsub\\y,photo"}, images=["sub/x.jpg", "sub/y.jpg"])
+    assert found.labels == {"x.jpg": {"cat": 1}, "y.jpg": {"photo": 1}}
+
+
 def test_a_field_that_comes_late_is_pointed_out_and_can_be_chosen(read):
     rows = [{"image": "p1.jpg", "fern": 1}] * 1000 + [{"image": "p2.jpg", "fern": 0, "moss": 1}]
     files = {"a.jsonl": "\n".join(map(json.dumps, rows))}
