@@ -39,6 +39,8 @@ def read_file(path: str | Path) -> bytes:
             return stream.read()
     except FileNotFoundError:
         raise BadImage("missing file") from None
+    except UnicodeEncodeError:
+        raise BadImage("a name that this locale cannot spell; set LC_ALL=C.UTF-8") from None
     except OSError as error:
         raise BadImage(f"unreadable file: {error.strerror}") from None
 

@@ -20,7 +20,7 @@ CLASS_KEYS = (
 _NAME_KEYS = ("displayname", "name", "classname", "label", "title", "tag", "class")
 _MAP_TOKEN = re.compile(r"""#.*|([{}])|\b(\w+)\s*:\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|\d+)""")
 _NUMBERED_LINE = re.compile(r"(\d{1,18})\s*:\s*([^\d\s].*|(?<=\s)\d.*)", re.ASCII)
-_COLOURED_LINE = re.compile(r"([^:]+):(\d+,\d+,\d+(:[^:]*){0,2}|:[^:]*:[^:]*)")
+_COLOURED_LINE = re.compile(r'"?([^:"]+?) ?:( ?\d+,\d+,\d+|(?! ?\d\d:\d\d:)[^:]*:[^:]*:[^:]*)')
 
 
 def _load_yaml(file: TextFile) -> Any:
@@ -123,10 +123,25 @@ def _is_json(file: TextFile) -> bool:
         return False
 
 
+def _patterned(file: TextFile, pattern: re.Pattern[str]) -> ClassList:
+    """Lines such as CVAT's "cat:128,0,0::", or "3: cat"."""
+    found = []
+    for line, text in file.lines():
+        if _is_content(text) and (match := pattern.fullmatch(text)):
+            found.append(match[1] if pattern is _COLOURED_LINE else [match[1], match[2]])
+        elif _is_content(text):
+            raise file.error(line, f"{quoted(text)} is not like the other lines")
+    return classes_in(found, file.path)
+
+
+def _is_content(text: str) -> bool:
+    return bool(text.strip(",;")) and not text.startswith(("#", '"#', "sep="))
+
+
 def read_class_document(file: TextFile) -> ClassList | None:
     """None if the file is a plain list or a table."""
     ending = file.path.suffix.lower()
-    lines = [text for text in file.sample() if not text.startswith("#")]
+    lines = list(filter(_is_content, file.sample()))
     start = "".join(lines[:2])
     in_brackets = re.match(r"""\{\s*["'\d]|\[\s*["'{]""", start)
     if ending == ".json" or (in_brackets and _is_json(file)):
@@ -136,12 +151,6 @@ def read_class_document(file: TextFile) -> ClassList | None:
     if re.match(r"item\s*:?\s*\{", start):
         return _label_map(file)
     for pattern in (_COLOURED_LINE, _NUMBERED_LINE):
-        if lines and all(map(pattern.fullmatch, lines)):
-            found = []
-            for line, text in file.lines():
-                if match := pattern.fullmatch(text) if text[0] != "#" else None:
-                    found.append(match[1] if pattern is _COLOURED_LINE else [match[1], match[2]])
-                elif text[0] != "#":
-                    raise file.error(line, f"{quoted(text)} is not like the lines above it")
-            return classes_in(found, file.path)
+        if sum(bool(pattern.fullmatch(text)) for text in lines) * 2 > len(lines):
+            return _patterned(file, pattern)
     return None

@@ -69,6 +69,19 @@ def _comments(file: TextFile) -> set[int]:
     return lines
 
 
+def _titles(file: TextFile) -> set[int]:
+    """Excel's "sep=;", and what stands apart above the header of a single column."""
+    first = [(line, text.strip('",;')) for line, text in itertools.islice(file.lines(), 6)]
+    first = [(line, text) for line, text in first if text]
+    for place, ((above, _), (line, text)) in enumerate(itertools.pairwise(first), 1):
+        is_apart = line > above + 1 and all(
+            b[0] == a[0] + 1 for a, b in itertools.pairwise(first[place:])
+        )
+        if is_apart and header_key(text) in (*_NAME_HEADERS, *_VAGUE_HEADERS):
+            return {number for number, _ in first[:place]}
+    return {line for line, text in first[:1] if text.startswith("sep=")}
+
+
 def _columns(keys: list[str], rows: list[Row]) -> list[int] | None:
     """Those of [index, [id, parent,]] name. None if `keys` are no header."""
 
@@ -214,7 +227,7 @@ def _plain(file: TextFile, comments: set[int]) -> ClassList:
 
 
 def _from_text(file: TextFile) -> ClassList:
-    comments = _comments(file)
+    comments = _comments(file) | _titles(file)
     rows, keyed = _headed_rows(file, comments) or (_keyed_rows(file, comments), True)
     if rows is None:
         return _plain(file, comments)

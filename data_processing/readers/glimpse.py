@@ -52,7 +52,8 @@ class Glimpse:
 
     @cached_property
     def is_json(self) -> bool:
-        opens = r"[{[]" if self.path.suffix.lower() == ".json" else r'\{|\[\s*([][{"]|$)'
+        is_named_so = self.path.suffix.lower() in (".json", ".jsonl")  # Even with a comment first.
+        opens = r"[{[]|//|/\*|```" if is_named_so else r'\{|\[\s*([][{"]|$)'
         return bool(re.match(opens, self.start))
 
     @cached_property

@@ -76,6 +76,8 @@ def test_bad_files_are_rejected_with_their_reason(tmp_path, monkeypatch):
             clean_image(data)
     with pytest.raises(BadImage, match="missing"):
         image_files.read_file(tmp_path / "absent.jpg")
+    with pytest.raises(BadImage, match="locale"):
+        image_files.read_file("\ud800.jpg")
     monkeypatch.setattr(image_files, "MAX_PIXELS", 4000)
     with pytest.raises(BadImage, match="limit of 4,000 pixels"):
         clean_image(encoded(noise, "PNG"))

@@ -65,7 +65,7 @@ def parsed(cell: Cell) -> Any:
     if not isinstance(cell, str) or not is_structure(cell):
         return cell
     try:
-        return _literal(cell)
+        return _literal(cell.replace("\xa0", " "))
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         if cell[0] == "[" or re.match(r"""\{\s*['"]""", cell):
             raise BadCell(f"{quoted(cell)} is not a list of tags") from None

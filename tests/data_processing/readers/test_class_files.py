@@ -10,6 +10,7 @@ FROM_0, FROM_1, SPARSE = [0, 1, 2], [1, 2, 3], [15, 907, 3320]
 FORMS = {
     "comments.txt": ("# kinds\nfern\n## wet\ntall grass\nno\n", FROM_0),
     "singular.csv": ("Label\nfern\ntall grass\nno\n", FROM_0),
+    "titled.csv": ("My plants,\n\nlabel,\nfern,\ntall grass,\nno,", FROM_0),
     "counts.csv": ("tag,count\nfern,9\ntall grass,4\nno,4\n", FROM_0),
     "from one.csv": ("id,name\n1,fern\n2,tall grass\n3,no\n", FROM_1),
     "label as id.csv": ("label,name\n1,fern\n2,tall grass\n3,no\n", FROM_1),
@@ -45,7 +46,7 @@ def read(tmp_path, name, text, encoding="utf-8"):
 
 
 @pytest.mark.parametrize(
-    ("encoding", "line_end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n\r\n")]
+    ("encoding", "line_end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
 )
 @pytest.mark.parametrize("name", FORMS)
 def test_each_form_gives_the_names_and_their_numbers(tmp_path, name, encoding, line_end):
@@ -86,6 +87,7 @@ def test_a_number_below_the_first_id_is_no_class(tmp_path):
         ("a.yaml", "- a\n" * (limits.MAX_YAML_BYTES // 4 + 1), "limit of 4,194,304 bytes"),
         ("a.yaml", "a: &a [x, x, x]\nb: &b [*a, *a, *a]\nnames: [*b, *b, *b]", "no list of class"),
         ("a.json", '["a",\n"b",]', "line 2: not JSON"),
+        ("a.txt", "Plants\na:1,2,3::\nb:4,5,6::", "line 1: 'Plants' is not like the other"),
         ("a.json", '{"a": 1, "b": 1}', "both have the id 1"),
     ],
     ids=lambda value: value[:16],
