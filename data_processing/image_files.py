@@ -35,7 +35,7 @@ def read_file(path: str | Path) -> bytes:
             raise BadImage("not a regular file")
         if status.st_size > MAX_IMAGE_BYTES:
             raise BadImage(f"above the limit of {MAX_IMAGE_BYTES:,} bytes")
-        with open(path, "rb") as stream:
+        with open(path, "rb", buffering=0) as stream:
             return stream.read()
     except FileNotFoundError:
         raise BadImage("missing file") from None
@@ -76,12 +76,18 @@ def _is_closed(data: bytes, jpeg: bool) -> bool:
     return data.startswith(b"\xff\xd9", position)
 
 
+def _is_turned(picture: Image.Image, jpeg: bool) -> bool:
+    if jpeg and "exif" not in picture.info and "xmp" not in picture.info:
+        return False
+    return picture.getexif().get(_ORIENTATION, 1) in range(2, 9)
+
+
 def _clean(data: bytes, max_side: int, pixel_range: PixelRange | None) -> CleanImage:
     picture = open_picture(data)
     width, height = picture.size
     if width * height > MAX_PIXELS:
         raise Image.DecompressionBombError
-    jpeg = picture.format in ("JPEG", "MPO")
+    jpeg = picture.format == "JPEG"
     lossy = jpeg or (picture.format in ("HEIF", "AVIF") and width * height > _LARGE_PHOTO)
     doubt = None
     if not jpeg:
@@ -92,7 +98,7 @@ def _clean(data: bytes, max_side: int, pixel_range: PixelRange | None) -> CleanI
         (jpeg or picture.format == "PNG")
         and picture.mode in ("RGB", "L")
         and not picture.has_transparency_data
-        and picture.getexif().get(_ORIENTATION, 1) not in range(2, 9)
+        and not _is_turned(picture, jpeg)
     )
     if ready and not too_large and _is_closed(data, jpeg):
         if jpeg:  # At an eighth of the size, every coefficient is still read and checked.

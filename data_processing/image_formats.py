@@ -4,6 +4,7 @@ import io
 import re
 
 from PIL import Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 ENDINGS = (
     *(".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".jfif", ".ppm"),
@@ -15,7 +16,7 @@ OTHER_ENDINGS = (
     *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"),
 )
 # A closed list: some of Pillow's other plug-ins start external programs.
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+_FORMATS = ("PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
 _HEIF = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)", re.DOTALL)
 _RAW = "a camera's RAW file"
 _SIGNATURES = {
@@ -75,6 +76,8 @@ def _is_raw(picture: Image.Image, data: bytes) -> bool:
 
 def open_picture(data: bytes) -> Image.Image:
     """Reads the header. Raises BadImage for another format, and what Pillow does for damage."""
+    if data.startswith(b"\xff\xd8\xff"):  # Nearly all pictures, so they skip the search.
+        return JpegImageFile(io.BytesIO(data))
     try:
         picture = Image.open(io.BytesIO(data), formats=_FORMATS)
     except UnidentifiedImageError:

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import itertools
 import marshal
+import operator
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -29,6 +30,8 @@ from polytag.support.limits import MAX_CLASSES
 from polytag.support.parallel import parallel_map
 
 Labels = dict[int, float]
+_VALUE = operator.itemgetter(1)
+_ALL_BUT_LABELS = operator.attrgetter("name", "near", "split", "unlisted", "group", "data")
 _SPLIT_NUMBERS = {"": 0} | {name: number for number, name in enumerate(SPLITS)}
 
 
@@ -57,6 +60,8 @@ def _text(blob: bytes) -> str:
 
 def merge_labels(parts: list[tuple[Labels, float]]) -> tuple[Labels, float]:
     """Of several statements about a class, the highest wins; an explicit one beats none."""
+    if len(parts) == 1:
+        return parts[0]
     merged = dict(parts[0][0])
     for labels, _ in parts[1:]:
         for index, value in labels.items():
@@ -94,9 +99,8 @@ class Catalog:
         self._key, self._source = str(seed).encode(), hashlib.sha256()
         self.example: Entry | None = None  # The first with a label, as it was understood.
         self.first_missing = ""
-        self._positives: dict[Tag, int] = collections.defaultdict(int)  # Entries by tag.
-        self._spellings: dict[Tag, Tag] = {}
-        self._searched, self._length = False, 0
+        self._positives: dict[Tag, int] = collections.defaultdict(int)  # Rows by tag.
+        self._searched, self._rows, self._length = False, 0, 0
         self._db = sqlite3.connect("")
         self._db.executescript(
             """PRAGMA journal_mode = OFF; PRAGMA cache_size = -4000;
@@ -120,53 +124,59 @@ class Catalog:
 
     def _spelt(self, entry: Entry) -> list[tuple[Tag, float]]:
         """Its labels with each tag in its one spelling. A tag of invisible characters is none."""
-        spellings = self._spellings
+        tags = self.tags
         for tag, _ in entry.labels:
-            if tag not in spellings:
-                spellings[tag] = canonical(tag) if isinstance(tag, str) else tag
-                if spellings[tag] != "":
-                    self.tags.setdefault(spellings[tag], entry.where)
-                if len(self.tags) > MAX_CLASSES:
-                    raise UserError(f"{entry.where}: above the limit of {MAX_CLASSES:,} classes")
-        return [(spelt, value) for tag, value in entry.labels if (spelt := spellings[tag]) != ""]
+            if tag not in tags:
+                break
+        else:
+            return entry.labels
+        spelt = ((canonical(t) if isinstance(t, str) else t, value) for t, value in entry.labels)
+        labels = [(tag, value) for tag, value in spelt if tag != ""]
+        tags |= {tag: entry.where for tag, _ in labels if tag not in tags}
+        if len(tags) > MAX_CLASSES:
+            raise UserError(f"{entry.where}: above the limit of {MAX_CLASSES:,} classes")
+        return labels
+
+    def _row(self, same: Iterable[Entry], locator: Locator) -> tuple[object, ...]:
+        """Of entries that differ only in their labels and their place, as a long table's do."""
+        merged: list[tuple[Tag, float]] = []
+        for count, entry in enumerate(same, 1):
+            if count == 1:
+                first = entry
+                if entry.data is None:
+                    name, size, listed, problem = locator.find(entry.name, entry.near, entry.split)
+                else:
+                    name, size, listed, problem = Found(entry.name, len(entry.data))
+            if entry.data is not None:
+                self._source.update(entry.data)
+            merged += (labels := self._spelt(entry))
+            stated = ascii((name, size, labels, entry.unlisted, entry.group))
+            self._source.update((stated + (entry.split if entry.split != "train" else "")).encode())
+        self.listed += count
+        self._rows += 1
+        self._searched |= bool(listed)
+        if size < 0:
+            self._miss(f"{first.where}: {quoted(name)}", problem, count)
+        if not (self.example and self.example.labels):
+            self.example = Entry(name, [p for p in merged if p[1]], first.where, first.unlisted)
+        positives = self._positives
+        for tag in {tag for tag, value in merged if value >= POSITIVE_FROM}:
+            positives[tag] += 1
+        rest = marshal.dumps((merged, first.unlisted, first.where, first.group, count))
+        notes = _blob(listed) if listed else None, _blob(problem) if problem else None
+        key = _blob(name)
+        return self._place(key), key, rest, first.data, *notes, _SPLIT_NUMBERS[first.split]
 
     def add(self, entries: Iterable[Entry], locator: Locator) -> None:
-        def rows() -> Iterator[tuple[object, ...]]:
-            asked, found = None, Found("")
-            for entry in progress(entries, desc="reading labels", unit="row"):
-                if entry.data is not None:
-                    found = Found(entry.name, len(entry.data))
-                    self._source.update(entry.data)
-                elif (entry.name, entry.near, entry.split) != asked:
-                    found = locator.find(*(asked := (entry.name, entry.near, entry.split)))
-                name, size, listed, problem = found
-                labels = self._spelt(entry)
-                for tag in {tag for tag, value in labels if value >= POSITIVE_FROM}:
-                    self._positives[tag] += 1
-                if not (self.example and self.example.labels):
-                    self.example = Entry(
-                        name, [p for p in labels if p[1]], entry.where, entry.unlisted
-                    )
-                self.listed += 1
-                if size < 0:
-                    self._miss(f"{entry.where}: {quoted(name)}", problem)
-                self._source.update(
-                    ascii((name, size, labels, entry.unlisted, entry.group)).encode()
-                )
-                rest = marshal.dumps((labels, entry.unlisted, entry.where, entry.group))
-                notes = _blob(listed) if listed else None, _blob(problem) if problem else None
-                self._searched |= bool(listed)
-                if split := _SPLIT_NUMBERS[entry.split]:
-                    self._source.update(entry.split.encode())
-                yield self._place(key := _blob(name)), key, rest, entry.data, *notes, split
-
-        self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, NULL, ?, ?, ?, ?)", rows())
+        shown = progress(entries, desc="reading labels", unit="row", miniters=100)
+        rows = (self._row(same, locator) for _, same in itertools.groupby(shown, _ALL_BUT_LABELS))
+        self._db.executemany("INSERT INTO entries VALUES (?, ?, ?, NULL, ?, ?, ?, ?)", rows)
         self._db.execute("CREATE INDEX shuffled ON entries (place)")
         if self._searched:
             self._part_namesakes()
 
-    def _miss(self, where: str, problem: str) -> None:
-        self.missing, self.first_missing = self.missing + 1, self.first_missing or where
+    def _miss(self, where: str, problem: str, count: int) -> None:
+        self.missing, self.first_missing = self.missing + count, self.first_missing or where
         if problem and not self.problem:
             self.problem = f"{where}: {problem}"
 
@@ -185,7 +195,8 @@ class Catalog:
                 rivals = (name for name in names if not may_be_one_image(_text(listed), name, file))
                 if rival := next(rivals, None):
                     problem = f"missing file; {file} is like it, but also like the listed {rival}"
-                    self._miss(f"{marshal.loads(rest)[2]}: {quoted(_text(listed))}", problem)
+                    _, _, where, _, count = marshal.loads(rest)
+                    self._miss(f"{where}: {quoted(_text(listed))}", problem, count)
                     self._db.execute(part, (self._place(listed), _blob(problem), row))
                     self._source.update(listed)
 
@@ -197,10 +208,10 @@ class Catalog:
     ) -> None:
         """Reads every image, and runs the statement `store` on its result and its row."""
         query = "SELECT rowid, name, data FROM entries WHERE rowid BETWEEN ? AND ?"
-        starts = range(1, self.listed + 1, 64)
+        starts = range(1, self._rows + 1, 64)
         chunks = (self._db.execute(query, (start, start + 63)).fetchall() for start in starts)
         work = functools.partial(_examine_rows, function, str(self.root))
-        with progress(total=self.listed, desc=title) as bar:
+        with progress(total=self._rows, desc=title) as bar:
             for found in parallel_map(work, chunks, workers, processes=function is not _digest):
                 self._db.executemany(store, found)
                 bar.update(len(found))
@@ -234,12 +245,12 @@ class Catalog:
     def positives(self, indices: Mapping[Tag, int]) -> dict[int, int]:
         """The number of images for each class that has any."""
         counts = {indices[tag]: count for tag, count in self._positives.items()}
-        if len(counts) == len(self._positives) and len(self) == self.listed:
+        if len(counts) == len(self._positives) and len(self) == self._rows:
             return counts
         # Entries or tags were merged, and so were counted twice.
         counts = collections.defaultdict(int)
         rows = self._db.execute("SELECT place, rest FROM entries ORDER BY place")
-        shown = progress(rows, total=self.listed, desc="counting tags", unit="row")
+        shown = progress(rows, total=self._rows, desc="counting tags", unit="row")
         for _, same in itertools.groupby(shown, lambda row: row[0]):
             pairs = (pair for _, rest in same for pair in marshal.loads(rest)[0])
             for index in {indices[tag] for tag, value in pairs if value >= POSITIVE_FROM}:
@@ -307,13 +318,12 @@ class Catalog:
             listings = list(same)
             rests = [marshal.loads(row[2]) for row in listings]
             parts = []
-            for pairs, unlisted, _, _ in rests:
-                labels: Labels = {}
-                for tag, value in pairs:
-                    labels[indices[tag]] = max(value, labels.get(indices[tag], UNKNOWN))
+            for pairs, unlisted, *_ in rests:
+                # Sorted so that the highest of a repeated class's values comes last.
+                labels = {indices[tag]: value for tag, value in sorted(pairs, key=_VALUE)}
                 parts.append((labels, unlisted))
             _, name, _, digest, image, look, problem = listings[0]
             group = "\0".join(sorted({rest[3] for rest in rests if rest[3]}))
             labels, unlisted = merge_labels(parts)
-            described = rests[0][2], len(rests), image, group, digest, look
+            described = rests[0][2], sum(rest[4] for rest in rests), image, group, digest, look
             yield Item(_text(name), labels, unlisted, *described, _text(problem or b""))

@@ -72,11 +72,9 @@ class CocoReader(Reader):
         categories, root = _categories(file)
         ids = {key: key for key in categories}  # So that all images share one copy of each.
         tags: dict[str, list[str]] = {}
-        first_seen: dict[str, str] = {}
         for where, image, category in _section(file, "annotations", "image_id", "category_id"):
             if category not in ids:
                 raise UserError(f"{where}: no category has the id {quoted(category)}")
-            first_seen.setdefault(image, where)
             if category not in tags.setdefault(image, []):
                 tags[image].append(ids[category])
         names = self._names(categories, root, {key for keys in tags.values() for key in keys})
@@ -85,6 +83,7 @@ class CocoReader(Reader):
             if files.setdefault(image, name) != name:
                 raise UserError(f"{where}: two images have the id {image}")
             yield Entry(name, [(names[key], 1.0) for key in tags.get(image, ())], where)
-        for image, where in first_seen.items():
-            if image not in files:
+        strays = tags.keys() - files.keys()
+        for where, image in _section(file, "annotations", "image_id") if strays else ():
+            if image in strays:
                 raise UserError(f"{where}: no image has the id {quoted(image)}")

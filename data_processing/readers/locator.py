@@ -104,7 +104,7 @@ class Locator:
     def __init__(self, root: Path, search: bool = True, ending: str = "") -> None:
         self.root, self._prefix = root, os.path.join(root, "")
         self._search, self._ending = search, "." + ending.lower().lstrip(".")
-        self._endings: dict[str, frozenset[str]] = {}
+        self._endings: dict[str, tuple[str, ...]] = {}
         self._folder_names: set[str] = set()
         self._listing = functools.lru_cache(64)(self._list)
 
@@ -114,16 +114,21 @@ class Locator:
         except (OSError, ValueError):
             return None
 
-    def _endings_in(self, folder: str) -> frozenset[str]:
-        """The pictures' endings there, which spares trying all endings on every name."""
+    def _endings_in(self, folder: str) -> tuple[str, ...]:
+        """What may follow a name there, which spares trying all endings. "" is for other files."""
         if folder not in self._endings:
             try:
                 with os.scandir(os.path.join(self._prefix, folder)) as found:
-                    endings = {entry.name[entry.name.rfind(".") :] for entry in found}
+                    endings = (entry.name[entry.name.rfind(".") :] for entry in found)
+                    known = {ending if ending.lower() in ENDINGS else "" for ending in endings}
             except (OSError, ValueError):
-                return frozenset()
-            self._endings[folder] = frozenset(e for e in endings if e.lower() in ENDINGS)
+                return ("",)
+            self._endings[folder] = tuple(sorted(known))
         return self._endings[folder]
+
+    def _file(self, name: str) -> Found | None:
+        status = self._status(name)
+        return Found(name, status.st_size) if status and not stat.S_ISDIR(status.st_mode) else None
 
     def _unique(self, names: list[str], listed: str, searched: bool = False) -> Found | None:
         """Links to one file are one candidate."""
@@ -144,12 +149,13 @@ class Locator:
         return Found(listed, problem=f"the name fits several files: {shown}{more}; {remedy}")
 
     def _in_place(self, name: str) -> Found | None:
-        if (status := self._status(name)) and not stat.S_ISDIR(status.st_mode):
-            return Found(name, status.st_size)
         if name.lower().endswith(ENDINGS):
-            return None
-        endings = self._endings_in(name.rpartition("/")[0])
-        return self._unique([name + ending for ending in endings], name)
+            return self._file(name)
+        endings = self._endings_in(name[: name.rfind("/") + 1])
+        if len(endings) == 1:
+            return self._file(name + endings[0])
+        exact = self._file(name) if "" in endings else None
+        return exact or self._unique([name + ending for ending in endings if ending], name)
 
     def _list(self, folder: str) -> dict[str, str | None]:
         """Loosely spelt names to real ones; None where two files would fit."""

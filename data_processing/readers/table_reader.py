@@ -1,7 +1,7 @@
 """Reads any table, once its columns have their roles."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from polytag.data_processing.readers.base import Entry, Glimpse, Reader
 from polytag.data_processing.readers.class_lists import ClassList
@@ -67,12 +67,6 @@ class TableReader(Reader):
                 f"ignored: {shown(self.table, ignored, 20)} (--label_columns chooses the labels)"
             )
 
-    def _splitter(self) -> Callable[[list[Cell]], str]:
-        column, stated = self.roles.split, self.options.cell_values
-        title = cell_at(self.table.header, column)
-        of_text = functools.lru_cache(256)(lambda text: split_of(text, title, stated))
-        return lambda cells: "" if column is None else of_text(as_text(cell_at(cells, column)))
-
     def _warn_of_split_folders(self, folders: set[str]) -> None:
         splits = {split_in_path(f"{folder}/") for folder in folders}
         if len(splits) > 1 and "" not in splits and not self.keeps_splits():
@@ -93,11 +87,12 @@ class TableReader(Reader):
             self.classes = table.classes or ClassList(self.column_classes())
         unlisted = UNKNOWN if roles.only_verified or classes.leave_some_open else 0.0
         width = table.width if table.header or roles.classes else 0
-        split_of_row, folders = self._splitter(), set[str]()
-        image, group, near = roles.image, roles.group, self.near
+        title, stated = cell_at(table.header, roles.split), self.options.cell_values
+        split_of_text = functools.lru_cache(256)(lambda text: split_of(text, title, stated))
+        image, near, folders = roles.image, self.near, set[str]()
         for where, cells in table.rows():
             try:
-                name = cell_at(cells, image)
+                name = cells[image] if image < len(cells) else ""
                 if not (name := name.strip() if type(name) is str else _name(name)):
                     raise BadCell("the image's name is missing")
                 if len(cells) > width > 0 and any(cells[width:]):
@@ -105,15 +100,19 @@ class TableReader(Reader):
                 labels, is_open = tags.read(cells)
                 if roles.classes:
                     labels = classes.read(cells) + labels
-                entry = Entry(name, labels, where, UNKNOWN if is_open else unlisted, near=near)
-                entry.split = split_of_row(cells)
+                split = (
+                    ""
+                    if roles.split is None
+                    else split_of_text(as_text(cell_at(cells, roles.split)))
+                )
             except BadCell as error:
                 raise UserError(f"{where}: {error}") from None
-            if group is not None:
-                entry.group = as_text(cell_at(cells, group))
-            if len(folders) < _FOLDERS_WATCHED:
+            if len(folders) < _FOLDERS_WATCHED and ("/" in name or "\\" in name):
                 folders.add(name.replace("\\", "/").rpartition("/")[0])
-            yield entry
+            group = "" if roles.group is None else as_text(cell_at(cells, roles.group))
+            yield Entry(
+                name, labels, where, UNKNOWN if is_open else unlisted, group, None, split, near
+            )
         tags.finish()
         classes.finish()
         if not self.options.split_column:

@@ -91,6 +91,9 @@ class TextFile:
                         raise self.error(
                             line, f"longer than the limit of {MAX_LINE_CHARACTERS:,} characters"
                         )
+                    if text.isascii() and "\0" not in text and "\x1a" not in text:
+                        yield text
+                        continue
                     if _UNDECODED.search(text):
                         raise UnicodeError
                     # Joined files have a mark on inner lines too, and DOS ends a file with ^Z.

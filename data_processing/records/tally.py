@@ -18,7 +18,8 @@ class Tally:
 
     def add(self, record: Record) -> None:
         positives = record.positives()
-        self.positives.update(positives)
+        for index in positives:
+            self.positives[index] += 1
         self.most_tags = max(self.most_tags, len(positives))
         self.highest_class = max([self.highest_class, *record.labels])
         closed = record.unlisted != UNKNOWN

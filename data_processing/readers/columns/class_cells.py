@@ -56,22 +56,17 @@ class ClassCells:
         return value
 
     def read(self, cells: list[Cell]) -> Labels:
-        if len(cells) <= self._last and not self._ticked:
-            raise BadCell(f"{len(cells)} cells where {self._last + 1} are expected")
-        cells = cells + [""] * (self._last + 1 - len(cells))
-        labels, values, counts, skipped = (
-            [*self._implied],
-            self._values,
-            self._counts,
-            self._skipped,
-        )
+        if len(cells) <= self._last:
+            if not self._ticked:
+                raise BadCell(f"{len(cells)} cells where {self._last + 1} are expected")
+            cells = cells + [""] * self._last
+        labels, values, skipped = [*self._implied], self._values, self._skipped
         self._rows += 1
-        for at, tag in self._columns:
-            if (text := cells[at]) != skipped:
-                text = text if type(text) is str else as_text(text)
-                value = values[text] if text in values else self._value(text, tag)
-                counts[text if value <= 0 else "1"] += 1
-                labels.append((tag, value))
+        for text, tag in [(cells[at], tag) for at, tag in self._columns if cells[at] != skipped]:
+            text = text if type(text) is str else as_text(text)
+            value = values[text] if text in values else self._value(text, tag)
+            self._counts[text if value <= 0 else "1"] += 1
+            labels.append((tag, value))
         return labels
 
     def finish(self) -> None:

@@ -10,7 +10,7 @@ from polytag.support.errors import UserError, quoted
 
 Cells = Iterable[tuple[str, str]]  # Each with its place.
 NONE = "\0"
-MOST_REMEMBERED = 20_000  # Different cells or tags, as evidence.
+MOST_REMEMBERED = 5000  # Different cells or tags, as evidence.
 _NAMES = {"space": " ", "tab": "\t", "none": NONE}
 _CODED = re.compile(r"[\d_]")  # Where names have these, they have no spaces.
 _USUAL = ("|", ";", ",")
@@ -30,8 +30,11 @@ def split_text(text: str, separator: str) -> list[str]:
     """A new line always separates. Of several marks, each one does."""
     if separator == " ":
         return text.split()
-    marks = re.escape(separator)
-    parts = re.split(f"{marks}|\n" if separator.strip().isalpha() else f"[{marks}\n]", text)
+    if len(separator) == 1:
+        parts = text.replace("\n", separator).split(separator)
+    else:
+        marks = re.escape(separator)
+        parts = re.split(f"{marks}|\n" if separator.strip().isalpha() else f"[{marks}\n]", text)
     return [tag for part in parts if (tag := part.strip())]
 
 
@@ -94,13 +97,16 @@ def _survey(cells: Cells) -> tuple[dict[str, str], dict[str, int]]:
     """Where each usual mark is first seen, and how often the first different cells are."""
     marks: dict[str, str] = {}
     counts: dict[str, int] = {}
+    unseen: re.Pattern[str] | None = re.compile(f"[{''.join(_USUAL)} ]")
     for where, cell in cells:
         if cell in counts:
             counts[cell] += 1
             continue
-        new = [mark for mark in (*_USUAL, " ") if mark not in marks and mark in cell]
-        marks |= dict.fromkeys(new, where)
-        if new or len(counts) < MOST_REMEMBERED:
+        if is_new := bool(unseen and unseen.search(cell)):
+            marks |= {mark: where for mark in (*_USUAL, " ") if mark not in marks and mark in cell}
+            left = "".join(mark for mark in (*_USUAL, " ") if mark not in marks)
+            unseen = re.compile(f"[{left}]") if left else None
+        if is_new or len(counts) < MOST_REMEMBERED:
             counts[cell] = 1
     marks.pop(" ", None)
     if len(marks) > 1:

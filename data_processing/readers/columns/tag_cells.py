@@ -1,7 +1,6 @@
 """From a cell of tags to labels: text, a written-out list or object, or a vector of flags."""
 
 import ast
-import functools
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -62,7 +61,7 @@ def _string(literal: str) -> str:
 
 def parsed(cell: Cell) -> Any:
     """The structure that a text spells out, or else the cell itself."""
-    if not isinstance(cell, str) or not is_structure(cell):
+    if not isinstance(cell, str) or not _STRUCTURE.match(cell):
         return cell
     try:
         return _literal(cell.replace("\xa0", " "))
@@ -136,13 +135,6 @@ class TagCells:
     typed: bool = False
     whole_tags: set[str] = field(default_factory=set)  # Some of those that came from plain text.
 
-    def __post_init__(self) -> None:
-        self._of_text = functools.lru_cache(4096)(self._read)
-
-    def labels(self, cell: Cell) -> Labels:
-        """Raises BadCell. The result may be shared, and must not be changed."""
-        return self._of_text(cell) if isinstance(cell, str) else self._read(cell)
-
     def _value(self, tag: object, value: Any) -> float:
         if isinstance(value, dict | list) or (found := self.stated.value(as_text(value))) is None:
             raise BadCell(
@@ -151,17 +143,19 @@ class TagCells:
             )
         return found
 
-    def _text(self, text: str) -> Iterator[tuple[Tag, float]]:
-        for tag in split_text(paired(text) if self.pairs else text, self.separator):
-            name, _, value = tag.rpartition(":")
-            if self.boxes and (box := _BOX.fullmatch(tag)):
-                tag = box[1]
-            if self.pairs and name and number(value) is not None:
-                yield name, self._value(name, value)
-                continue
-            if len(self.whole_tags) < MOST_REMEMBERED:
-                self.whole_tags.add(tag)
-            yield tag, 1.0
+    def _pair(self, tag: str) -> tuple[Tag, float]:
+        name, _, value = tag.rpartition(":")
+        return (
+            (name, self._value(name, value)) if name and number(value) is not None else (tag, 1.0)
+        )
+
+    def _text(self, text: str) -> Labels:
+        if self.pairs:
+            return list(map(self._pair, split_text(paired(text), self.separator)))
+        tags = split_text(_BOX.sub(r"\1", text) if self.boxes else text, self.separator)
+        if len(self.whole_tags) < MOST_REMEMBERED:
+            self.whole_tags.update(tags)
+        return [(tag, 1.0) for tag in tags]
 
     def _object(self, item: dict[Any, Any]) -> Iterator[tuple[Tag, float]]:
         """Either it has its tags in a field, as {"name": "cat", "score": 0.9}, or they are keys."""
@@ -209,17 +203,27 @@ class TagCells:
             for item in sorted(value, key=str) if isinstance(value, set) else value:
                 yield from self._structure(item)
 
-    def _read(self, cell: Cell) -> Labels:
+    def _flags(self, cell: Cell) -> Labels:
+        if len(values := vector_in(cell) or []) != len(self.vector):
+            raise BadCell(f"{quoted(cell)} is not {len(self.vector)} flags, as the others are")
+        pairs = zip(self.vector, values, strict=True)
+        found = ((tag, self.stated.labels.get(value, value)) for tag, value in pairs)
+        return [(tag, value) for tag, value in found if value]
+
+    def labels(self, cell: Cell) -> Labels:
+        """Raises BadCell."""
         if isinstance(cell, str):
-            if not (cell := cell.strip()):
-                return []
-            if not self.vector and self.classes and self.classes.find(cell) is not None:
+            cell = cell.strip()
+        if cell in ("", None, []):
+            return []
+        if self.vector:
+            return self._flags(cell)
+        if isinstance(cell, str):
+            if self.classes and self.classes.find(cell) is not None:
                 return [(cell, 1.0)]
-        if self.vector and cell not in (None, []):
-            if len(values := vector_in(cell) or []) != len(self.vector):
-                raise BadCell(f"{quoted(cell)} is not {len(self.vector)} flags, as the others are")
-            pairs = zip(self.vector, values, strict=True)
-            found = ((tag, self.stated.labels.get(value, value)) for tag, value in pairs)
-            return [(tag, value) for tag, value in found if value]
-        content = parsed(cell)
-        return list(self._text(content) if isinstance(content, str) else self._structure(content))
+            if isinstance(cell := parsed(cell), str):
+                return self._text(cell)
+        # The usual list, without a look at each item. One of "0" and "1" needs that look.
+        if type(cell) is list and all(type(tag) is str and len(tag) > 1 for tag in cell):
+            return [(tag.strip(), 1.0) for tag in cell]
+        return list(self._structure(cell))

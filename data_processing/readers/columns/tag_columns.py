@@ -61,6 +61,7 @@ class TagColumns:
         # What the user has said of whole tags, such as "No Finding=no".
         self._words = {key: value for key, value in stated.items() if key and isinstance(key, str)}
         self._blank_is_open = stated.get("") == UNKNOWN and not roles.classes
+        self._one_is_yes = options.cell_values.value("1") == 1
         self._needs_field = len(roles.tags) == 1 and not options.label_columns
         self._values: collections.Counter[str] = collections.Counter()
 
@@ -69,7 +70,7 @@ class TagColumns:
         table, classes = self._table, self._options.classes
         rows = itertools.islice(table.rows(), SAMPLE_ROWS) if table.typed else table.rows()
         passed: set[str] = set()
-        for where, row in progress(rows, desc="looking at the tags", unit="row"):
+        for where, row in progress(rows, desc="looking at the tags", unit="row", miniters=100):
             if len(cells := get(row)) > 1:
                 spread[:] = [True]
             for cell in cells:
@@ -127,6 +128,9 @@ class TagColumns:
 
     def _row_value(self, cell: Cell) -> float:
         """A blank is a yes, since the row is there."""
+        if cell == "1" and self._one_is_yes:
+            self._values[cell] += 1
+            return 1.0
         text, stated = as_text(cell), self._options.cell_values
         value = stated.value(text) if text or "" in stated.labels else 1.0
         if value is None:
@@ -138,7 +142,8 @@ class TagColumns:
         return value
 
     def _with_values(self, labels: Labels, cell: Cell) -> Labels:
-        cell = parsed(cell) if self._table.typed or cell[:1] == "[" else cell
+        if type(cell) is str and cell[:1] == "[":
+            cell = parsed(cell)
         if not isinstance(cell, list):
             value = self._row_value(cell)
             return [(tag, value) for tag, _ in labels]
