@@ -43,7 +43,7 @@ setup(
         "Jinja2>=3.1",
         "matplotlib>=3.7",
         "numpy>=1.24",
-        "openpyxl>=3.1",
+        "openpyxl>=3.1,<4",
         "Pillow>=11.3",
         "pillow-heif>=1.0",
         "protobuf>=4.22",

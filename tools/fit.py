@@ -15,9 +15,12 @@ from pathlib import Path
 from absl import flags as absl_flags
 
 from polytag import flags
+from polytag.data_processing.conversion.earlier_output import converted_files
+from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_files import read_class_list
+from polytag.data_processing.readers.split_names import SPLITS, split_meant
 from polytag.data_processing.readers.text import TextFile
-from polytag.data_processing.records.split import open_split
+from polytag.data_processing.records.split import Split, open_split
 from polytag.settings.checks import checked_config
 from polytag.settings.config import Config
 from polytag.support import cli
@@ -55,21 +58,34 @@ def _from_names(values: absl_flags.FlagValues, config: Config, budget: Budget) -
         Fit(config, folder, budget).from_names(classes, reading.pixel_range(values))
 
 
+def _converted(
+    values: absl_flags.FlagValues, reader: Reader, records: Path
+) -> tuple[Split, dict[str, Split]]:
+    """The training split, and those to measure."""
+    written = reading.to_records(values, reader, records, overwrite=True, stands_alone=True)
+    reading.report(written)
+    splits = {path.name: open_split(path) for path in written}
+    if "train" not in splits:
+        raise UserError(f"{reader.path} has no images to train on, only {', '.join(splits)}")
+    for name in set(SPLITS) - set(splits):  # An earlier fit's.
+        for path in converted_files(records.with_name(name)):
+            path.unlink()
+    training = splits.pop("train")
+    return training, {name: each for name, each in splits.items() if any(each.manifest.positives)}
+
+
 def _from_images(values: absl_flags.FlagValues, config: Config, budget: Budget) -> None:
     folder = FitFolder(config.model_dir)
     reader = reading.make_reader(values, records := folder.records / "train")
     if reader.path.is_dir() and folder.path.resolve().is_relative_to(reader.path.resolve()):
         raise UserError(f"{reader.path} would have the model among its labels; move --model_dir")
+    if split_meant(values.split) == "test" and reader.keeps_splits():
+        raise cli.UsageError("fit never trains on the test split; `evaluate` measures it")
     if values.dry_run:
-        reading.to_records(values, reader, records)
+        reading.to_records(values, reader, records, stands_alone=True)
         return
     with folder.held(with_records=True):
-        reading.report(written := reading.to_records(values, reader, records, overwrite=True))
-        splits = {path.name: open_split(path) for path in written}
-        if "train" not in splits:
-            raise UserError(f"{reader.path} has no images to train on, only {', '.join(splits)}")
-        training = splits.pop("train")
-        held_out = {name: split for name, split in splits.items() if any(split.manifest.positives)}
+        training, held_out = _converted(values, reader, records)
         load_tensorflow()  # Only now, since conversion forks.
         from polytag.tagger.fitting.fit import Fit
 

@@ -44,6 +44,8 @@ from polytag.support.replacement import swap_in
 
 def _sibling(settings: Conversion) -> tuple[Manifest, str] | None:
     """A split beside the output: `train`, if there are several."""
+    if settings.stands_alone:
+        return None
     own = [folder.resolve() for folder in settings.folders]
     beside = sorted(entries(own[0].parent).items(), key=lambda pair: (pair[0] != "train", pair[0]))
     for _, folder in beside:

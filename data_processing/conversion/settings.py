@@ -29,6 +29,7 @@ class Conversion:
     task_count: int = 1
     overwrite: bool = False
     dry_run: bool = False
+    stands_alone: bool = False  # It takes no classes or pixel range from a split beside it.
     # Of data that has splits: the one to write to `output`, or "last" for the most held out.
     only_split: str = ""
     # Those that the data has, once it is read. Each is written under its name, beside `output`.

@@ -24,7 +24,7 @@ _LABEL_FOLDERS = ("labels", "annotations", "ann", "anns", "annotation", "caption
 
 
 def is_annotation(name: str) -> bool:
-    return not _NO_ANNOTATIONS.fullmatch(name.rpartition("/")[2])
+    return name.lower().endswith(".xml") or not _NO_ANNOTATIONS.fullmatch(name.rpartition("/")[2])
 
 
 def annotation_files(folder: Path, endings: tuple[str, ...] = ENDINGS_READ) -> Iterator[str]:

@@ -38,6 +38,7 @@ class Reader:
     merges_copies = False  # Files with the same bytes are one image.
     has_columns = False
     holds_images = False
+    _has_warned = False
 
     @classmethod
     def claims(cls, glimpse: Glimpse) -> bool:
@@ -60,4 +61,9 @@ class Reader:
         return Glimpse(self.path, self.options)
 
     def text(self, path: Path | None = None) -> TextFile:
-        return TextFile(path, self.options.encoding) if path else self.glimpse.file
+        """Of many files in Windows' encoding, only the first gets a warning."""
+        if path is None or path == self.path:
+            return self.glimpse.file
+        file = TextFile(path, self.options.encoding, warns=not self._has_warned)
+        self._has_warned |= file.is_windows
+        return file

@@ -24,10 +24,11 @@ _START, _FILES_LOOKED_AT = 1 << 16, 50
 class Glimpse:
     path: Path
     options: ReadOptions
+    warns: bool = True  # Not of a folder's files, which the reader opens again.
 
     @cached_property
     def file(self) -> TextFile:
-        return TextFile(self.path, self.options.encoding)
+        return TextFile(self.path, self.options.encoding, self.warns)
 
     @cached_property
     def container(self) -> str:
@@ -100,7 +101,7 @@ class Glimpse:
         """The first annotation files of a folder."""
         names = annotation_files(self.path) if self.container == "folder" else ()
         first = itertools.islice(names, _FILES_LOOKED_AT)
-        return [Glimpse(self.path / name, self.options) for name in first]
+        return [Glimpse(self.path / name, self.options, warns=False) for name in first]
 
     def inside_ending(self, *endings: str) -> list["Glimpse"]:
         return [each for each in self.inside if each.path.suffix.lower() in endings]

@@ -37,7 +37,8 @@ _PATTERNS = {
     Topic.NEVER_A_CLASS: r"((n|num|nb|no of|number of|count|count of) .+|(.+ )?(count|counts|cnt))"
     r"|id|index|idx|unnamed \d+|row( id| number)?|(data |label |image )?(source|src|origin)"
     r"|annotator|annotation id|labeler|labeled by|completed by",
-    Topic.SPLIT: r"(.+ )?(split|subset|partition|fold|kfold)( .+)?|ml use|(is|in|for) "
+    Topic.SPLIT: r"((data|dataset|train test|cv|k|official|eval|strat\w*) )?"
+    r"(split|subset|partition|fold|kfold)( (id|name|type|set|index|\d+))?|ml use|(is|in|for) "
     r"(train|training|val|valid|validation|test|testing|holdout)( .+)?",
     Topic.VALUE: r"(.+ )?(confidence|conf|score|value|probability|prob|weight|certainty)s?"
     r"|present|presence",

@@ -22,6 +22,7 @@ from polytag.data_processing.image_formats import ENDINGS, OTHER_ENDINGS
 from polytag.data_processing.readers.listing import ANNOTATION_ENDINGS, walk_files
 from polytag.data_processing.readers.split_names import split_meant
 from polytag.support.console import progress
+from polytag.support.errors import UserError
 
 _FROM_ELSEWHERE = re.compile(r"[/~]|[a-zA-Z][\w+.-]*:")  # An absolute path, a drive or a URL.
 _UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")  # Label Studio adds it.
@@ -189,9 +190,12 @@ class Locator:
                     yield _key(stem, *folders), name.encode(errors="surrogatepass")
 
         index = sqlite3.connect("", check_same_thread=False)
-        index.executescript("PRAGMA journal_mode = OFF; CREATE TABLE files (key BLOB, name BLOB);")
-        index.executemany("INSERT INTO files VALUES (?, ?)", rows())
-        index.execute("CREATE INDEX by_key ON files (key, name)")
+        try:
+            index.executescript("PRAGMA journal_mode = OFF; CREATE TABLE files (key, name);")
+            index.executemany("INSERT INTO files VALUES (?, ?)", rows())
+            index.execute("CREATE INDEX by_key ON files (key, name)")
+        except sqlite3.OperationalError as error:
+            raise UserError(f"cannot list the files of {self.root} ({error}); set TMPDIR") from None
         return index
 
     def _named_like(self, wanted: _Spelling) -> list[str]:

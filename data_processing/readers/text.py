@@ -43,36 +43,38 @@ def _evidence(path: Path) -> bytes:
     """The start of a file and its first line that is not ASCII, which may come gigabytes later."""
     sample = b""
     with open(path, "rb") as stream:
-        while (line := stream.readline(MAX_LINE_CHARACTERS)) and line.isascii():
+        while (line := stream.readline(1 << 16)) and line.isascii():
             sample += line if len(sample) < 4096 else b""
+        line += b"" if line.endswith(b"\n") else stream.readline(MAX_LINE_CHARACTERS)
         return sample + line + stream.read(-len(sample + line) % 4)  # Whole UTF-16 and -32 units.
 
 
 class TextFile:
     """In the stated encoding, or else Unicode or Windows-1252."""
 
-    def __init__(self, path: Path, encoding: str = "") -> None:
+    def __init__(self, path: Path, encoding: str = "", warns: bool = True) -> None:
         if not path.is_file():
             raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
-        self.path, self.encoding = path, encoding or self._encoding(path)
+        self.path, self.is_windows = path, False
+        self.encoding = encoding or self._encoding()
+        if self.is_windows and warns:
+            log.warning("%s is not UTF-8; reading it as Windows-1252 (see --encoding)", path)
         try:
             "".encode(self.encoding)
         except LookupError:
             raise UserError(f"--encoding={encoding} is not a known text encoding") from None
 
-    @staticmethod
-    def _encoding(path: Path) -> str:
-        data = _evidence(path).rstrip(b"\x1a")
+    def _encoding(self) -> str:
+        data = _evidence(self.path).rstrip(b"\x1a")
         found = chardet.detect(
             data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False
         )
         if not found["encoding"]:
             raise UserError(
-                f"{path} is not text, or is full of control characters: save a workbook as CSV, "
-                "unpack an archive, or give --encoding"
+                f"{self.path} is not text, or is full of control characters: save a workbook as "
+                "CSV or .xlsx, unpack an archive, or give --encoding"
             )
-        if found["encoding"] == "cp1252" and not data.isascii():
-            log.warning("%s is not UTF-8; reading it as Windows-1252 (see --encoding)", path)
+        self.is_windows = found["encoding"] == "cp1252" and not data.isascii()
         return found["encoding"]
 
     def error(self, line: int, cause: str) -> UserError:

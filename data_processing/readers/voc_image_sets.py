@@ -28,13 +28,13 @@ class ImageSetsReader(Reader):
     @classmethod
     def claims(cls, glimpse: Glimpse) -> bool:
         """A class index is never -1."""
-        folder = _main_folder(glimpse.path)
-        files = files_in(folder, (".txt",))[:20] if folder.is_dir() else [folder]
-        texts = [Glimpse(path, glimpse.options).start.splitlines()[:50] for path in files]
+        if (folder := _main_folder(glimpse.path)) != glimpse.path:
+            glimpse = Glimpse(folder, glimpse.options)
+        files = [each for each in glimpse.inside_ending(".txt") if each.path.parent == folder]
+        files += [glimpse] if folder.suffix == ".txt" and _class_and_part(folder)[1] else []
+        texts = [each.start.splitlines()[:50] for each in files]
         found = [[_LINE.fullmatch(line) for line in lines if line.strip()] for lines in texts]
-        sound = [[m[2] for m in matches if m] for matches in found if matches and all(matches)]
-        is_named = folder.is_dir() or (folder.suffix == ".txt" and _class_and_part(folder)[1])
-        return bool(is_named) and any("-1" in values for values in sound)
+        return any(all(lines) and any(m and m[2] == "-1" for m in lines) for lines in found)
 
     @functools.cached_property
     def _files(self) -> list[tuple[Path, str, str]]:

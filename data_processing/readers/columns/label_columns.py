@@ -48,7 +48,6 @@ def _share_marks(roles: Roles, columns: list[Column]) -> bool:
 
 def _take_stated(roles: Roles, columns: list[Column], form: str, options: ReadOptions) -> None:
     """Of columns that hold labels for sure: each is either a class, or full of tags."""
-
     are_marks = _share_marks(roles, columns)
 
     def is_a_class(column: Column) -> bool:
@@ -123,6 +122,12 @@ def _choose(roles: Roles, columns: list[Column], form: str, options: ReadOptions
     table, tags, flags = roles.table, _titled_tags(columns), _of_kind(columns, Kind.FLAGS)
     candidates = _of_kind(columns, Kind.FLAGS, Kind.TEXT, Kind.NUMBERS, Kind.TAGS)
     candidates = candidates or _of_kind(columns, Kind.NOTE, Kind.VALUE)
+    if not candidates and len(columns) == 1 and columns[0].may_name_classes:
+        candidates = columns
+        log.warning(
+            "%s: %s is taken as the labels, as there is no other column; %s keeps it so",
+            *(table.path, columns[0].title, roles.flag(columns)),
+        )
     if form == "columns":
         chosen = [column for column in candidates if column.is_listed_class] or flags or candidates
         _take_as_classes(roles, chosen, options)

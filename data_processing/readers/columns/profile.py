@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from polytag.data_processing.readers.class_lists import canonical
 from polytag.data_processing.readers.columns.cell_values import BLANKS, cell_key
-from polytag.data_processing.readers.headers import Topic, looks_like_image, topic_of
+from polytag.data_processing.readers.headers import TAG_HEADERS, Topic, looks_like_image, topic_of
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.split_names import split_meant
 from polytag.data_processing.readers.tables.table import SAMPLE_ROWS, Table, as_text, cell_at
@@ -103,6 +103,16 @@ class Column:
             return False
         return classes.find(canonical(self.title)) is not None
 
+    @property
+    def may_name_classes(self) -> bool:
+        """Of a fact: a pose, an author or an animal's id may be what is to be learnt."""
+        is_id = header_key(self.title).endswith("id")
+        if not (self.values and (self.topic is Topic.FACT or is_id)) or self.all_images:
+            return False
+        if self.all_numbers:
+            return is_id and len(self.values) < len(self.texts)
+        return not any(map(DATE.fullmatch, self.values))
+
     def _is_split(self) -> bool:
         """A column "train" of 0 and 1 is the vehicle, unless "val" or "test" stands beside it."""
         meant = {split_meant(cell) or cell.lower() for cell in self.values}
@@ -149,7 +159,9 @@ class Column:
         if self._is_split():
             return Kind.SPLIT
         if self.topic is Topic.TAGS and not self.all_images:
-            return Kind.FLAGS if self.values and self.all_flags else Kind.TAGS
+            if not self.values:  # "price tag" may be a class that comes later.
+                return Kind.TAGS if header_key(self.title) in TAG_HEADERS else Kind.FLAGS
+            return Kind.FLAGS if self.all_flags else Kind.TAGS
         if self.mostly_flags:
             return self._kind_of_flags()
         if self._is_fact() or (self.topic is Topic.VALUE and self.all_numbers):

@@ -47,7 +47,9 @@ def _literal(text: str) -> Any:
     if not re.sub(_STRING, "", inner).strip(", \n"):  # NumPy prints no commas.
         return [_string(item) for item in re.findall(_STRING, inner)]
     if not re.match(r"""[\[{('"]""", inner):
-        return split_text(inner, next((mark for mark in ",;|" if mark in inner), " "))
+        items = split_text(inner, next((mark for mark in ",;|" if mark in inner), " "))
+        is_mapping = text[0] == "{" and all(":" in item for item in items)
+        return dict(item.rpartition(":")[::2] for item in items) if is_mapping else items
     try:
         return json.loads(text)
     except ValueError:
@@ -104,7 +106,9 @@ def has_pairs(texts: Sequence[str]) -> bool:
     if not values or sum(map(is_label_value, values)) * 10 < len(values) * 7:
         return False
     fractions = any(0 < value < 1 for value in values)
-    return all(0 <= abs(value) < 2 for value in values) and (fractions or all(found))
+    return all(0 <= abs(value) < 2 for value in values) and (
+        fractions or sum(map(bool, found)) * 2 > len(found)
+    )
 
 
 def has_boxes(texts: Sequence[str]) -> bool:
@@ -120,6 +124,11 @@ def paired(text: str) -> str:
 
 def without_values(text: str) -> str:
     return re.sub(r":-?[\d.e-]+(?=[\n,;| ]|$)", "", paired(text)).replace("\n", "\0")
+
+
+def _is_pair(items: Sequence[Any]) -> bool:
+    """As ("cat", 0.9) is."""
+    return [type(item) for item in items] in ([str, float], [str, int]) and is_label_value(items[1])
 
 
 @dataclass
@@ -145,9 +154,8 @@ class TagCells:
 
     def _pair(self, tag: str) -> tuple[Tag, float]:
         name, _, value = tag.rpartition(":")
-        return (
-            (name, self._value(name, value)) if name and number(value) is not None else (tag, 1.0)
-        )
+        has_value = name and number(value) is not None
+        return (name, self._value(name, value)) if has_value else (tag, 1.0)
 
     def _text(self, text: str) -> Labels:
         if self.pairs:
@@ -163,11 +171,7 @@ class TagCells:
         holders = [key for key in texts if header_key(str(key)) in ("name", "description")]
         holders += [key for key in texts if str(key).endswith("labels")]
         holders += [key for key in texts if topic_of(str(key)) is Topic.TAGS]
-        holders += [
-            key
-            for key in ("label", "category_id", "class_id")
-            if len(item) > 1 and type(item.get(key)) is int and not is_label_value(item[key])
-        ]
+        holders += [key for key in item if key in ("category_id", "class_id", "label_id")]
         if not holders:
             yield from ((self._tag(tag), self._value(tag, value)) for tag, value in item.items())
             return
@@ -191,11 +195,7 @@ class TagCells:
         elif not isinstance(value, list | tuple | set):
             if value is not None and value == value and (tag := self._tag(value)) != "":
                 yield tag, 1.0
-        elif (
-            [type(item) for item in value] in ([str, float], [str, int])
-            and not isinstance(value, set)
-            and is_label_value(value[1])
-        ):
+        elif not isinstance(value, set) and _is_pair(value):
             yield value[0].strip(), float(value[1])
         else:
             if len(value) > 2 and all(item in (0, 1, "0", "1") for item in value):

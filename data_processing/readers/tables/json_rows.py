@@ -1,5 +1,6 @@
 """Finds the rows in JSON Lines and in the usual shapes of JSON."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -134,10 +135,11 @@ def _has_tags(item: dict[str, Any]) -> bool:
 def _own_classes(file: TextFile, kinds: dict[str, str], used: list[str]) -> ClassList | None:
     keys = {header_key(key): key for key, kind in kinds.items() if kind != "value"}
     for key in (keys[name] for name in CLASS_KEYS if name in keys and keys[name] not in used):
-        try:
-            return classes_in(_first(items(file, key)), file.path)
-        except UserError:
-            continue  # Facts about the data set, without classes.
+        content = _first(items(file, key))
+        if header_key(key) == "metainfo" and isinstance(content, dict):
+            content = content.get("classes")
+        with contextlib.suppress(UserError):  # It then holds other facts about the data set.
+            return classes_in(content, file.path)
     return None
 
 

@@ -96,9 +96,16 @@ def test_a_split_count_source_or_date_never_becomes_a_class(title, read):
 
 
 def test_a_class_may_have_the_name_of_a_split_or_a_fact(read):
-    found = read({"labels.csv": "image,train,date,car\np1.jpg,1,0,0\np2.jpg,0,1,1\n"})
-    assert found.labels == {"p1.jpg": {"train": 1}, "p2.jpg": {"date": 1, "car": 1}}
+    found = read({"labels.csv": "image,train,date,Scottish Fold\np1.jpg,1,0,0\np2.jpg,0,1,1\n"})
+    assert found.labels == {"p1.jpg": {"train": 1}, "p2.jpg": {"date": 1, "Scottish Fold": 1}}
     assert not found.alerts
+
+
+@pytest.mark.parametrize("title", ["Id", "landmark_id", "pose", "name"])
+def test_the_only_other_column_holds_the_labels_whatever_its_title(title, read):
+    found = read({"labels.csv": f"image,{title}\np1.jpg,w_7\np2.jpg,w_7\n"})
+    assert found.labels == {"p1.jpg": {"w_7": 1}, "p2.jpg": {"w_7": 1}}
+    assert f"--label_columns={title} keeps it so" in found.alerts
 
 
 def test_names_of_several_words_are_not_split_silently(read):

@@ -278,3 +278,8 @@ def test_a_test_split_is_measured_and_never_trained_on(labels, capsys):
     own, again = read_json(Path("m/metrics.json")), evaluated("all.csv", split_column="set")
     assert (own["split"], own["images"], again["images"]) == ("test", 30, 30)
     assert own["mAP"] == pytest.approx(again["mAP"], abs=1e-3)
+    assert fit(labels="all.csv", split_column="set", split="test") == 2
+
+    write_labels("train.csv", labels[:60], tags=["a", "b", "c"])
+    assert fit() == 0  # The earlier test split neither fixes the classes nor stays.
+    assert not list(Path("m/records/test").glob("*"))
