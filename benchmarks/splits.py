@@ -43,7 +43,7 @@ def _write_split(folder: Path, images: int, seed: int) -> None:
     shards = [{"file": name, "images": _SHARD, "bytes": _SHARD * size} for name in names]
     described = manifest.Manifest("polytag", ["0"], shards, [1], [1], 1)
     fingerprints = np.random.default_rng(seed).integers(0, 2**64, len(index), np.uint64)
-    manifest.write_manifest(folder, described, index, fingerprints)
+    manifest.write_manifest(folder, described, [index], [fingerprints])
 
 
 def _write_all(folder: Path, images: int) -> str:

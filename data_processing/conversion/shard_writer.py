@@ -7,10 +7,11 @@ the manifest and removes the work folder.
 import json
 import math
 import os
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import xxhash
@@ -38,7 +39,7 @@ from polytag.data_processing.records.split import open_split
 from polytag.data_processing.records.tally import Tally
 from polytag.support.buckets import Location, requests_at_a_time
 from polytag.support.console import progress
-from polytag.support.errors import DamagedError, UserError
+from polytag.support.errors import DamagedError, UserError, working_on
 from polytag.support.files import atomic_open, atomic_table, entries, remove_tree, remove_unfinished
 from polytag.support.json_formats import JsonFormat
 from polytag.support.parallel import parallel_map
@@ -121,6 +122,12 @@ def _is_sound(shard: Location, digest: str) -> bool:
             return False
         found.update(frame.payload)
     return digest in ("", found.hexdigest())
+
+
+def _blocks(stream: IO[bytes]) -> Iterator[bytes]:
+    stream.seek(0)
+    while block := stream.read(1 << 16):
+        yield block
 
 
 @dataclass
@@ -220,23 +227,33 @@ class SplitWriter:
         self, classes: ClassList, layout: str, single_label: bool, pixel_range: PixelRange | None
     ) -> list[Doubt]:
         """Writes the manifest, and returns the shards' doubts."""
-        tally, shards, colour, doubts = Tally(), [], False, []
+        with (
+            working_on(tempfile.gettempdir()),
+            tempfile.TemporaryFile() as index,
+            tempfile.TemporaryFile() as fingerprints,
+        ):
+            manifest, doubts = self._summed(classes, layout, index, fingerprints)
+            manifest.single_label, manifest.pixel_range = single_label, pixel_range
+            write_manifest(self.folder, manifest, _blocks(index), _blocks(fingerprints))
+        return doubts
+
+    def _summed(
+        self, classes: ClassList, layout: str, index: IO[bytes], fingerprints: IO[bytes]
+    ) -> tuple[Manifest, list[Doubt]]:
+        """Adds up the receipts. What they have for each image goes to the two files."""
+        tally, shards, colour, doubts, digests = Tally(), [], False, [], []
         counts = dict.fromkeys(("kept", "merged", "rejected"), 0)
-        index, fingerprints, digests = np.zeros(self.images, INDEX_TYPE), bytearray(), []
         for number, receipt in enumerate(self._receipts()):
             lengths = np.array(receipt["lengths"], np.int64)
-            framed = lengths + tfrecord.FRAME_BYTES
-            rows = index[counts["kept"] : counts["kept"] + len(lengths)]
-            rows["shard"], rows["offset"], rows["length"] = (
-                number,
-                framed.cumsum() - framed,
-                lengths,
-            )
+            framed, rows = lengths + tfrecord.FRAME_BYTES, np.zeros(len(lengths), INDEX_TYPE)
+            rows["shard"], rows["length"] = number, lengths
+            rows["offset"] = framed.cumsum() - framed
+            index.write(rows.tobytes())
             shards.append(
                 {"file": self.shard(number).name, "images": len(rows), "bytes": int(framed.sum())}
             )
             tally.merge(Tally.from_json(receipt["tally"]))
-            fingerprints += bytes.fromhex(receipt["fingerprints"])
+            fingerprints.write(bytes.fromhex(receipt["fingerprints"]))
             digests.append(receipt["digest"])
             colour |= receipt["colour"]
             doubts += [receipt["doubt"]] if "doubt" in receipt else []
@@ -248,20 +265,15 @@ class SplitWriter:
             classes.names,
             shards,
             channels=3 if colour else 1,
-            single_label=single_label,
             named=classes.named,
             class_ids=classes.ids,
             parents=classes.parents,
             counts={"listed": sum(counts.values())} | counts,
             source=self.source,
             shard_digests=digests,
-            pixel_range=pixel_range,
             **tally.manifest_fields(len(classes.names)),
         )
-        write_manifest(
-            self.folder, manifest, index[: counts["kept"]], np.frombuffer(fingerprints, "<u8")
-        )
-        return doubts
+        return manifest, doubts
 
     def tidy(self) -> None:
         """After the manifest is written: removes the work folder and what killed runs left."""

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import tokenize
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from polytag.support.files import atomic_open
 from polytag.support.json_formats import Added, JsonFormat, misfit
 from polytag.support.replacement import Staging
 
+Buffer = bytes | np.ndarray
 MANIFEST, INDEX, REJECTED = "manifest.json", "index.npy", "rejected.tsv"
 FINGERPRINTS = "fingerprints.npy"
 # Present while a conversion is unfinished.
@@ -87,13 +89,16 @@ def recover(folder: Location) -> None:
         staging(folder).recover()
 
 
-def _write_array(path: Location, array: np.ndarray) -> None:
-    """`np.save` would hide why a write failed."""
+def _write_array(path: Location, kind: np.dtype, length: int, parts: Iterable[Buffer]) -> str:
+    """Returns the content's digest. `np.save` would hide why a write failed."""
+    digest, header = xxhash.xxh3_64(), {"descr": kind.descr, "fortran_order": False}
     with atomic_open(path, "wb") as stream:
-        np.lib.format.write_array_header_1_0(
-            stream, np.lib.format.header_data_from_array_1_0(array)
-        )
-        stream.write(array.view(np.uint8).data)
+        np.lib.format.write_array_header_1_0(stream, header | {"shape": (length,)})
+        for part in parts:
+            data = part if isinstance(part, bytes) else part.view(np.uint8).data
+            stream.write(data)
+            digest.update(data)
+    return digest.hexdigest()
 
 
 def _read_array(path: Location, kind: np.dtype, length: int) -> np.ndarray:
@@ -118,11 +123,13 @@ def array_header(stream: io.BufferedReader) -> tuple[Any, Any]:
 
 
 def write_manifest(
-    folder: Location, manifest: Manifest, index: np.ndarray, fingerprints: np.ndarray
+    folder: Location, manifest: Manifest, index: Iterable[Buffer], fingerprints: Iterable[Buffer]
 ) -> None:
-    _write_array(folder / INDEX, index)
-    _write_array(folder / FINGERPRINTS, fingerprints.view(FINGERPRINT_TYPE))
-    manifest.fingerprints_digest = xxhash.xxh3_64_hexdigest(fingerprints.data)
+    """Both arrays come in parts, so that they need not fit in memory."""
+    _write_array(folder / INDEX, INDEX_TYPE, manifest.images, index)
+    manifest.fingerprints_digest = _write_array(
+        folder / FINGERPRINTS, FINGERPRINT_TYPE, manifest.images, fingerprints
+    )
     stated = {name: value for name, value in vars(manifest).items() if value is not None}
     FORMAT.write(folder / MANIFEST, {"images": manifest.images} | stated)
 

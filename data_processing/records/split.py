@@ -207,7 +207,7 @@ def index_files(
         found = scan(files, layout, class_num, max_bad_records > 0)
         if not found.problems:
             with contextlib.suppress(OSError):  # Without a cache the next run only starts slower.
-                manifests.write_manifest(cache, found.manifest, found.index, found.fingerprints)
+                manifests.write_manifest(cache, found.manifest, [found.index], [found.fingerprints])
     problems = found.problems
     if len(problems) > max_bad_records:
         over = f"{len(problems)} bad records are more than --max_bad_records={max_bad_records}"
