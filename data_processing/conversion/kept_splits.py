@@ -40,6 +40,8 @@ def kept_splits(settings: Conversion, catalog: Catalog) -> tuple[Conversion, dic
             raise UserError(f"the data has no split {name}, only {', '.join(masks)}")
         log.info("taking only the split %s", name)
         return settings, {"train": masks[name]}
+    if list(masks) == ["train"]:
+        return settings, masks
     if settings.val_fraction and ("val" in masks or "train" not in masks):
         raise UserError(
             f"the data has the splits {', '.join(masks)}, so --val_fraction cannot make `val` from "

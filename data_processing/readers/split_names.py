@@ -11,7 +11,7 @@ _MEANINGS = {
 }
 _FILLERS = {
     *("set", "split", "data", "dataset", "images", "image", "imgs", "img", "photos", "seg"),
-    *("labels", "label", "annotations", "instances", "list", "metadata", "classes", "v"),
+    *("labels", "label", "annotations", "instances", "list", "metadata", "classes", "obj", "v"),
 }
 
 

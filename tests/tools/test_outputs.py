@@ -33,6 +33,8 @@ NOT_WRITTEN = {
     *("images", "image_root", "labels", "classes", "boxes", "dictionary", "url_list", "compare"),
     *("data_dir", "tfds_name", "tfds_data_dir", "pretrain_ckpt", "split", "keep_best"),
     *("encoding", "image_column", "tag_separator", "group_column", *flags.NO_EFFECT),
+    *("label_columns", "value_column", "split_column", "cell_values", "sheet", "image_ending"),
+    "pixel_range",
 }
 VALUES = {
     "images": "photos",

@@ -237,3 +237,9 @@ def test_a_file_that_names_another_picture_than_its_own_is_pointed_out(read):
 )
 def test_folders_that_may_not_be_the_classes_are_pointed_out(files, images, flag, read):
     assert flag in read(files, "--labels=", images).alerts
+
+
+def test_a_training_split_alone_goes_to_the_output(read):
+    files = {"images/obj_train_data/a.txt": boxes(["moss"]), "images/obj.names": "fern\nmoss"}
+    found = read(files, "--labels= --output=out/mine", ["obj_train_data/a.jpg"])
+    assert found.splits == {"mine": {"obj_train_data/a.jpg": {"moss": 1}}}
