@@ -16,17 +16,17 @@ from typing import NamedTuple
 import numpy as np
 
 from polytag.data_processing.conversion.near_copies import look_of
+from polytag.data_processing.conversion.tag_census import TagCensus
 from polytag.data_processing.image_files import read_file
 from polytag.data_processing.image_formats import BadImage
 from polytag.data_processing.pixel_range import PixelRange
 from polytag.data_processing.readers.base import Entry
-from polytag.data_processing.readers.class_lists import ClassList, Tag, canonical
+from polytag.data_processing.readers.class_lists import Tag
 from polytag.data_processing.readers.locator import Found, Locator, may_be_one_image
 from polytag.data_processing.readers.split_names import SPLITS
 from polytag.data_processing.records.examples import POSITIVE_FROM, UNKNOWN
-from polytag.support.console import log, progress
+from polytag.support.console import progress
 from polytag.support.errors import UserError, quoted, working_on
-from polytag.support.limits import MAX_CLASSES
 from polytag.support.parallel import parallel_map
 
 Labels = dict[int, float]
@@ -95,11 +95,9 @@ class Catalog:
     def __init__(self, root: Path, seed: int) -> None:
         self.root, self.listed, self.missing = root, 0, 0
         self.problem = ""  # The first name that fits several files, or shares one, and its place.
-        self.tags: dict[Tag, str] = {}  # Each tag, and where it is first used.
         self._key, self._source = str(seed).encode(), hashlib.sha256()
         self.example: Entry | None = None  # The first with a label, as it was understood.
-        self.first_missing = ""
-        self._positives: dict[Tag, int] = collections.defaultdict(int)  # Rows by tag.
+        self.first_missing, self.census = "", TagCensus()
         self._searched, self._rows, self._length = False, 0, 0
         self._db = sqlite3.connect("")
         self._db.executescript(
@@ -122,21 +120,6 @@ class Catalog:
         """Sorting by it shuffles the images, whatever the order of the list."""
         return hashlib.blake2b(name, digest_size=12, key=self._key).digest()
 
-    def _spelt(self, entry: Entry) -> list[tuple[Tag, float]]:
-        """Its labels with each tag in its one spelling. A tag of invisible characters is none."""
-        tags = self.tags
-        for tag, _ in entry.labels:
-            if tag not in tags:
-                break
-        else:
-            return entry.labels
-        spelt = ((canonical(t) if isinstance(t, str) else t, value) for t, value in entry.labels)
-        labels = [(tag, value) for tag, value in spelt if tag != ""]
-        tags |= {tag: entry.where for tag, _ in labels if tag not in tags}
-        if len(tags) > MAX_CLASSES:
-            raise UserError(f"{entry.where}: above the limit of {MAX_CLASSES:,} classes")
-        return labels
-
     def _row(self, same: Iterable[Entry], locator: Locator) -> tuple[object, ...]:
         """Of entries that differ only in their labels and their place, as a long table's do."""
         merged: list[tuple[Tag, float]] = []
@@ -149,7 +132,7 @@ class Catalog:
                     name, size, listed, problem = Found(entry.name, len(entry.data))
             if entry.data is not None:
                 self._source.update(entry.data)
-            merged += (labels := self._spelt(entry))
+            merged += (labels := self.census.spelt(entry))
             stated = ascii((name, size, labels, entry.unlisted, entry.group))
             self._source.update((stated + (entry.split if entry.split != "train" else "")).encode())
         self.listed += count
@@ -159,9 +142,7 @@ class Catalog:
             self._miss(f"{first.where}: {quoted(name)}", problem, count)
         if not (self.example and self.example.labels):
             self.example = Entry(name, [p for p in merged if p[1]], first.where, first.unlisted)
-        positives = self._positives
-        for tag in {tag for tag, value in merged if value >= POSITIVE_FROM}:
-            positives[tag] += 1
+        self.census.count(merged)
         rest = marshal.dumps((merged, first.unlisted, first.where, first.group, count))
         notes = _blob(listed) if listed else None, _blob(problem) if problem else None
         key = _blob(name)
@@ -244,8 +225,8 @@ class Catalog:
 
     def positives(self, indices: Mapping[Tag, int]) -> dict[int, int]:
         """The number of images for each class that has any."""
-        counts = {indices[tag]: count for tag, count in self._positives.items()}
-        if len(counts) == len(self._positives) and len(self) == self._rows:
+        counts = {indices[tag]: count for tag, count in self.census.positives.items()}
+        if len(counts) == len(self.census.positives) and len(self) == self._rows:
             return counts
         # Entries or tags were merged, and so were counted twice.
         counts = collections.defaultdict(int)
@@ -274,38 +255,6 @@ class Catalog:
         """`folder` is relative to the root."""
         query = "SELECT 1 FROM entries WHERE name > ? AND name < ? LIMIT 1"
         return bool(self._db.execute(query, (_blob(f"{folder}/"), _blob(f"{folder}0"))).fetchone())
-
-    def own_classes(self) -> ClassList:
-        """The classes that the tags make, when nothing else lists them."""
-        names = sorted(tag for tag in self.tags if isinstance(tag, str))
-        if not names:
-            highest = max((int(tag) for tag in self.tags), default=-1)
-            if highest >= MAX_CLASSES:
-                raise UserError(f"{self.tags[highest]}: above the limit of {MAX_CLASSES:,} classes")
-            return ClassList.of_size(highest + 1)
-        if len(names) < len(self.tags):
-            index = next(tag for tag in self.tags if isinstance(tag, int))
-            raise UserError(f"{self.tags[index]}: class indices beside class names need --classes")
-        spellings: dict[str, str] = {}
-        for name in names:
-            if (other := spellings.setdefault(name.casefold(), name)) != name:
-                log.warning("%s: %r and %r are kept as two classes", self.tags[name], name, other)
-        return ClassList(
-            sorted(names, key=lambda n: (0, len(n), n) if n.isdecimal() else (1, 0, n))
-        )
-
-    def indices(self, classes: ClassList, origin: str) -> dict[Tag, int]:
-        found = {}
-        for tag, where in self.tags.items():
-            index = classes.find(tag)
-            if index is None:
-                ids = f", whose ids begin at {classes.ids[0]}" if classes.is_numbered else ""
-                raise UserError(
-                    f"{where}: class {quoted(tag)} is not among the {len(classes.names)} "
-                    f"classes of {origin}{ids}"
-                )
-            found[tag] = index
-        return found
 
     def items(self, indices: dict[Tag, int], with_data: bool = True) -> Iterator[Item]:
         """Each image once, in shuffled order: `with_data`, or else with its look."""

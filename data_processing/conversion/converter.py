@@ -20,12 +20,11 @@ from polytag.data_processing.conversion.shard_writer import (
     SplitWriter,
     default_shard_size,
 )
+from polytag.data_processing.conversion.sibling import inherit
 from polytag.data_processing.conversion.summary import summary, warn_of_odd_tags
 from polytag.data_processing.conversion.validation_split import choose_validation
-from polytag.data_processing.pixel_range import as_flag
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_lists import ClassList, Tag
-from polytag.data_processing.readers.split_names import SPLITS
 from polytag.data_processing.records.manifest import (
     MANIFEST,
     Manifest,
@@ -37,35 +36,20 @@ from polytag.data_processing.records.split import open_split
 from polytag.support.buckets import Location
 from polytag.support.console import log
 from polytag.support.errors import UserError, working_on
-from polytag.support.files import entries, remove_tree
+from polytag.support.files import remove_tree
 from polytag.support.process import cores
 from polytag.support.replacement import swap_in
-
-
-def _sibling(settings: Conversion) -> tuple[Manifest, str] | None:
-    """A split beside the output: `train`, if there are several."""
-    if settings.stands_alone:
-        return None
-    own = [folder.resolve() for folder in settings.folders]
-    beside = sorted(entries(own[0].parent).items(), key=lambda pair: (pair[0] != "train", pair[0]))
-    for _, folder in beside:
-        if folder.resolve() in own or folder.is_file():
-            continue
-        # Other programs write files of that name too.
-        with contextlib.suppress(UserError, OSError):
-            return read_manifest(folder), str(folder)
-    return None
 
 
 def _choose_classes(
     settings: Conversion, reader: Reader, catalog: Catalog, origin: str
 ) -> tuple[ClassList, str]:
     classes = reader.options.classes
-    by_name = any(isinstance(tag, str) and not tag.isdecimal() for tag in catalog.tags)
+    by_name = any(isinstance(tag, str) and not tag.isdecimal() for tag in catalog.census.first_uses)
     if classes is None and settings.class_num and not (reader.classes or by_name):
         return ClassList.of_size(settings.class_num), "--class_num"
     if classes is None:
-        classes, origin = reader.classes or catalog.own_classes(), str(reader.path)
+        classes, origin = reader.classes or catalog.census.own_classes(), str(reader.path)
     if not classes.names:
         raise UserError(f"{reader.path} has no labels; if that is meant, give --classes")
     if settings.class_num and settings.class_num != len(classes.names):
@@ -215,11 +199,11 @@ def _read(settings: Conversion, reader: Reader, catalog: Catalog, origin: str) -
     if catalog.problem:
         log.warning("%s", catalog.problem)
     classes, origin = _choose_classes(settings, reader, catalog, origin)
-    source = _Source(settings, reader, catalog, classes, catalog.indices(classes, origin))
+    source = _Source(settings, reader, catalog, classes, catalog.census.indices(classes, origin))
     if settings.expand_hierarchy and not classes.parents:
         raise UserError("--expand_hierarchy needs --classes with a column of parents")
     if not reader.options.classes_are_stated:
-        warn_of_odd_tags(catalog.tags)
+        warn_of_odd_tags(catalog.census.first_uses)
     say = print if settings.dry_run else log.info
     say("\n".join(summary(reader, catalog, classes, source.indices)))
     return source
@@ -274,18 +258,7 @@ def convert(settings: Conversion, reader: Reader) -> dict[Location, Manifest]:
         writes_several = reader.keeps_splits() and not settings.only_split
     if not (writes_several or settings.dry_run):
         _claim(settings)
-    origin = "--classes"
-    if sibling := _sibling(dataclasses.replace(settings, splits=SPLITS * writes_several)):
-        other, beside = sibling
-        if reader.options.classes is None:
-            names = other.classes, other.class_ids, other.parents, other.named
-            reader.options.classes = ClassList(*names)
-            origin = f"{beside} (a split beside the output; give both the same --classes)"
-            log.info("using the classes of %s", beside)
-        if other.pixel_range and not settings.pixel_range:
-            settings = dataclasses.replace(settings, pixel_range=other.pixel_range)
-            log.info("using %s, as %s does", as_flag(other.pixel_range), beside)
-    reader.options.pixel_range = settings.pixel_range
+    settings, origin = inherit(settings, reader, writes_several)
     with working_on(settings.output), Catalog(settings.images, settings.seed) as catalog:
         source = _read(settings, reader, catalog, origin)
         return {} if settings.dry_run else _write(source)
