@@ -89,9 +89,11 @@ def recover(folder: Location) -> None:
         staging(folder).recover()
 
 
-def _write_array(path: Location, kind: np.dtype, length: int, parts: Iterable[Buffer]) -> str:
-    """Returns the content's digest. `np.save` would hide why a write failed."""
-    digest, header = xxhash.xxh3_64(), {"descr": kind.descr, "fortran_order": False}
+def write_array(
+    path: Location, kind: np.dtype, length: int, parts: Iterable[Buffer], digest: Any
+) -> str:
+    """Returns the rows' `digest`, which is one of xxhash's. `np.save` would hide why it failed."""
+    header = {"descr": kind.descr, "fortran_order": False}
     with atomic_open(path, "wb") as stream:
         np.lib.format.write_array_header_1_0(stream, header | {"shape": (length,)})
         for part in parts:
@@ -126,9 +128,9 @@ def write_manifest(
     folder: Location, manifest: Manifest, index: Iterable[Buffer], fingerprints: Iterable[Buffer]
 ) -> None:
     """Both arrays come in parts, so that they need not fit in memory."""
-    _write_array(folder / INDEX, INDEX_TYPE, manifest.images, index)
-    manifest.fingerprints_digest = _write_array(
-        folder / FINGERPRINTS, FINGERPRINT_TYPE, manifest.images, fingerprints
+    write_array(folder / INDEX, INDEX_TYPE, manifest.images, index, xxhash.xxh3_64())
+    manifest.fingerprints_digest = write_array(
+        folder / FINGERPRINTS, FINGERPRINT_TYPE, manifest.images, fingerprints, xxhash.xxh3_64()
     )
     stated = {name: value for name, value in vars(manifest).items() if value is not None}
     FORMAT.write(folder / MANIFEST, {"images": manifest.images} | stated)

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from polytag.data_processing.records.manifest import FINGERPRINT_TYPE, array_header
+from polytag.data_processing.records.manifest import FINGERPRINT_TYPE, array_header, write_array
 from polytag.support.console import log
 from polytag.support.errors import DamagedError, UserError
-from polytag.support.files import atomic_open, make_folder
+from polytag.support.files import make_folder
 from polytag.support.json_formats import JsonFormat
 from polytag.support.ownership import Kind, claim
 from polytag.support.replacement import swap_in
@@ -53,13 +53,7 @@ _KEYED_ARRAY = Kind("an array by image", _is_keyed)
 
 def _write_keyed(path: Path, kind: np.dtype, count: int, parts: Iterable[np.ndarray]) -> str:
     """Returns the digest of the rows."""
-    digest, header = xxhash.xxh3_128(), {"descr": kind.descr, "fortran_order": False}
-    with atomic_open(path, "wb") as stream:
-        np.lib.format.write_array_header_1_0(stream, header | {"shape": (count,)})
-        for data in (part.tobytes() for part in parts):
-            stream.write(data)
-            digest.update(data)
-    return digest.hexdigest()
+    return write_array(path, kind, count, (part.tobytes() for part in parts), xxhash.xxh3_128())
 
 
 class FitFolder(ModelFolder):
