@@ -120,16 +120,16 @@ class Catalog:
         """Sorting by it shuffles the images, whatever the order of the list."""
         return hashlib.blake2b(name, digest_size=12, key=self._key).digest()
 
-    def _row(self, same: Iterable[Entry], locator: Locator) -> tuple[object, ...]:
+    def _row(self, same: Iterator[Entry], locator: Locator) -> tuple[object, ...]:
         """Of entries that differ only in their labels and their place, as a long table's do."""
+        first, count = next(same), 0
+        if first.data is None:
+            name, size, listed, problem = locator.find(first.name, first.near, first.split)
+        else:
+            name, size, listed, problem = Found(first.name, len(first.data))
         merged: list[tuple[Tag, float]] = []
-        for count, entry in enumerate(same, 1):
-            if count == 1:
-                first = entry
-                if entry.data is None:
-                    name, size, listed, problem = locator.find(entry.name, entry.near, entry.split)
-                else:
-                    name, size, listed, problem = Found(entry.name, len(entry.data))
+        for entry in itertools.chain([first], same):
+            count += 1
             if entry.data is not None:
                 self._source.update(entry.data)
             merged += (labels := self.census.spelt(entry))

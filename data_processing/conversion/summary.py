@@ -28,7 +28,8 @@ def _counted(names: list[str], counts: Iterable[tuple[int, int]]) -> str:
 
 
 def _example(catalog: Catalog, classes: ClassList, indices: Mapping[Tag, int]) -> str:
-    assert (entry := catalog.example)
+    entry = catalog.example
+    assert entry
     values = {classes.names[indices[tag]]: value for tag, value in entry.labels if value}
     words = {1.0: "", UNKNOWN: " unknown"}
     labels = [quoted(name, 40) + words.get(value, f" {value:g}") for name, value in values.items()]

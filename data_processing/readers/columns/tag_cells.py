@@ -63,7 +63,7 @@ def _string(literal: str) -> str:
 
 def parsed(cell: Cell) -> Any:
     """The structure that a text spells out, or else the cell itself."""
-    if not isinstance(cell, str) or not _STRUCTURE.match(cell):
+    if not isinstance(cell, str) or not is_structure(cell):
         return cell
     try:
         return _literal(cell.replace("\xa0", " "))

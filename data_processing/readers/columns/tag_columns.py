@@ -153,7 +153,8 @@ class TagColumns:
 
     def _named(self, labels: Labels) -> Labels:
         """Numbers mean the classes that the file itself lists."""
-        assert (own := self._table.classes)
+        own = self._table.classes
+        assert own
         places = [own.find(tag) if isinstance(tag, int) else -1 for tag, _ in labels]
         if None in places:
             tag = labels[places.index(None)][0]
