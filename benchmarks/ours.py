@@ -26,7 +26,6 @@ from polytag.benchmarks.workload import (
 )
 from polytag.data_processing.pipeline.input_fn import RecordInput, in_batches
 from polytag.data_processing.pipeline.order import Share
-from polytag.data_processing.pipeline.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.read_plans import SHARD, plan_reads
 from polytag.data_processing.pipeline.record_reading import (
     in_parallel,
@@ -36,6 +35,7 @@ from polytag.data_processing.pipeline.record_reading import (
 )
 from polytag.data_processing.prediction_inputs import find_pictures
 from polytag.data_processing.records.split import Split, open_split, shard_files
+from polytag.data_processing.squares import Preprocessing
 from polytag.models.context import Context
 from polytag.settings.config import Config, make_config
 from polytag.support.arrays import initial_value

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.pipeline.preprocessing import Preprocessing
 from polytag.data_processing.pixel_range import PixelRange, stored_pixel_range
 from polytag.data_processing.records.split import Split
+from polytag.data_processing.squares import Preprocessing
 from polytag.evaluation.figures import BEST_EPOCH, FIT, PRIOR
 from polytag.evaluation.ranking import prior_offsets
 from polytag.losses import LOSSES

@@ -2,27 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import tensorflow as tf
 
+from polytag.data_processing.squares import CENTER_FRACTION, Preprocessing
+
 # Takes the image's [height, width]; gives [top, left, height, width].
 ChooseBox = Callable[[tf.Tensor], tf.Tensor]
-CENTER_FRACTION = 224 / 256
-
-
-@dataclass(frozen=True)
-class Preprocessing:
-    """`resize` is "crop" (central 80 % of each side), "center", "squash" or "pad"."""
-
-    size: int
-    channels: int = 3
-    resize: str = "crop"
-    interpolation: str = "bilinear"
-
-    def description(self) -> dict[str, object]:
-        """For JSON files, in which bilinear interpolation goes without saying."""
-        return {name: value for name, value in vars(self).items() if value != "bilinear"}
 
 
 def _decode_other(data: tf.Tensor, channels: int) -> tf.Tensor:

@@ -5,10 +5,10 @@ from PIL import Image
 
 from polytag.data_processing.pipeline import augmentation
 from polytag.data_processing.pipeline.preprocessing import (
-    Preprocessing,
     evaluation_view,
     ten_views,
 )
+from polytag.data_processing.squares import Preprocessing
 from tests.helpers import encoded
 
 COLOUR = (200, 100, 40)
