@@ -12,7 +12,7 @@ from pathlib import Path
 
 from polytag.support import cli
 from polytag.support.errors import UserError, working_on
-from polytag.tagger.export_folder import new_export
+from polytag.tagger.exporting.folder import new_export
 from polytag.tools.model_command import Command
 
 
@@ -26,7 +26,7 @@ def main(argv: Sequence[str]) -> None:
         raise UserError(f"{output} is the model folder; give the export a folder of its own")
     with new_export(output, command.values.overwrite) as folder:
         model = command.load()
-        from polytag.tagger.export import export
+        from polytag.tagger.exporting.export import export
         from polytag.training.engines.failures import explained_failures
 
         with explained_failures(command.config.model_dir), working_on(folder):

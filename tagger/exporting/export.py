@@ -10,7 +10,7 @@ from polytag.data_processing.records.examples import png_bytes
 from polytag.models.backbones.resnet import ResNet
 from polytag.models.keras_copy import KERAS_HEADS, keras_model
 from polytag.support.errors import UserError, is_disk_failure, op_cause
-from polytag.tagger.export_folder import KERAS_FILE, write_description
+from polytag.tagger.exporting.folder import KERAS_FILE, write_description
 from polytag.tagger.trained_model import TrainedModel
 from polytag.training.step.variable_store import VariableStore
 

@@ -1,0 +1,1 @@
+"""A tagger in the formats that other programs run."""
