@@ -75,6 +75,10 @@ class ImageFlags(Group, title="Images"):
         help="How a whole image becomes a square: its central 80 % (crop), the central square at "
              "224/256 (center), stretched (squash), or with black bars (pad). Unset: crop under "
              "--augment=mlimages, else squash.")
+    shrink: str = choice("blocks", ("blocks", "jpeg"), scope=FIXED,
+        help="How an image much larger than the input is first shrunk: by averaging blocks of its "
+             "pixels, whatever its format (blocks), or only a JPEG, and faster, by its decoder "
+             "(jpeg).")
     min_crop_area: float = number(0.7, high=1, positive=True,
         help="The smallest training crop. Unset: 0.7, but 0.05 for single-label training under "
              "--augment=mlimages.")

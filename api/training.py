@@ -59,7 +59,9 @@ def _source(data: Any, config: Config, labelled: bool = True, has_gpu: bool = Fa
     if isinstance(data, str | os.PathLike):
         return RecordInput(
             open_split(os.fspath(data), config.max_bad_records),
-            Preprocessing(config.image_size, config.image_channels, config.resize),
+            Preprocessing(
+                config.image_size, config.image_channels, config.resize, shrink=config.shrink
+            ),
             config.augment,
             config.min_crop_area,
             config.random_seed,

@@ -7,15 +7,24 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from PIL import Image, ImageCms, ImageOps
+from PIL import Image, ImageCms
 
-from polytag.data_processing.image_formats import BadImage, open_picture
+from polytag.data_processing.image_formats import BadImage, TooLarge, open_picture
 from polytag.data_processing.pixel_range import PixelRange, eight_bits
 from polytag.support.limits import MAX_IMAGE_BYTES, MAX_PIXELS
 
 # A phone's photo with more pixels is stored as JPEG: as PNG it would be ten times its own size.
 _LARGE_PHOTO = 1_000_000
 _ORIENTATION = 0x0112
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 _JPEG_SEGMENT = re.compile(rb"\xff+([\xc0-\xcf\xda-\xdd\xe0-\xef\xfe])(..)", re.DOTALL)
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 
@@ -45,9 +54,16 @@ def read_file(path: str | Path) -> bytes:
         raise BadImage(f"unreadable file: {error.strerror}") from None
 
 
-def _as_shown(picture: Image.Image) -> Image.Image:
-    """Upright, grey or RGB, over white."""
-    picture = ImageOps.exif_transpose(picture) or picture
+def _turn(picture: Image.Image) -> Image.Transpose | None:
+    if picture.format == "JPEG" and "exif" not in picture.info and "xmp" not in picture.info:
+        return None
+    return _TURNS.get(picture.getexif().get(_ORIENTATION, 1))
+
+
+def as_shown(picture: Image.Image, turns: bool = True) -> Image.Image:
+    """A loaded picture upright, grey or RGB, and over white. It may be the same object."""
+    if turns and (turn := _turn(picture)) is not None:
+        picture = picture.transpose(turn)
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
@@ -57,7 +73,9 @@ def _as_shown(picture: Image.Image) -> Image.Image:
             return ImageCms.profileToProfile(picture, source, target, outputMode="RGB") or picture
         except ImageCms.PyCMSError:
             pass  # Viewers ignore a broken profile too.
-    return picture.convert("L" if picture.mode in ("1", "L") else "RGB")
+    if picture.mode in ("L", "RGB"):
+        return picture
+    return picture.convert("L" if picture.mode == "1" else "RGB")
 
 
 def _is_closed(data: bytes, jpeg: bool) -> bool:
@@ -76,17 +94,29 @@ def _is_closed(data: bytes, jpeg: bool) -> bool:
     return data.startswith(b"\xff\xd9", position)
 
 
-def _is_turned(picture: Image.Image, jpeg: bool) -> bool:
-    if jpeg and "exif" not in picture.info and "xmp" not in picture.info:
-        return False
-    return picture.getexif().get(_ORIENTATION, 1) in range(2, 9)
+def is_on_its_side(picture: Image.Image) -> bool:
+    return _turn(picture) in [_TURNS[orientation] for orientation in range(5, 9)]
+
+
+def check_pixels(picture: Image.Image) -> None:
+    if picture.width * picture.height > MAX_PIXELS:
+        raise TooLarge(f"above the limit of {MAX_PIXELS:,} pixels")
+
+
+def as_bad_image(error: Exception) -> Exception:
+    """What to raise for an error of Pillow's decoders, which raise many kinds for damaged files."""
+    if isinstance(error, BadImage | MemoryError):  # Full memory is no fault of the picture's.
+        return error
+    if isinstance(error, Image.DecompressionBombError):
+        limit = min(MAX_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS))
+        return TooLarge(f"above the limit of {limit:,} pixels")
+    return BadImage(f"truncated or damaged image: {error}")
 
 
 def _clean(data: bytes, max_side: int, pixel_range: PixelRange | None) -> CleanImage:
     picture = open_picture(data)
     width, height = picture.size
-    if width * height > MAX_PIXELS:
-        raise Image.DecompressionBombError
+    check_pixels(picture)
     jpeg = picture.format == "JPEG"
     lossy = jpeg or (picture.format in ("HEIF", "AVIF") and width * height > _LARGE_PHOTO)
     doubt = None
@@ -98,7 +128,7 @@ def _clean(data: bytes, max_side: int, pixel_range: PixelRange | None) -> CleanI
         (jpeg or picture.format == "PNG")
         and picture.mode in ("RGB", "L")
         and not picture.has_transparency_data
-        and not _is_turned(picture, jpeg)
+        and _turn(picture) is None
     )
     if ready and not too_large and _is_closed(data, jpeg):
         if jpeg:  # At an eighth of the size, every coefficient is still read and checked.
@@ -108,7 +138,7 @@ def _clean(data: bytes, max_side: int, pixel_range: PixelRange | None) -> CleanI
             Image.open(io.BytesIO(data)).verify()
         return CleanImage(data, height, width, picture.mode == "L", doubt)
     picture.load()
-    picture = _as_shown(picture)
+    picture = as_shown(picture)
     if too_large:
         picture.thumbnail((max_side, max_side), Image.Resampling.LANCZOS)
     picture.info.clear()
@@ -128,12 +158,8 @@ def clean_image(
         raise BadImage("empty file")
     try:
         return _clean(data, max_side, pixel_range)
-    except Image.DecompressionBombError:
-        raise BadImage(f"above the limit of {MAX_PIXELS:,} pixels") from None
-    except (BadImage, MemoryError):  # Full memory is no fault of the picture's.
-        raise
-    except Exception as error:  # Pillow's decoders raise many kinds for damaged files.
-        raise BadImage(f"truncated or damaged image: {error}") from None
+    except Exception as error:
+        raise as_bad_image(error) from None
 
 
 def thumbnail(
@@ -149,7 +175,7 @@ def thumbnail(
         if drafted := picture.draft(picture.mode, (4 * side, 4 * side)):
             picture = picture.resize(*square, drafted[1])  # A JPEG's last blocks may stick out.
         picture.load()
-        return _as_shown(picture).resize(*square).convert("RGB"), pixels
+        return as_shown(picture).resize(*square).convert("RGB"), pixels
     except MemoryError:
         raise
     except Exception:  # `clean_image` gives the reason.

@@ -52,6 +52,10 @@ class BadImage(ValueError):
     """The reason why a file cannot be used as a picture."""
 
 
+class TooLarge(BadImage):
+    """It has more pixels than a limit allows."""
+
+
 def _refusal(name: str) -> BadImage:
     return BadImage(f"{name}, which polytag does not read; save it as JPEG or PNG")
 

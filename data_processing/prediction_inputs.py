@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from polytag.data_processing.bucket_copies import local_copy
-from polytag.data_processing.image_files import CleanImage, clean_image, read_file
+from polytag.data_processing.image_files import read_file
 from polytag.data_processing.image_formats import ENDINGS, BadImage
+from polytag.data_processing.photos import decode_photo
 from polytag.data_processing.pixel_range import PixelRange
 from polytag.data_processing.readers.columns.roles import stated_roles
 from polytag.data_processing.readers.headers import NAME_HEADERS, looks_like_image
@@ -28,6 +29,7 @@ from polytag.data_processing.records.split import (
     is_shard,
     open_split,
 )
+from polytag.data_processing.squares import Photo, Preprocessing
 from polytag.support.buckets import BucketPath, Location, locate, requests_at_a_time
 from polytag.support.console import progress
 from polytag.support.errors import UserError, quoted, working_on
@@ -55,14 +57,14 @@ class Picture:
     problem: str = "not among --images"  # Why it has neither a path nor data.
     part: int = 0  # A batch never has pictures of two parts.
 
-    def load(self, pixel_range: PixelRange | None = None) -> CleanImage:
+    def load(self, settings: Preprocessing, pixel_range: PixelRange | None) -> Photo:
         """Raises BadImage."""
         if self.path is not None:
             with working_on(self.path):
-                return clean_image(_read(self.path), pixel_range=pixel_range)
+                return decode_photo(_read(self.path), settings, pixel_range)
         if self.data is None:
             raise BadImage(self.problem)
-        return clean_image(self.data)._replace(data=self.data)
+        return decode_photo(self.data, settings, turns=False)._replace(doubt=None)
 
     def stamp(self) -> tuple[object, ...]:
         """Changes when the picture does, as far as that shows without reading its file."""

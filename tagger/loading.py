@@ -46,6 +46,7 @@ def recognise(tensors: Arrays, source: str, hub_config: Any, loss: str = "softma
         "class_num": len(classes.names),
         "loss": loss,
         "resize": "center",
+        "shrink": "jpeg",
     }
     config = stored_config({**settings, **backbone.defaults(), **vars(backbone)}, {})
     model = TrainedModel(backbone, config, classes, weights, imported=True)

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.image_files import CleanImage
 from polytag.data_processing.image_formats import BadImage
-from polytag.data_processing.pipeline.preprocessing import evaluation_view, ten_views
-from polytag.data_processing.pixel_range import Doubt, joined_doubts, warn_of_doubts
+from polytag.data_processing.pixel_range import Doubt, PixelRange, joined_doubts, warn_of_doubts
 from polytag.data_processing.prediction_inputs import Picture
+from polytag.data_processing.squares import Preprocessing, square, ten_squares
 from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
 from polytag.tagger.trained_model import TrainedModel
@@ -27,6 +26,14 @@ class Failure(NamedTuple):
     part: int
     name: str
     reason: str
+
+
+class _Viewed(NamedTuple):
+    picture: Picture
+    height: int
+    width: int
+    squares: np.ndarray
+    doubt: PixelRange | None
 
 
 class Prediction:
@@ -43,54 +50,33 @@ class Prediction:
         self._batch_size = batch_size // 2 if self._predictor.paired else batch_size
         self.failures: list[Failure] = []
 
-    def _readable(self, pictures: Iterable[Picture]) -> Iterator[tuple[Picture, CleanImage]]:
-        def load(picture: Picture) -> tuple[Picture, CleanImage | str]:
+    def _readable(
+        self, pictures: Iterable[Picture], settings: Preprocessing, ten_crop: bool, ahead: int
+    ) -> Iterator[_Viewed]:
+        """They are prepared while the network runs."""
+        decoding = dataclasses.replace(settings, resize="center") if ten_crop else settings
+
+        def load(picture: Picture) -> _Viewed | Failure:
             try:
-                image = picture.load(self._model.pixel_range)
+                photo = picture.load(decoding, self._model.pixel_range)
             except BadImage as error:
-                return picture, str(error)
+                return Failure(picture.part, picture.name, str(error))
             for x0, y0, x1, y1 in picture.boxes:
-                if x0 >= image.width or y0 >= image.height or x1 <= 0 or y1 <= 0:
-                    return picture, f"a box lies outside its {image.width} x {image.height} pixels"
-            return picture, image
+                if x0 >= photo.width or y0 >= photo.height or x1 <= 0 or y1 <= 0:
+                    reason = f"a box lies outside its {photo.width} x {photo.height} pixels"
+                    return Failure(picture.part, picture.name, reason)
+            squares = ten_squares(photo, decoding) if ten_crop else square(photo, decoding)[None]
+            return _Viewed(picture, photo.height, photo.width, squares, photo.doubt)
 
         doubts: list[Doubt] = []
-        for picture, image in parallel_map(load, pictures, self._readers):
-            if isinstance(image, str):
-                self.failures.append(Failure(picture.part, picture.name, image))
+        for each in parallel_map(load, pictures, self._readers, ahead=ahead):
+            if isinstance(each, Failure):
+                self.failures.append(each)
                 continue
-            if image.doubt:
-                doubts = [joined_doubts([*doubts, (picture.name, 1, *image.doubt)])]
-            yield picture, image
+            if each.doubt:
+                doubts = [joined_doubts([*doubts, (each.picture.name, 1, *each.doubt)])]
+            yield each
         warn_of_doubts(doubts, self._model.pixel_range)
-
-    def _batches(self, pictures: Iterable[Picture], view: Any, size: int) -> Iterator[Any]:
-        """Yields lists of (picture, image) with their views, prepared while the network runs."""
-        traced = tf.function(view, input_signature=[tf.TensorSpec([], tf.string)], autograph=False)
-        decode = traced.get_concrete_function()
-
-        def prepare(loaded: tuple[Picture, CleanImage]) -> Any:
-            try:
-                with tf.device("/device:CPU:0"):
-                    return loaded, decode(tf.constant(loaded[1].data)).numpy()
-            except tf.errors.InvalidArgumentError:
-                return loaded, None
-
-        def decoded() -> Iterator[Any]:
-            for loaded, pixels in parallel_map(
-                prepare, self._readable(pictures), cores(), ahead=size
-            ):
-                if pixels is None:
-                    picture = loaded[0]
-                    self.failures.append(
-                        Failure(picture.part, picture.name, "TensorFlow cannot decode it")
-                    )
-                else:
-                    yield loaded, pixels
-
-        for _, part in itertools.groupby(decoded(), lambda each: each[0][0].part):
-            while batch := list(itertools.islice(part, size)):
-                yield [loaded for loaded, _ in batch], np.concatenate([view for _, view in batch])
 
     def run(
         self, pictures: Iterable[Picture], ten_crop: bool = False, regions: bool = False
@@ -99,9 +85,6 @@ class Prediction:
         settings = self._model.preprocessing
         if regions and settings.resize != "pad":  # Boxes need the whole picture.
             settings = dataclasses.replace(settings, resize="squash")
-
-        def view(data: tf.Tensor) -> tf.Tensor:
-            return ten_views(data, settings) if ten_crop else evaluation_view(data, settings)[None]
 
         specs = {
             "image": tf.TensorSpec(
@@ -114,10 +97,13 @@ class Prediction:
 
         def inputs() -> Iterator[Any]:
             size = max(1, self._batch_size // 10) if ten_crop else self._batch_size
-            for loaded, pixels in self._batches(pictures, view, size):
-                waiting.append([picture for picture, _ in loaded])
-                extra = _region_inputs(loaded, settings.resize == "pad") if regions else {}
-                yield ({"image": pixels} | extra,)
+            ahead = max(2, size * cores() // self._readers)
+            viewed = self._readable(pictures, settings, ten_crop, ahead)
+            for _, part in itertools.groupby(viewed, lambda each: each.picture.part):
+                while batch := list(itertools.islice(part, size)):
+                    waiting.append([each.picture for each in batch])
+                    extra = _region_inputs(batch, settings.resize == "pad") if regions else {}
+                    yield ({"image": np.concatenate([each.squares for each in batch])} | extra,)
 
         for outputs in self._predictor.run(self._model.weights, inputs(), (specs,)):
             rows = outputs["predictions"]
@@ -126,13 +112,13 @@ class Prediction:
             yield waiting.popleft(), rows
 
 
-def _region_inputs(loaded: list[tuple[Picture, CleanImage]], padded: bool) -> Rows:
+def _region_inputs(batch: list[_Viewed], padded: bool) -> Rows:
     boxes, sizes = [], []
-    for owner, (picture, image) in enumerate(loaded):
+    for owner, image in enumerate(batch):
         height, width = (
             (max(image.height, image.width),) * 2 if padded else (image.height, image.width)
         )
         shift = np.tile([(width - image.width) / 2, (height - image.height) / 2], 2)
-        boxes += [(owner, *(shift + box)) for box in picture.boxes]
+        boxes += [(owner, *(shift + box)) for box in image.picture.boxes]
         sizes.append((height, width))
     return {"boxes": np.array(boxes, np.float32), "sizes": np.array(sizes, np.float32)}

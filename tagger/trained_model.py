@@ -27,7 +27,7 @@ from polytag.tagger.model_fn import Tagger
 from polytag.training.model_folder import ModelFolder
 
 _DEFAULT_TAGS = 5
-_CHOICES = ("resnet_size", "head", "loss", "resize", "scores")
+_CHOICES = ("resnet_size", "head", "loss", "resize", "shrink", "scores")
 _DESCRIBED = {
     "network": {"architecture": str, "class_num": int},
     "classes": {
@@ -90,8 +90,14 @@ class TrainedModel:
 
     @property
     def preprocessing(self) -> Preprocessing:
-        size, resize, backbone = self.config.image_size, self.config.resize, self.backbone
-        return Preprocessing(size, backbone.image_channels, resize, backbone.interpolation)
+        config, backbone = self.config, self.backbone
+        return Preprocessing(
+            size=config.image_size,
+            channels=backbone.image_channels,
+            resize=config.resize,
+            interpolation=backbone.interpolation,
+            shrink=config.shrink,
+        )
 
     @property
     def model_fn(self) -> Tagger:

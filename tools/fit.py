@@ -40,7 +40,7 @@ _BORROWED = {
     "head": "kernel rules out fine-tuning. Any other is the head that fine-tuning trains with.",
     "loss": "softmax makes a single-label model. Unset: as the labels are.",
     "batch_size": "Images per step of fine-tuning. Unset: 32 per device.",
-    **dict.fromkeys(("engine", "visiable_gpu", "num_gpus"), ""),
+    **dict.fromkeys(("shrink", "engine", "visiable_gpu", "num_gpus"), ""),
 }
 
 

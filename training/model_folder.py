@@ -17,7 +17,7 @@ from polytag.training.weights_file import SavedWeights, read_notes, read_saved
 
 DESCRIPTION = JsonFormat(
     "a model's description",
-    version=3,
+    version=4,
     schema={"engine": str, "data": str, "flags": dict, "given": dict},
     added={"content": Added(2, str, ""), "order": Added(3, str, "lanes")},
 )
@@ -45,6 +45,8 @@ class ModelFolder:
 
     def read_description(self) -> dict[str, Any]:
         content = DESCRIPTION.read(self.description)
+        if content["format_version"] < 4:
+            content["flags"]["shrink"] = "jpeg"  # Their weights were trained and scored that way.
         if cause := stored_misfit(content["flags"]) or stored_misfit(content["given"]):
             raise DamagedError(self.description, cause)
         return content

@@ -90,8 +90,7 @@ def _random_square(
     cut = decode_box(
         image,
         lambda shape: random_box(shape, seed, min_area, relative),
-        settings.size,
-        settings.channels,
+        settings,
         fast=True,
     )
     draws = tf.random.stateless_uniform([7], seed + [1 << 40, 0], -1.0, 1.0)

@@ -1,47 +1,59 @@
-"""From an encoded image to the uint8 square that the network takes, without randomness."""
+"""From an encoded image to the uint8 square that the network takes, without randomness.
+
+`squares.py` makes the same squares without TensorFlow.
+"""
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 
 import tensorflow as tf
 
-from polytag.data_processing.squares import CENTER_FRACTION, Preprocessing
+from polytag.data_processing.squares import (
+    CENTER_FRACTION,
+    CROP_FRACTION,
+    GREY_WEIGHTS,
+    RATIOS,
+    Preprocessing,
+)
 
 # Takes the image's [height, width]; gives [top, left, height, width].
 ChooseBox = Callable[[tf.Tensor], tf.Tensor]
 
 
-def _decode_other(data: tf.Tensor, channels: int) -> tf.Tensor:
-    def png() -> tf.Tensor:
-        pixels = tf.io.decode_png(data, channels=4)
+def over_white(pixels: tf.Tensor) -> tf.Tensor:
+    """From RGBA to RGB."""
 
-        def over_white() -> tf.Tensor:
-            values = tf.cast(pixels, tf.float32)
-            return to_bytes(255 - (255 - values[..., :3]) * values[..., 3:] / 255)
+    def blended() -> tf.Tensor:
+        values = tf.cast(pixels, tf.float32)
+        return to_bytes(255 - (255 - values[..., :3]) * values[..., 3:] / 255)
 
-        return tf.cond(tf.reduce_min(pixels[..., 3]) < 255, over_white, lambda: pixels[..., :3])
-
-    def other() -> tf.Tensor:
-        return tf.io.decode_image(data, channels=3, expand_animations=False)
-
-    is_png = tf.equal(tf.strings.substr(data, 0, 4), b"\x89PNG")
-    return _with_channels(tf.cond(is_png, png, other), channels)
+    return tf.cond(tf.reduce_min(pixels[..., 3]) < 255, blended, lambda: pixels[..., :3])
 
 
-def in_pixel_range(data: tf.Tensor, low: float, high: float) -> tf.Tensor:
-    """A 16-bit PNG becomes an 8-bit one, as in conversion. Other images stay as they are."""
+def as_rgba(pixels: tf.Tensor) -> tf.Tensor:
+    """From grey or RGB, with or without alpha."""
+    places = [[0, 0, 0, 1], [0, 0, 0, 1], [0, 1, 2, 3], [0, 1, 2, 3]]
+    opaque = tf.pad(pixels, [[0, 0], [0, 0], [0, 1]], constant_values=255)
+    return tf.gather(opaque, tf.gather(places, tf.shape(pixels)[2] - 1), axis=2)
 
-    def scaled() -> tf.Tensor:
-        values = tf.cast(tf.io.decode_png(data, dtype=tf.uint16), tf.float32)
-        channels = tf.shape(values)[-1]
-        is_alpha = (tf.range(channels) == channels - 1) & (channels % 2 == 0)
-        levels = tf.where(is_alpha, values / 257, (values - low) / ((high - low) / 255))
-        return tf.io.encode_png(to_bytes(tf.clip_by_value(levels, 0, 255)), compression=1)
 
-    header = tf.io.decode_raw(data, tf.uint8, fixed_length=25)  # It ends with the bit depth.
-    is_deep = tf.equal(tf.strings.substr(data, 0, 4), b"\x89PNG") & (header[24] == 16)
-    return tf.cond(is_deep, scaled, lambda: data)
+def decode_png(data: tf.Tensor) -> tf.Tensor:
+    """Over white. Asked for alpha, TensorFlow makes a PNG of under 8 bits nearly transparent."""
+    depth = tf.io.decode_raw(data, tf.uint8, fixed_length=25)[24]
+    pixels = tf.cond(
+        depth < 8,
+        lambda: as_rgba(tf.io.decode_png(data)),
+        lambda: tf.io.decode_png(data, channels=4),
+    )
+    return over_white(pixels)
+
+
+def _decode_other(data: tf.Tensor) -> tf.Tensor:
+    return tf.cond(
+        tf.equal(tf.strings.substr(data, 0, 4), b"\x89PNG"),
+        lambda: decode_png(data),
+        lambda: tf.io.decode_image(data, channels=3, expand_animations=False),
+    )
 
 
 def _with_channels(pixels: tf.Tensor, channels: int) -> tf.Tensor:
@@ -49,7 +61,8 @@ def _with_channels(pixels: tf.Tensor, channels: int) -> tf.Tensor:
     last = tf.shape(pixels)[-1] - 1
     colour = pixels if pixels.shape[-1] == 3 else tf.gather(pixels, _rgb_of(last), axis=-1)
     if channels == 1:
-        colour = to_bytes(tf.tensordot(tf.cast(colour, tf.float32), [[0.299], [0.587], [0.114]], 1))
+        weights = [[weight] for weight in GREY_WEIGHTS]
+        colour = to_bytes(tf.tensordot(tf.cast(colour, tf.float32), weights, 1))
     return tf.ensure_shape(colour, [None, None, channels])
 
 
@@ -57,40 +70,66 @@ def _rgb_of(last_channel: tf.Tensor) -> tf.Tensor:
     return tf.where(last_channel >= 2, [0, 1, 2], [0, 0, 0])
 
 
-def _cut(pixels: tf.Tensor, choose: ChooseBox) -> tf.Tensor:
-    top, left, height, width = tf.unstack(choose(tf.shape(pixels)[:2]), 4)
+def cut(pixels: tf.Tensor, box: tf.Tensor) -> tf.Tensor:
+    top, left, height, width = tf.unstack(box, 4)
     return pixels[top : top + height, left : left + width]
 
 
+def at_ratio(box: tf.Tensor, size: int, make: Callable[[int], tf.Tensor]) -> tf.Tensor:
+    """Calls `make` with the largest of `RATIOS` that leaves the box `size` pixels a side."""
+    enough = tf.reduce_min(box[2:]) >= [ratio * size for ratio in RATIOS[1:]]
+    branches = [functools.partial(make, ratio) for ratio in RATIOS]
+    return tf.switch_case(tf.reduce_sum(tf.cast(enough, tf.int32)), branches)
+
+
+def _block_means(pixels: tf.Tensor, ratio: int) -> tf.Tensor:
+    if ratio == 1:
+        return pixels
+    height, width = tf.unstack(tf.shape(pixels)[:2] // ratio, 2)
+    bands = tf.reshape(pixels[: height * ratio, : width * ratio], [height, ratio, -1])
+    rows = tf.reduce_sum(tf.cast(bands, tf.int16), 1)
+    sums = tf.reduce_sum(tf.reshape(rows, [height, width, ratio, tf.shape(pixels)[2]]), 2)
+    return tf.cast((sums + ratio**2 // 2) // ratio**2, tf.uint8)
+
+
+def cut_box(pixels: tf.Tensor, choose: ChooseBox, settings: Preprocessing) -> tf.Tensor:
+    """The chosen box of a decoded image, shrunk as `settings` say."""
+    part = whole = cut(pixels, box := choose(tf.shape(pixels)[:2]))
+    if settings.shrink == "blocks":
+        part = at_ratio(box, settings.size, functools.partial(_block_means, whole))
+    return _with_channels(part, settings.channels)
+
+
 def decode_box(
-    image: tf.Tensor, choose: ChooseBox, size: int, channels: int, fast: bool = False
+    image: tf.Tensor, choose: ChooseBox, settings: Preprocessing, fast: bool = False
 ) -> tf.Tensor:
-    """Decodes only the chosen box, and of a large JPEG only at the scale that `size` needs.
+    """The chosen box, and of a large image only at the scale that `settings` need.
 
     `fast` gives up the last bit of accuracy of JPEG decoding, which training does not miss.
     """
     if image.dtype != tf.string:
-        return _cut(_with_channels(image, channels), choose)
+        return cut_box(image, choose, settings)
 
     def jpeg() -> tf.Tensor:
+        if settings.shrink == "blocks" and not fast:
+            whole = tf.io.decode_jpeg(image, 3, dct_method="INTEGER_ACCURATE")
+            return cut_box(whole, choose, settings)
         box = choose(tf.image.extract_jpeg_shape(image)[:2])
 
-        def at_scale(ratio: int) -> tf.Tensor:
+        def shrunk(ratio: int) -> tf.Tensor:
             return tf.io.decode_and_crop_jpeg(
                 image,
                 box // ratio if ratio > 1 else box,
-                channels=channels,
+                channels=settings.channels,
                 ratio=ratio,
                 fancy_upscaling=not fast,
                 dct_method="INTEGER_FAST" if fast else "INTEGER_ACCURATE",
             )
 
-        enough = tf.reduce_min(box[2:]) >= [2 * size, 4 * size, 8 * size]
-        scales = [functools.partial(at_scale, ratio) for ratio in (1, 2, 4, 8)]
-        return tf.switch_case(tf.reduce_sum(tf.cast(enough, tf.int32)), scales)
+        return at_ratio(box, settings.size, shrunk)
 
     is_jpeg = tf.equal(tf.strings.substr(image, 0, 2), b"\xff\xd8")
-    return tf.cond(is_jpeg, jpeg, lambda: _cut(_decode_other(image, channels), choose))
+    return tf.cond(is_jpeg, jpeg, lambda: cut_box(_decode_other(image), choose, settings))
 
 
 def to_bytes(pixels: tf.Tensor) -> tf.Tensor:
@@ -114,30 +153,17 @@ def to_square(pixels: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
     return tf.ensure_shape(square, [size, size, settings.channels])
 
 
-def _placed_box(shape: tf.Tensor, resize: str, place: tuple[float, float]) -> tf.Tensor:
+def placed_box(shape: tf.Tensor, resize: str) -> tf.Tensor:
+    """The central part that `resize` takes."""
     sides = tf.cast(shape, tf.float32)
     if resize == "crop":
-        sides *= 0.8
+        sides *= CROP_FRACTION
     elif resize == "center":
         sides = tf.fill([2], tf.reduce_min(sides) * CENTER_FRACTION)
     extent = tf.maximum(1, tf.cast(tf.round(sides), tf.int32))
-    corner = tf.cast(tf.cast(shape - extent, tf.float32) * place, tf.int32)
-    return tf.concat([corner, extent], 0)
+    return tf.concat([(shape - extent) // 2, extent], 0)
 
 
-def evaluation_view(
-    image: tf.Tensor, settings: Preprocessing, place: tuple[float, float] = (0.5, 0.5)
-) -> tf.Tensor:
-    """The one view that evaluation, prediction and the export all use."""
-    choose = functools.partial(_placed_box, resize=settings.resize, place=place)
-    return to_bytes(
-        to_square(decode_box(image, choose, settings.size, settings.channels), settings)
-    )
-
-
-def ten_views(image: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
-    """The corners and the centre at ML-Images' 224-of-256 scale, each also mirrored."""
-    crops = replace(settings, resize="center")
-    places = [(0.0, 0.0), (0.0, 1.0), (1.0, 0.0), (1.0, 1.0), (0.5, 0.5)]
-    views = tf.stack([evaluation_view(image, crops, place) for place in places])
-    return tf.concat([views, tf.reverse(views, [2])], 0)
+def evaluation_view(image: tf.Tensor, settings: Preprocessing) -> tf.Tensor:
+    choose = functools.partial(placed_box, resize=settings.resize)
+    return to_bytes(to_square(decode_box(image, choose, settings), settings))

@@ -42,7 +42,7 @@ class Backbone:
     # Of pixels in 0..1. These values give ML-Images' range of -1 to 1.
     mean: tuple[float, ...] = (0.5,)
     std: tuple[float, ...] = (0.5,)
-    interpolation: ClassVar[str] = "bilinear"  # A method of `tf.image.resize`.
+    interpolation: ClassVar[str] = "bilinear"  # Or bicubic, lanczos3 or nearest.
 
     def __str__(self) -> str:
         return type(self).__name__

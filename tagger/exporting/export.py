@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.pipeline.preprocessing import evaluation_view, in_pixel_range
+from polytag.data_processing.pipeline.strict_decoding import strict_view
 from polytag.data_processing.records.examples import png_bytes
 from polytag.models.backbones.resnet import ResNet
 from polytag.models.keras_copy import KERAS_HEADS, keras_model
@@ -20,8 +20,7 @@ def _save_serving_model(model: TrainedModel, folder: Path) -> None:
     square = tf.TensorSpec([settings.size, settings.size, settings.channels], tf.uint8)
 
     def view(data: tf.Tensor) -> tf.Tensor:
-        data = in_pixel_range(data, *model.pixel_range) if model.pixel_range else data
-        return evaluation_view(data, settings)
+        return strict_view(data, settings, model.pixel_range)
 
     # TensorFlow Serving's REST API decodes base64 for names that end in "_bytes".
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:

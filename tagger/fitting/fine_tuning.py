@@ -84,7 +84,7 @@ def fine_tune(
         "model_dir": str(work),
         "pretrain_ckpt": choice.source,
     }
-    settings |= {"image_size": choice.image_size, "resize": choice.resize}
+    settings |= {"image_size": choice.image_size, "resize": choice.resize, "shrink": choice.shrink}
     plan = prepare(make_config(settings), training)
     deadline = _Deadline(budget.deadline(_reserve(choice, len(split))))
     with explained_failures(str(work), [split]):

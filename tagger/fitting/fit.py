@@ -80,6 +80,7 @@ class Fit:
             pretrain_ckpt=choice.source,
             image_size=choice.image_size,
             resize=choice.resize,
+            shrink=choice.shrink,
             exemplars=False,
         )
         weights = _backbone_only(pretrained.weights)

@@ -103,6 +103,7 @@ class Planner:
             why=why,
             seconds_per_image=work.per_image(best),
             solving_seconds=work.solving(best, len(split)),
+            shrink=config.shrink,
         ), model
 
     def _is_overruled(self, earlier: Choice) -> bool:
@@ -139,7 +140,15 @@ class Planner:
         model.backbone.check_size(shape.image_size)
         log.info("chose %s: %s", Candidate(source, model.backbone, shape.image_size), why)
         return Choice(
-            source, shape.image_size, shape.resize, "float32", config.minutes, why, 0, 0
+            source,
+            shape.image_size,
+            shape.resize,
+            "float32",
+            config.minutes,
+            why,
+            0,
+            0,
+            config.shrink,
         ), model
 
     def name_vectors(self, choice: Choice, names: Sequence[str]) -> NameVectors | None:

@@ -11,6 +11,7 @@ from polytag.data_processing.image_formats import BadImage
 from polytag.data_processing.pipeline.preprocessing import (
     decode_box,
 )
+from polytag.data_processing.squares import Preprocessing
 from tests.helpers import encoded
 
 COLOUR = (200, 100, 40)
@@ -19,7 +20,9 @@ COLOUR = (200, 100, 40)
 def as_trained(data, **options):
     """What TensorFlow decodes from the cleaned bytes."""
     clean = tf.constant(clean_image(data, **options).data)
-    return decode_box(clean, lambda shape: tf.concat([[0, 0], shape], 0), 999, 3).numpy()
+    return decode_box(
+        clean, lambda shape: tf.concat([[0, 0], shape], 0), Preprocessing(999)
+    ).numpy()
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ from PIL import Image
 from polytag.data_processing.pipeline import augmentation
 from polytag.data_processing.pipeline.preprocessing import (
     evaluation_view,
-    ten_views,
 )
 from polytag.data_processing.squares import Preprocessing
 from tests.helpers import encoded
@@ -23,9 +22,6 @@ def test_evaluation_views():
         for mode in ("crop", "squash", "pad")
     }
     assert means == pytest.approx({"crop": 1, "squash": 0.64, "pad": 0.32}, abs=0.01)
-    views = ten_views(data, Preprocessing(20)).numpy()
-    assert np.array_equal(views[4], evaluation_view(data, Preprocessing(20, 3, "center")))
-    assert np.array_equal(views[5:], views[:5, :, ::-1]) and not np.array_equal(views[0], views[3])
 
 
 def test_large_jpegs_decode_at_a_reduced_size():

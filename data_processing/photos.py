@@ -1,0 +1,116 @@
+"""Decodes what is to be tagged to the pixels that a viewer shows. Nothing is encoded again."""
+
+import threading
+
+import numpy as np
+from PIL import Image
+
+from polytag.data_processing.image_files import (
+    as_bad_image,
+    as_shown,
+    check_pixels,
+    is_on_its_side,
+)
+from polytag.data_processing.image_formats import BadImage, open_picture
+from polytag.data_processing.pixel_range import PixelRange, eight_bits, scaled
+from polytag.data_processing.squares import Photo, Preprocessing
+
+_PILLOW_READS = threading.Lock()  # A picture that is not loaded yet has one place in its file.
+
+
+def open_photo(data: bytes) -> Image.Image:
+    """Reads only the header. Raises BadImage."""
+    if not data:
+        raise BadImage("empty file")
+    try:
+        check_pixels(picture := open_picture(data))
+    except Exception as error:
+        raise as_bad_image(error) from None
+    return picture
+
+
+def _shown(
+    picture: Image.Image, data: bytes, pixel_range: PixelRange | None, turns: bool = True
+) -> Photo:
+    picture, doubt = eight_bits(picture, data, pixel_range)
+    picture.load()
+    picture = as_shown(picture, turns)
+    return Photo(picture, picture.height, picture.width, doubt=doubt)
+
+
+def decode_photo(
+    data: bytes, settings: Preprocessing, pixel_range: PixelRange | None = None, turns: bool = True
+) -> Photo:
+    """Raises BadImage. Without `turns`, an orientation is ignored, as it is in records."""
+    picture = open_photo(data)
+    try:
+        if picture.format != "JPEG" or settings.shrink != "jpeg":
+            return _shown(picture, data, pixel_range, turns)
+        width, height = picture.size
+        ratio = settings.ratio(height, width)
+        picture.draft("L" if settings.channels == 1 else None, (width // ratio, height // ratio))
+        if turns and is_on_its_side(picture):
+            width, height = height, width
+        return Photo(_shown(picture, data, None, turns).pixels, height, width, ratio)
+    except Exception as error:
+        raise as_bad_image(error) from None
+
+
+def _unread_file(picture: Image.Image) -> bytes | None:
+    """The file of a picture that is only opened. It has more to tell than Pillow's pixels."""
+    stream, waiting = getattr(picture, "fp", None), getattr(picture, "tile", None)
+    drafted = picture.format != "TIFF" and getattr(picture, "decoderconfig", ())
+    plain = picture.format in ("JPEG", "MPO", "PNG", "TIFF") and not picture.tell() and not drafted
+    if not (stream and waiting and plain):
+        return None
+    place = stream.tell()
+    stream.seek(0)
+    data = stream.read()
+    stream.seek(place)
+    return data
+
+
+def from_pillow(
+    picture: Image.Image, settings: Preprocessing, pixel_range: PixelRange | None = None
+) -> Photo:
+    """Raises BadImage."""
+    try:
+        check_pixels(picture)
+        if not picture.width or not picture.height:
+            raise BadImage("it has no pixels")
+        with _PILLOW_READS:
+            data = _unread_file(picture)
+            own = picture if data else picture.copy()
+        return decode_photo(data, settings, pixel_range) if data else _shown(own, b"", pixel_range)
+    except Exception as error:
+        raise as_bad_image(error) from None
+
+
+def _range_of(pixels: np.ndarray, chosen: PixelRange | None) -> PixelRange:
+    if pixels.dtype == bool:
+        return 0, 1
+    if chosen or (pixels.dtype.kind, pixels.itemsize) == ("u", 2):
+        return chosen or (0, 65535)
+    low, high = float(pixels.min()), float(pixels.max())
+    if not 0 <= low <= high <= 255:
+        raise BadImage(
+            f"an array with values from {low:g} to {high:g}; give pixels from 0 to 255, or floats "
+            "from 0 to 1, and do not normalise them"
+        )
+    return (0, 1) if pixels.dtype.kind == "f" and high <= 1 else (0, 255)
+
+
+def from_array(pixels: np.ndarray, pixel_range: PixelRange | None = None) -> Photo:
+    """[height, width], or with 1 to 4 channels last: grey or RGB, and alpha. Raises BadImage."""
+    channels = pixels.shape[2] if pixels.ndim == 3 else 1
+    if pixels.ndim not in (2, 3) or channels > 4 or not pixels.size:
+        raise BadImage(f"an array of shape {pixels.shape}; give [height, width, channels]")
+    if pixels.dtype.kind not in "buif":
+        raise BadImage(f"an array of {pixels.dtype}; give numbers")
+    pixels = pixels.reshape(*pixels.shape[:2], channels)
+    if pixels.dtype != np.uint8:
+        colour, alpha = np.split(pixels, [3 if channels > 2 else 1], 2)
+        parts = [scaled(colour, _range_of(colour, pixel_range))]
+        pixels = np.dstack(parts + ([scaled(alpha, _range_of(alpha, None))] if alpha.size else []))
+    check_pixels(picture := Image.fromarray(pixels[..., 0] if channels == 1 else pixels))
+    return _shown(picture, b"", None)
