@@ -19,6 +19,7 @@ class Context:
     precision: str = "float32"
     data_format: str = "NHWC"  # The layout that is fastest for convolutions.
     plain_cpu: bool = False  # Whether this trains on a CPU, without XLA.
+    portable: bool = False  # For another runtime, to which detours for TensorFlow's speed are none.
     replica: int = 0
     replicas: int = 1
     # Set if batch statistics are to be taken over all replicas.

@@ -90,7 +90,8 @@ class TransformerLayers:
         in an activation too. Elsewhere an extra axis keeps TensorFlow from fusing it."""
         x, kernel, bias = (tf.cast(each, self.context.precision) for each in (x, kernel, bias))
         product = tf.matmul(x, kernel)
-        if activated or self.context.training or x.dtype != tf.float32 or not _on_cpu():
+        plain = activated or self.context.training or self.context.portable
+        if plain or x.dtype != tf.float32 or not _on_cpu():
             return tf.nn.bias_add(product, bias)
         return tf.squeeze(tf.expand_dims(product, 0) + bias, 0)
 
@@ -129,7 +130,7 @@ class TransformerLayers:
         width, gated = x.shape[1], self.activation == "swiglu"
         kernel, bias = self._weights(f"{name}/in", width, self.mlp_size * (2 if gated else 1))
         out_kernel, out_bias = self._weights(f"{name}/out", self.mlp_size, width, scale)
-        if not gated and (spare := spare_units(self.mlp_size)):
+        if not gated and not self.context.portable and (spare := spare_units(self.mlp_size)):
             kernel, bias = tf.pad(kernel, [[0, 0], [0, spare]]), tf.pad(bias, [[0, spare]])
             out_kernel = tf.pad(out_kernel, [[0, spare], [0, 0]])
         hidden = _activate(self._product(x, kernel, bias, activated=True), self.activation)

@@ -36,9 +36,16 @@ def likeness(points: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
     return tf.exp(SHARPNESS * (tf.matmul(points, others, transpose_b=True) - 1))
 
 
+def _softplus(x: tf.Tensor) -> tf.Tensor:
+    """LiteRT computes TensorFlow's as log(1 + exp(x)), which overflows and loses small values."""
+    tail = tf.exp(-tf.abs(x))
+    series = tail * (1 - tail * (1 / 2 - tail * (1 / 3 - tail / 4)))
+    return tf.nn.relu(x) + tf.where(tail < 0.03, series, tf.math.log(1 + tail))
+
+
 def soft_log_odds(estimate: tf.Tensor) -> tf.Tensor:
     """A regression strays outside 0..1. Soft edges keep the order there; clipping would tie."""
-    sides = [tf.nn.softplus(STEEPNESS * side) + FLOOR for side in (estimate, 1 - estimate)]
+    sides = [_softplus(STEEPNESS * side) + FLOOR for side in (estimate, 1 - estimate)]
     return tf.math.log(sides[0]) - tf.math.log(sides[1])
 
 
