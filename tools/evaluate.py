@@ -11,11 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from absl import flags as absl_flags
-
-from polytag.data_processing.pixel_range import PixelRange, stored_pixel_range
-from polytag.data_processing.records.manifest import REJECTED
-from polytag.data_processing.records.split import Split, open_split
+from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import warn_of_other_ranges
 from polytag.settings.config import Config
 from polytag.support import cli
@@ -25,29 +21,10 @@ from polytag.support.json_formats import JsonFormat
 from polytag.support.replacement import replacing
 from polytag.tagger.datasets import validation_splits
 from polytag.tools import reading
+from polytag.tools.labelled_photos import converted
 from polytag.tools.model_command import DEVICE_FLAGS, Command
-from polytag.training.model_folder import ModelFolder
 
 _RESULT = JsonFormat("an evaluation", 1, {"mAP": float, "only_in_model": [str]})
-
-
-def _range_of_model(model_dir: str) -> PixelRange | None:
-    """Read before the model is, since conversion forks and TensorFlow must not have started."""
-    with contextlib.suppress(OSError, ValueError):  # Loading the model reports the fault.
-        return stored_pixel_range(ModelFolder(model_dir).read_description())
-    return None
-
-
-def _converted(values: absl_flags.FlagValues, scratch: Path) -> dict[str, Split]:
-    reader = reading.make_reader(values, records := scratch / "test")
-    chosen = reading.pixel_range(values) or _range_of_model(values.model_dir)
-    manifest = reading.to_records(values, reader, records, pixel_range=chosen, only_split="last")[
-        records
-    ]
-    log.info("%s", reading.summary(manifest))
-    if manifest.counts["rejected"]:
-        log.warning("%s", "\n".join((records / REJECTED).read_text("utf-8").splitlines()[1:21]))
-    return {reader.path.name: open_split(records)}
 
 
 def _evaluate(command: Command, config: Config, splits: dict[str, Split]) -> dict[str, Any]:
@@ -97,7 +74,7 @@ def main(argv: Sequence[str]) -> None:
         if values.data_dir:
             splits = validation_splits(config, required=True)
         else:
-            splits = _converted(values, Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            splits = converted(values, Path(stack.enter_context(tempfile.TemporaryDirectory())))
         content = _evaluate(command, config, splits)
         for path in paths:
             _RESULT.write(path, content)

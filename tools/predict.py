@@ -7,8 +7,7 @@ thresholds lists the top five. Run again after a kill, it continues.
 """
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,36 +17,13 @@ from polytag.data_processing.prediction_inputs import Picture
 from polytag.data_processing.readers.class_files import read_class_list
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.readers.text import TextFile
-from polytag.evaluation.ranking import Hierarchy, top_k
+from polytag.evaluation.selection import Selection
 from polytag.support import cli
 from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.files import atomic_open
 from polytag.tagger import tag_files
 from polytag.tools.picture_command import PictureCommand
-
-
-@dataclass
-class Selection:
-    """A tag is listed if it is among the best `most` and reaches its threshold."""
-
-    names: list[str]
-    most: int
-    thresholds: Any
-    offsets: Any = 0.0
-    parents: list[int] | None = None  # With them, a class gets its descendants' scores.
-
-    def __post_init__(self) -> None:
-        self.hierarchy = Hierarchy(self.parents) if self.parents else None
-
-    def __call__(self, scores: np.ndarray, logits: np.ndarray) -> Iterator[dict[str, float]]:
-        keys, passing = logits + self.offsets, scores >= self.thresholds
-        if self.hierarchy:
-            scores, keys = self.hierarchy.lift(scores), self.hierarchy.lift(keys)
-            passing = self.hierarchy.lift(scores >= self.thresholds)
-        most = self.most or max(1, int(passing.sum(1).max()))
-        for row, best in enumerate(top_k(np.where(passing, keys, -np.inf), most)):
-            yield {self.names[i]: float(f"{scores[row, i]:.7g}") for i in best if passing[row, i]}
 
 
 def _selection(model: Any, values: Any) -> Selection:
