@@ -18,6 +18,11 @@ class BuildPackage(build_py):
 
 
 FOLDERS = find_packages(exclude=["benchmarks*", "tests*"])
+PAGES = ["*.html", "*.css", "*.js"]
+# onnx 1.19.0 does not declare that it needs an ml_dtypes which TensorFlow 2.15 rules out.
+ONNX = ["onnx>=1.16,!=1.19.0", "onnxruntime>=1.19", "tf2onnx>=1.17"]
+LITERT = ["ai-edge-litert>=1.2"]
+SERVE = ["fastapi>=0.115", "python-multipart>=0.0.18", "uvicorn>=0.30"]
 BUCKETS = ["boto3>=1.28", "obstore>=0.12"]
 
 setup(
@@ -29,7 +34,7 @@ setup(
     python_requires=">=3.10",
     package_dir={"polytag": "."},
     packages=["polytag", *(f"polytag.{name}" for name in FOLDERS)],
-    package_data={"polytag.evaluation": ["*.html", "*.css", "*.js"]},
+    package_data=dict.fromkeys(("polytag.evaluation", "polytag.tagger.serving"), PAGES),
     cmdclass={"build_py": BuildPackage},
     install_requires=[
         "absl-py>=1.4",
@@ -63,9 +68,15 @@ setup(
         "estimator": ["pyarrow<26", "tensorflow==2.15.1", "tensorflow-metadata<1.17"],
         "gpu": ["tensorflow[and-cuda]"],
         "buckets": BUCKETS,
+        "onnx": ONNX,
+        "litert": LITERT,
+        "serve": SERVE,
         "demo": ["scikit-learn"],
         "dev": [
             *BUCKETS,
+            *LITERT,
+            *ONNX,
+            *SERVE,
             "build",
             "hypothesis",
             "mypy",

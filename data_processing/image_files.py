@@ -105,7 +105,7 @@ def check_pixels(picture: Image.Image) -> None:
 
 def as_bad_image(error: Exception) -> Exception:
     """What to raise for an error of Pillow's decoders, which raise many kinds for damaged files."""
-    if isinstance(error, BadImage | MemoryError):  # Full memory is no fault of the picture's.
+    if isinstance(error, BadImage | MemoryError | ImportError):  # The last two are not its fault.
         return error
     if isinstance(error, Image.DecompressionBombError):
         limit = min(MAX_PIXELS, 2 * (Image.MAX_IMAGE_PIXELS or MAX_PIXELS))

@@ -14,6 +14,7 @@ from absl import flags
 
 from polytag.support.console import log, messages_shown
 from polytag.support.errors import UserError, system_failure
+from polytag.support.extras import needing
 from polytag.support.limits import libraries_widened
 
 
@@ -107,7 +108,8 @@ def run(main: Callable[[Sequence[str]], int | None], argv: Sequence[str] | None 
         sys.stdout.reconfigure(errors="backslashreplace")
     argv = sys.argv[1:] if argv is None else argv
     try:
-        status = main(argv) or 0
+        with needing("", "this command"):
+            status = main(argv) or 0
         sys.stdout.flush()
         return status
     except UserError as error:
