@@ -91,6 +91,7 @@ class Controller:
                     "data": self.data.digest(),
                     "content": self.data.content(),
                     "order": self.order.name,
+                    "images": len(self.data),
                 }
                 DESCRIPTION.write(folder.description, identity | self.description)
                 log.info(

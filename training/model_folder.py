@@ -19,7 +19,11 @@ DESCRIPTION = JsonFormat(
     "a model's description",
     version=4,
     schema={"engine": str, "data": str, "flags": dict, "given": dict},
-    added={"content": Added(2, str, ""), "order": Added(3, str, "lanes")},
+    added={
+        "content": Added(2, str, ""),
+        "order": Added(3, str, "lanes"),
+        "images": Added(4, int, 0),
+    },
 )
 HISTORY = JsonFormat(
     "a history of epochs",

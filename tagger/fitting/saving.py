@@ -36,7 +36,7 @@ class Fitted(NamedTuple):
 def _write_model(folder: FitFolder, model: TrainedModel, split: Split | None) -> None:
     model.weights_file = folder.last.name
     data = {"data": split.digest() if split else "", "content": split.content() if split else ""}
-    described = model.config.description() | model.description()
+    described = {"images": len(split or ())} | model.config.description() | model.description()
     DESCRIPTION.write(
         folder.description, {"engine": model.engine, "order": BlockOrder.name} | data | described
     )
