@@ -12,6 +12,7 @@ from typing import Any
 __version__ = "0.1.0"
 
 _PUBLIC = {
+    "load": "tagger.serving.opening",
     "train": "api.training",
     "evaluate": "api.training",
     "predict": "api.training",

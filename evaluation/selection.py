@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from polytag.evaluation.ranking import Hierarchy, top_k
+from polytag.support.errors import DivergedError
 
 
 @dataclass
@@ -23,6 +24,8 @@ class Selection:
         self.hierarchy = Hierarchy(self.parents) if self.parents else None
 
     def __call__(self, scores: np.ndarray, logits: np.ndarray) -> Iterator[dict[str, float]]:
+        if np.isnan(scores).any():
+            raise DivergedError("the model's scores are not finite; its training has diverged")
         keys, passing = logits + self.offsets, scores >= self.thresholds
         if self.hierarchy:
             scores, keys = self.hierarchy.lift(scores), self.hierarchy.lift(keys)

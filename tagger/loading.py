@@ -17,6 +17,7 @@ from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
 from polytag.tagger import hub
 from polytag.tagger.folder import TaggerFolder
+from polytag.tagger.serving.description import DESCRIPTION
 from polytag.tagger.trained_model import Classes, TrainedModel
 from polytag.training.weights_file import read_weights
 
@@ -109,6 +110,8 @@ def load_model(model_dir: str | Path, which: str = "auto", **changes: Any) -> Tr
         model.config = dataclasses.replace(model.config, **changes)
         return model
     existing_folder(model_dir, "the model folder")
+    if (folder.path / DESCRIPTION).exists():
+        raise UserError(f"{model_dir} is an export; this needs the model folder that it came from")
     raise UserError(f"{model_dir} holds no model: it has no model.json and no ML-Images checkpoint")
 
 

@@ -156,7 +156,10 @@ class ConstantStore(VariableStore):
     A traced function gets them as arguments. Inside its graph they would be copied a dozen times.
     """
 
-    def get(self, name: str, shape: Sequence[int], *_: Any, **__: Any) -> tf.Tensor:
+    def saved(self, name: str, shape: Sequence[int]) -> np.ndarray:
         value = self._starting_value(name, shape)
+        return np.zeros(shape, np.float32) if value is None else value
+
+    def get(self, name: str, shape: Sequence[int], *_: Any, **__: Any) -> tf.Tensor:
         with tf.init_scope():
-            return tf.zeros(shape) if value is None else tf.identity(tf.constant(value))
+            return tf.identity(tf.constant(self.saved(name, shape)))

@@ -1,0 +1,45 @@
+"""Runs model.onnx in ONNX Runtime."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from polytag.support.extras import needing
+from polytag.support.process import cores
+from polytag.tagger.serving.description import OUTPUTS, PIXELS
+
+_GPU, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+
+
+@functools.cache
+def runtime() -> Any:
+    """The module `onnxruntime`, which would by default report its use to Microsoft."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    with needing("onnx", "ONNX"):
+        import onnxruntime
+    return onnxruntime
+
+
+class OnnxNetwork:
+    lanes = 1
+
+    def __init__(self, path: Path, gpu: bool = True) -> None:
+        """It takes a GPU if onnxruntime-gpu is installed."""
+        options, on_gpu = (
+            runtime().SessionOptions(),
+            gpu and _GPU in runtime().get_available_providers(),
+        )
+        options.intra_op_num_threads = cores()  # Its own count ignores a container's share.
+        options.log_severity_level = 4  # Errors come as exceptions too.
+        options.enable_mem_pattern = False  # It would keep a block for each size of batch.
+        # Idle threads would spin, on the cores that decode the next images.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self._session = runtime().InferenceSession(path, options, [_GPU, CPU] if on_gpu else [CPU])
+        self.batch_size = 32 if on_gpu else 4
+
+    def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores, features = self._session.run(OUTPUTS, {PIXELS: pixels})
+        return scores, features
