@@ -198,7 +198,7 @@ def _in_folder(folder: Location) -> Pictures:
     return Pictures(entries, total, look_up, readers=requests_at_a_time(folder))
 
 
-def _in_records(split: Split) -> Pictures:
+def in_records(split: Split) -> Pictures:
     def look_up(positions: list[int]) -> Iterator[Picture]:
         return (Picture(record.name, data=record.image) for record in split.read(positions))
 
@@ -210,7 +210,7 @@ def find_pictures(source: str, root: str = "") -> Pictures:
     if not path.exists():
         raise UserError(f"--images {source} does not exist")
     if holds_records(path) or (path.is_file() and is_shard(path)):
-        return _in_records(open_split(path) if path.is_dir() else index_files([path]))
+        return in_records(open_split(path) if path.is_dir() else index_files([path]))
     if path.is_dir():
         return _in_folder(path)
     if _is_list(path):

@@ -121,14 +121,19 @@ class TaggerFolder(ModelFolder):
             model.choices.pop(THRESHOLDS, None)
         return model
 
-    def has_metrics_of(self, model: TrainedModel, name: str, split: Split) -> bool:
-        """Those of another split count too: the user asked for them."""
+    def metrics_of(self, model: TrainedModel) -> dict[str, Any] | None:
+        """The content of metrics.json, if it is sound and for these weights."""
         try:
             stored = _METRICS.read(self.metrics)
         except (FileNotFoundError, UserError):
+            return None
+        return stored if self._derives_from(stored, model) else None
+
+    def has_metrics_of(self, model: TrainedModel, name: str, split: Split) -> bool:
+        """Those of another split count too: the user asked for them."""
+        if (stored := self.metrics_of(model)) is None:
             return False
-        same_data = stored["split"] != name or stored["data"] in ("", split.content())
-        return same_data and self._derives_from(stored, model)
+        return stored["split"] != name or stored["data"] in ("", split.content())
 
     def write_derived(
         self,

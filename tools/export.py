@@ -1,38 +1,84 @@
-"""Exports a model for serving; neither format needs polytag to load.
+"""Exports a model, so that it runs without polytag.
 
   polytag export --model_dir MODEL --output serving/1
+  polytag export --model_dir MODEL --output tagger --format onnx
+  polytag export --model_dir MODEL --output phone --format litert --quantize
 
-The folder is a SavedModel that takes encoded images. It also holds polytag.json with the class
-names, thresholds and preprocessing, and for a ResNet model.keras, which takes pixels.
+polytag.json and MODEL_CARD.md explain the export. It is loaded and compared with the model before
+it takes its place.
+
+--quantize calibrates on the model's training images, and measures its cost on the model's held-out
+ones. --images or --data_dir gives others; the flags that read them are those of `evaluate`.
 """
 
+import contextlib
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+
+from absl import flags as absl_flags
 
 from polytag.support import cli
 from polytag.support.errors import UserError, working_on
 from polytag.tagger.exporting.folder import new_export
+from polytag.tagger.serving.description import FILES
+from polytag.tools import reading
+from polytag.tools.labelled_photos import converted
 from polytag.tools.model_command import Command
 
 
+def _define_reading(command: Command) -> absl_flags.FlagValues:
+    """Returns them under the names that `reading` knows: here --format is the export's."""
+    reading.define(values := absl_flags.FlagValues())
+    values[
+        "images"
+    ].help = "With --quantize: photos to calibrate on, and with --labels to measure on."
+    values["labels"].help = "Their annotations."
+    for name in list(values):
+        if name != "dry_run":
+            command.values["labels_format" if name == "format" else name] = values[name]
+    values["model_dir"] = command.values["model_dir"]
+    return values
+
+
 def main(argv: Sequence[str]) -> None:
-    command = Command()
-    command.add.text("output", "The folder to write into.")
-    command.add.switch("overwrite", "Replace an earlier export in that folder.")
+    command = Command("data_dir", "eval_split")
+    add, values = command.add, command.values
+    add.text("output", "The folder to write into.")
+    add.choice("format", "savedmodel", list(FILES), "The runtime that it is for.")
+    add.switch("quantize", "Make an int8 model of about a quarter of the size (onnx and litert).")
+    add.switch("overwrite", "Replace an earlier export in that folder.")
+    values["data_dir"].help = "With --quantize: records to calibrate and measure on."
+    annotations = _define_reading(command)
     command.parse(argv, __doc__, "output")
-    output = Path(command.values.output).expanduser().resolve()
+    if values.quantize and values.format == "savedmodel":
+        raise cli.UsageError("--quantize needs --format onnx or --format litert")
+    if values.quantize and values.data_dir and reading.names_images(annotations):
+        raise cli.UsageError("give either --images or --data_dir")
+    output = Path(values.output).expanduser().resolve()
     if output == Path(command.config.model_dir).expanduser().resolve():
         raise UserError(f"{output} is the model folder; give the export a folder of its own")
-    with new_export(output, command.values.overwrite) as folder:
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(new_export(output, values.format, values.overwrite))
+        labelled = {}
+        if values.quantize and (values.labels or values.labels_format or values.tfds_name):
+            labelled = converted(
+                annotations, Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            )
         model = command.load()
         from polytag.tagger.exporting.export import export
+        from polytag.tagger.exporting.int8_images import int8_images
         from polytag.training.engines.failures import explained_failures
 
+        images = (
+            int8_images(model, command.config, values.images, labelled) if values.quantize else None
+        )
         with explained_failures(command.config.model_dir), working_on(folder):
-            export(model, folder)
-    keras_file = ", model.keras" if (output / "model.keras").exists() else ""
-    print(f"wrote a SavedModel{keras_file} and polytag.json to {output}")
+            findings = export(model, command.config.model_dir, values.format, folder, images)
+        names = ", ".join(sorted(path.name for path in folder.iterdir() if path.is_file()))
+        size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    print(*findings, f"wrote {names} to {output}: {size / 1e6:,.1f} MB", sep="\n")
 
 
 if __name__ == "__main__":

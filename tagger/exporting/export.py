@@ -1,70 +1,106 @@
-"""A trained tagger in the formats that servers load."""
+"""The steps of an export: write the network, load and compare it, and describe it."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.pipeline.strict_decoding import strict_view
-from polytag.data_processing.records.examples import png_bytes
-from polytag.models.backbones.resnet import ResNet
-from polytag.models.keras_copy import KERAS_HEADS, keras_model
-from polytag.support.errors import UserError, is_disk_failure, op_cause
-from polytag.tagger.exporting.folder import KERAS_FILE, write_description
+from polytag.support.console import log
+from polytag.support.errors import UserError, quoted
+from polytag.support.extras import needing
+from polytag.tagger.exporting import comparison
+from polytag.tagger.exporting.calibration import calibrated
+from polytag.tagger.exporting.folder import write_description
+from polytag.tagger.exporting.graph import portable_graph
+from polytag.tagger.exporting.int8_cost import cost_in_words, measure_cost, sample_squares
+from polytag.tagger.exporting.int8_images import Int8Images
+from polytag.tagger.exporting.litert_file import write_litert
+from polytag.tagger.exporting.model_card import descriptors_held, model_card
+from polytag.tagger.exporting.recipe import preprocessing_steps, tagging_rule
+from polytag.tagger.exporting.saved_model import write_saved_model
+from polytag.tagger.serving.description import CARD, FILES, Description
+from polytag.tagger.serving.litert_network import LiteRtNetwork, interpreter_type
+from polytag.tagger.serving.network import Network
+from polytag.tagger.serving.onnx_network import OnnxNetwork
+from polytag.tagger.serving.tensorflow_network import TensorFlowNetwork, description_of
 from polytag.tagger.trained_model import TrainedModel
-from polytag.training.step.variable_store import VariableStore
+
+_CPU = "/device:CPU:0"  # A GPU's products are less exact than the comparison.
 
 
-def _save_serving_model(model: TrainedModel, folder: Path) -> None:
-    store, model_fn, settings = VariableStore(0, model.weights), model.model_fn, model.preprocessing
-    square = tf.TensorSpec([settings.size, settings.size, settings.channels], tf.uint8)
-
-    def view(data: tf.Tensor) -> tf.Tensor:
-        return strict_view(data, settings, model.pixel_range)
-
-    # TensorFlow Serving's REST API decodes base64 for names that end in "_bytes".
-    def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
-        views = tf.map_fn(view, image_bytes, fn_output_signature=square)
-        found = model_fn.infer(({"image": views},), store)["predictions"]
-        # Serving wants every output to have a row per image.
-        names = tf.broadcast_to(model.classes.names, tf.shape(found["scores"]))
-        return {"scores": found["scores"], "class_names": names, "features": found["features"]}
-
-    signature = [tf.TensorSpec([None], tf.string, name="image_bytes")]
-    module = tf.Module()
-    module.serve = tf.function(serve, input_signature=signature, autograph=False)
-    traced = module.serve.get_concrete_function()
-    module.weights = list(store.variables.values())
-    tf.saved_model.save(module, str(folder), {"serving_default": traced})
-    noise = np.random.RandomState(0).randint(0, 256, (1, 48, 64, 3), np.uint8)
-    probe = tf.constant([png_bytes(pixels) for pixels in noise])
-    loaded = tf.saved_model.load(str(folder))
-    found = loaded.signatures["serving_default"](image_bytes=probe)["scores"]
-    if not np.allclose(found, traced(probe)["scores"], atol=1e-4):
-        raise UserError(f"the SavedModel in {folder} does not give the model's scores")
-
-
-def export(model: TrainedModel, folder: Path) -> None:
-    """Fills `folder` with a SavedModel, its description, and for a ResNet a Keras file."""
+@contextlib.contextmanager
+def _converting(kind: str) -> Iterator[None]:
     try:
-        _save_serving_model(model, folder)
-    except tf.errors.OpError as error:
-        if not is_disk_failure(error):
-            raise
-        raise OSError(0, op_cause(error).rpartition("; ")[2], str(folder)) from None
-    if isinstance(model.backbone, ResNet) and type(model.head) in KERAS_HEADS:
-        size, softmax = model.config.image_size, model.model_fn.softmax_scores
-        keras_model(model.backbone, model.head, model.weights, size, softmax).save(
-            folder / KERAS_FILE
-        )
-    thresholds, top_k = model.tagging_rule()
-    offsets = np.broadcast_to(model.ranking_offsets(), len(model.classes.names))
-    description = {
-        "classes": model.classes.names,
-        "thresholds": None if thresholds is None else thresholds.tolist(),
-        "top_k": top_k or None,
-        "ranking_offsets": offsets.tolist() if offsets.any() else None,
-        "preprocessing": model.description()["preprocessing"],
-        "weights": model.provenance(),
+        yield
+    except (UserError, OSError, MemoryError):
+        raise
+    except Exception as error:  # Converters and runtimes raise many kinds.
+        raise UserError(f"the conversion to {kind} failed: {quoted(str(error), 600)}") from None
+
+
+def _converted(model: TrainedModel, kind: str, path: Path, samples: np.ndarray | None) -> Network:
+    """Writes the network, and opens it again."""
+    log.info("converting to %s", kind)
+    graph = portable_graph(model)
+    graph = graph if samples is None else calibrated(graph, samples)
+    if kind == "litert":
+        interpreter_type()  # So that its lack shows before the work.
+        with _converting(kind):
+            write_litert(graph, model.preprocessing, path, int8=samples is not None)
+            return LiteRtNetwork(path)
+    with needing("onnx", "--format onnx"):
+        from polytag.tagger.exporting.onnx_file import write_onnx
+    with _converting(kind):
+        write_onnx(graph, model.classes.names, path, samples)
+        return OnnxNetwork(path, gpu=False)
+
+
+def _describe(
+    model: TrainedModel,
+    description: Description,
+    kind: str,
+    cost: dict[str, Any] | None,
+    folder: Path,
+) -> None:
+    content = description.content()
+    content["preprocessing"] |= {
+        "steps": preprocessing_steps(description),
+        "inside_the_network": {"mean": list(model.backbone.mean), "std": list(model.backbone.std)},
     }
-    write_description(folder, description)
+    about = {
+        "format": kind,
+        "int8": cost,
+        "training_descriptors": descriptors_held(model),
+        "rule": tagging_rule(description),
+    }
+    write_description(folder, about | content | {"weights": model.provenance()})
+
+
+def export(
+    model: TrainedModel, source: str, kind: str, folder: Path, int8: Int8Images | None = None
+) -> list[str]:
+    """Fills `folder` with the model of `source`, and returns what the comparison found."""
+    description, cost, path = description_of(model), None, folder / FILES[kind][0]
+    samples = sample_squares(int8.samples, description) if int8 else None
+    with tf.device(_CPU):
+        if kind == "savedmodel":
+            write_saved_model(model, folder)
+        else:
+            network = _converted(model, kind, path, samples)
+        reference = TensorFlowNetwork(model, source, [_CPU])
+        if int8 and samples is not None:
+            comparison.check_int8(network, samples[:8], reference)
+            cost = measure_cost(model, description, int8, samples, (reference, network))
+        elif kind == "savedmodel":
+            gap = comparison.compare_saved_model(folder, description, reference)
+        else:
+            gap = comparison.compare_network(network, description, reference)
+    (folder / CARD).write_text(model_card(model, source, description, kind, cost), "utf-8")
+    _describe(model, description, kind, cost, folder)
+    if cost:
+        return cost_in_words(cost)
+    bound = 10 ** np.ceil(np.log10(max(gap, 1e-7)))
+    return [f"Loaded again, it gives the model's scores on test pictures, within {bound:.0e}."]

@@ -6,62 +6,41 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import xxhash
-
 from polytag.support.errors import UserError
 from polytag.support.files import sync
-from polytag.support.json_formats import Added, JsonFormat
 from polytag.support.ownership import Kind, claim
 from polytag.support.replacement import Staging, swap_in
-
-KERAS_FILE, DESCRIPTION, GRAPH = "model.keras", "polytag.json", "saved_model.pb"
-_WRITTEN = (
-    GRAPH,
-    "fingerprint.pb",
-    "variables/variables.index",
-    "variables/variables.data-00000-of-00001",
-    KERAS_FILE,
-)
-_FORMAT = JsonFormat(
-    "an export's description",
-    version=2,
-    schema={"classes": [str], "thresholds": (list, type(None)), "preprocessing": dict},
-    added={"files": Added(2, dict, dict.fromkeys(_WRITTEN, ""))},  # Version 1 has no digests.
-)
-
-
-def _digest(path: Path) -> str:
-    digest = xxhash.xxh3_128()
-    with open(path, "rb") as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+from polytag.tagger.serving.description import CARD, DESCRIPTION, FILES, FORMAT, file_digest
 
 
 def write_description(folder: Path, content: dict[str, Any]) -> None:
     """Adds the digest of each file that `folder` holds."""
     found = sorted(path for path in folder.rglob("*") if path.is_file())
-    files = {path.relative_to(folder).as_posix(): _digest(path) for path in found}
-    _FORMAT.write(folder / DESCRIPTION, content | {"files": files})
+    files = {path.relative_to(folder).as_posix(): file_digest(path) for path in found}
+    FORMAT.write(folder / DESCRIPTION, content | {"files": files})
 
 
-def exported_files(folder: Path) -> list[Path]:
-    """Those of an earlier export. Raises UserError if another file has one of an export's names."""
-    claim({folder / DESCRIPTION: _FORMAT.kind})
+def exported_files(folder: Path, kind: str) -> list[Path]:
+    """Those of an earlier export. Raises UserError if another file has a name that `kind` needs."""
+    claim({folder / DESCRIPTION: FORMAT.kind})
     described = (folder / DESCRIPTION).is_file() and (folder / DESCRIPTION).stat().st_size
-    listed = _FORMAT.read(folder / DESCRIPTION)["files"] if described else {}
+    listed = FORMAT.read(folder / DESCRIPTION)["files"] if described else {}
 
     def is_listed(name: str, path: Path) -> bool:
-        return name in listed and listed[name] in ("", _digest(path))
+        return name in listed and listed[name] in ("", file_digest(path))
 
-    names = {*_WRITTEN, *(n for n in listed if not Path(n).is_absolute() and ".." not in n)}
+    names = {
+        CARD,
+        *FILES[kind],
+        *(n for n in listed if not Path(n).is_absolute() and ".." not in n),
+    }
     kinds = {folder / n: Kind("part of an export", functools.partial(is_listed, n)) for n in names}
     claim(dict(sorted(kinds.items())))
     return [path for path in (folder / DESCRIPTION, *kinds) if path.exists()]
 
 
 @contextlib.contextmanager
-def new_export(folder: Path, overwrite: bool) -> Iterator[Path]:
+def new_export(folder: Path, kind: str, overwrite: bool) -> Iterator[Path]:
     """Gives an empty folder, whose files become the export if the block succeeds."""
     if not folder.exists():  # TensorFlow Serving would try to load it as soon as it does.
         with Staging(folder.parent, folder.name).held() as staging:
@@ -75,8 +54,8 @@ def new_export(folder: Path, overwrite: bool) -> Iterator[Path]:
         raise UserError(f"{folder} is a file, not a folder")
     staging = Staging(folder, "export")
     staging.recover()
-    if any(path.stat().st_size for path in exported_files(folder)) and not overwrite:
+    if any(path.stat().st_size for path in exported_files(folder, kind)) and not overwrite:
         raise UserError(f"{folder} already holds an export; --overwrite replaces it")
     with staging.held():
         yield staging.new
-        swap_in([(staging, exported_files(folder))], last=GRAPH)
+        swap_in([(staging, exported_files(folder, kind))], last=FILES[kind][0])
