@@ -16,7 +16,8 @@ COMMANDS = {
     "evaluate": "A model's metrics on labelled images",
     "calibrate": "Tune thresholds and the prior-adjusted ranking",
     "extract_features": "Pooled features of images",
-    "export": "A SavedModel and a .keras file",
+    "export": "A SavedModel, ONNX or LiteRT, in float32 or int8",
+    "serve": "Tag images over HTTP",
     "report": "An HTML page of a model's errors",
     "hardest": "Hard example mining's scores, by image name",
     "doctor": "Check the installation and the devices",
@@ -27,8 +28,8 @@ COMMANDS = {
 def dispatch(argv: Sequence[str], version: str) -> int:
     name = argv[0].replace("-", "_") if argv else ""
     if name in COMMANDS:
-        module = importlib.import_module(f"polytag.{'' if name == 'train' else 'tools.'}{name}")
-        return cli.run(module.main, argv[1:])
+        module = f"polytag.{'' if name == 'train' else 'tools.'}{name}"
+        return cli.run(lambda flags: importlib.import_module(module).main(flags), argv[1:])
     if name == "__version":
         print(f"polytag {version}")
         return 0
