@@ -35,9 +35,10 @@ class PortableGraph:
 
 
 def _on_the_cpu(graph: tf.Graph) -> Any:
-    return tf.compat.v1.Session(
-        graph=graph, config=tf.compat.v1.ConfigProto(device_count={"GPU": 0})
-    )
+    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+    # TensorFlow 2.15's optimizer takes some weights for constants, and crashes if they are fed.
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return tf.compat.v1.Session(graph=graph, config=config)
 
 
 def _downstream(graph: tf.Graph, sources: set[str]) -> set[str]:
