@@ -16,6 +16,7 @@ from pydantic import BaseModel, Field
 from polytag.data_processing.image_formats import BadImage, TooLarge
 from polytag.data_processing.photos import decode_photo
 from polytag.data_processing.squares import square
+from polytag.support.console import log
 from polytag.support.process import cores
 from polytag.tagger.serving.batching import Batcher
 from polytag.tagger.serving.description import Description
@@ -107,7 +108,11 @@ def make_app(description: Description, batcher: Batcher, limits: Limits) -> Fast
                 raise HTTPException(
                     413 if isinstance(error, TooLarge) else 400, str(error)
                 ) from None
-            scores = await asyncio.wrap_future(batcher.submit(pixels))
+            try:
+                scores = await asyncio.wrap_future(batcher.submit(pixels))
+            except Exception as error:  # Left to uvicorn, it would also close the connection.
+                log.error("the model failed: %s", error)
+                raise HTTPException(500, "the model failed; see the server's log") from None
         (tags,) = description.tags(scores[None], top_k, threshold)
         # In ASCII, since a class that is named after a folder need not be valid Unicode.
         return Response(json.dumps({"tags": tags}), media_type="application/json")
