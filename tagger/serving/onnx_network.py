@@ -12,6 +12,9 @@ from polytag.support.process import cores
 from polytag.tagger.serving.description import OUTPUTS, PIXELS
 
 _GPU, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+# The runtime packs kernels into new memory, and the old is not given back. That gains about a
+# tenth of the speed for 1.7 times the weights' memory, which only a small model is worth.
+_LARGEST_PACKED = 300_000_000
 
 
 @functools.cache
@@ -28,15 +31,15 @@ class OnnxNetwork:
 
     def __init__(self, path: Path, gpu: bool = True) -> None:
         """It takes a GPU if onnxruntime-gpu is installed."""
-        options, on_gpu = (
-            runtime().SessionOptions(),
-            gpu and _GPU in runtime().get_available_providers(),
-        )
+        on_gpu = gpu and _GPU in runtime().get_available_providers()
+        options = runtime().SessionOptions()
         options.intra_op_num_threads = cores()  # Its own count ignores a container's share.
         options.log_severity_level = 4  # Errors come as exceptions too.
         options.enable_mem_pattern = False  # It would keep a block for each size of batch.
         # Idle threads would spin, on the cores that decode the next images.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        if path.stat().st_size > _LARGEST_PACKED:
+            options.add_session_config_entry("session.disable_prepacking", "1")
         self._session = runtime().InferenceSession(path, options, [_GPU, CPU] if on_gpu else [CPU])
         self.batch_size = 32 if on_gpu else 4
 

@@ -31,10 +31,8 @@ def export_folder(path: Path) -> Path | None:
     Staging(path, "export").recover()
     if (path / DESCRIPTION).exists():
         return path
-    if (
-        any((path / names[0]).exists() for names in FILES.values())
-        and not (path / "model.json").exists()
-    ):
+    has_network = any((path / names[0]).exists() for names in FILES.values())
+    if has_network and not (path / "model.json").exists():
         raise UserError(f"{path / DESCRIPTION} is missing; copy all files of an export together")
     return None
 
@@ -71,9 +69,7 @@ def load(path: str | os.PathLike[str]) -> LoadedTagger:
     place = Path(path).expanduser()
     if folder := export_folder(place):
         return LoadedTagger(*open_export(folder))
-    if (
-        not place.exists() and not Path(f"{place}.index").exists()
-    ):  # ML-Images' checkpoints have that.
+    if not (place.exists() or Path(f"{place}.index").exists()):  # As ML-Images names checkpoints.
         raise UserError(f"{place} does not exist")
     with needing("", f"{place} is no export, and opening a model folder"):
         from polytag.tagger.loading import load_model
