@@ -31,14 +31,13 @@ from polytag.tools.model_command import Command
 def _define_reading(command: Command) -> absl_flags.FlagValues:
     """Returns them under the names that `reading` knows: here --format is the export's."""
     reading.define(values := absl_flags.FlagValues())
-    values[
-        "images"
-    ].help = "With --quantize: photos to calibrate on, and with --labels to measure on."
-    values["labels"].help = "Their annotations."
+    values["images"].help = "With --quantize: photos to calibrate on."
+    values["labels"].help = "Their annotations, to measure the cost in mAP."
     for name in list(values):
         if name != "dry_run":
             command.values["labels_format" if name == "format" else name] = values[name]
     values["model_dir"] = command.values["model_dir"]
+    values.mark_as_parsed()  # The command parses them.
     return values
 
 
@@ -54,7 +53,10 @@ def main(argv: Sequence[str]) -> None:
     command.parse(argv, __doc__, "output")
     if values.quantize and values.format == "savedmodel":
         raise cli.UsageError("--quantize needs --format onnx or --format litert")
-    if values.quantize and values.data_dir and reading.names_images(annotations):
+    for name in ("images", "labels", "data_dir"):
+        if values[name].value and not values.quantize:
+            raise cli.UsageError(f"--{name} is for --quantize")
+    if values.data_dir and reading.names_images(annotations):
         raise cli.UsageError("give either --images or --data_dir")
     output = Path(values.output).expanduser().resolve()
     if output == Path(command.config.model_dir).expanduser().resolve():

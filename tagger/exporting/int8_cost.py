@@ -117,9 +117,8 @@ def cost_in_words(cost: dict[str, Any]) -> list[str]:
     if "int8_mAP" not in cost:
         return [*lines, f"Its cost in mAP is not known, for lack of labels; {remedy}"]
     before, after = cost["float_mAP"], cost["int8_mAP"]
-    lines.append(
-        f"It costs {before - after:.4f} mAP: {before:.4f} in float32, {after:.4f} in int8."
-    )
+    change = f"{'gains' if after > before else 'costs'} {abs(before - after):.4f} mAP"
+    lines.append(f"It {change}: {before:.4f} in float32, {after:.4f} in int8.")
     if cost["trained_on"]:
         lines.append(f"That is in-sample: the model learned from these images; {remedy}")
     if before - after > _LARGE_COST:

@@ -23,7 +23,8 @@ class Int8Images:
 
 def _splits(config: Config) -> tuple[Split | None, dict[str, Split]]:
     """The training split and the held-out ones, as far as they are there."""
-    training, held_out = None, {}
+    training = None
+    held_out: dict[str, Split] = {}
     with contextlib.suppress(UserError):
         training = training_split(config)
     for names in (config.eval_split, ("test",)):
@@ -50,7 +51,7 @@ def int8_images(
     """`labelled` are the `images` as records, if they came with labels."""
     own_training, own_held_out = _own_splits(model, FitFolder(config.model_dir))
     training, held_out = (None, labelled) if labelled else (own_training, own_held_out)
-    if config.data_dir:
+    if "data_dir" in config.given:
         training, held_out = _splits(config)
         if config.eval_split or not (training or held_out):
             held_out = validation_splits(config, required=True)
