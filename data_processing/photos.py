@@ -59,7 +59,7 @@ def decode_photo(
 def _unread_file(picture: Image.Image) -> bytes | None:
     """The file of a picture that is only opened. It has more to tell than Pillow's pixels."""
     stream, waiting = getattr(picture, "fp", None), getattr(picture, "tile", None)
-    drafted = picture.format != "TIFF" and getattr(picture, "decoderconfig", ())
+    drafted = picture.format != "TIFF" and bool(getattr(picture, "decoderconfig", ()))
     plain = picture.format in ("JPEG", "MPO", "PNG", "TIFF") and not picture.tell() and not drafted
     if not (stream and waiting and plain):
         return None

@@ -74,7 +74,7 @@ def png_orientation(file: FileBytes) -> tf.Tensor:
 
 def upright(pixels: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
     # For each orientation from 1: the axes to reverse, after swapping them from 5 on.
-    axes = ([], [1], [0, 1], [0], [], [1], [0, 1], [0])
+    axes: list[list[int]] = [[], [1], [0, 1], [0], [], [1], [0, 1], [0]]
 
     def turn(number: int) -> tf.Tensor:
         swapped = tf.transpose(pixels, [1, 0, 2]) if number >= 4 else pixels

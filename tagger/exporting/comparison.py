@@ -37,7 +37,7 @@ def _probe_squares(description: Description) -> np.ndarray:
 
 
 def _relative_error(found: np.ndarray, expected: np.ndarray) -> float:
-    return float(np.linalg.norm(found - expected) / max(np.linalg.norm(expected), 1e-12))
+    return float(np.linalg.norm(found - expected) / max(float(np.linalg.norm(expected)), 1e-12))
 
 
 def _check(found: Outputs, expected: Outputs, what: str) -> float:

@@ -8,6 +8,7 @@ stays in floats, since rare tags differ by less than a level.
 import copy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx
@@ -59,7 +60,7 @@ class _Rewriter:
         self._weights, self._spreads = weights, spreads
         self.nodes: list[onnx.NodeProto] = []
 
-    def _add(self, op: str, inputs: list[str], output: str, **options: int) -> str:
+    def _add(self, op: str, inputs: list[str], output: str, **options: Any) -> str:
         self.nodes.append(helper.make_node(op, inputs, [output], **options))
         return output
 
