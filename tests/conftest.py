@@ -15,6 +15,7 @@ import tensorflow as tf  # noqa: E402
 
 tf.config.set_visible_devices([], "GPU")
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
@@ -46,11 +47,7 @@ def cold_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def known_machine(monkeypatch):
-    """`fit` plans for a fast one, and spends no time on measuring."""
-    from polytag.tagger.fitting import machine, planning
-
-    fast = machine.Machine("float32", 1e12, 1e12, 1e-4)
-    monkeypatch.setattr(planning, "measure_machine", lambda *_: fast)
+    helpers.know_the_machine(monkeypatch)
 
 
 @pytest.fixture(autouse=True)

@@ -60,6 +60,14 @@ def shrink_network(patch):
     patch.setitem(resnet.BLOCKS, 18, (1, 1, 1, 1))
 
 
+def know_the_machine(patch):
+    """`fit` plans for a fast one, and spends no time on measuring."""
+    from polytag.tagger.fitting import machine, planning
+
+    fast = machine.Machine("float32", 1e12, 1e12, 1e-4)
+    patch.setattr(planning, "measure_machine", lambda *_: fast)
+
+
 def coloured_images(count, seed=0):
     """Noisy pictures, bright in the channels of their first three tags. The last tag is random."""
     random = np.random.RandomState(seed)

@@ -66,6 +66,21 @@ def test_a_model_gives_the_same_tags_in_the_same_order(here, writer, flags):
 
 
 @pytest.mark.parametrize("writer", WRITERS)
+def test_a_model_keeps_its_scores_in_load_and_in_onnx(here, writer):
+    expected = read(here / f"{writer}.json")["--threshold=0"]
+    assert command("export", model_dir=writer, output="onnx", format="onnx") == 0
+    assert read(here / "onnx/polytag.json")["preprocessing"]["shrink"] == "jpeg"
+    for place in (writer, "onnx"):
+        found = polytag.load(place).tag([f"photos/{name}" for name in expected], threshold=0)
+        assert found == [pytest.approx(tags, abs=1e-3) for tags in expected.values()]
+
+
+def test_its_export_is_known_as_a_saved_model():
+    with pytest.raises(polytag.UserError, match="is a SavedModel"):
+        polytag.load("results/export")
+
+
+@pytest.mark.parametrize("writer", WRITERS)
 def test_a_run_resumes_under_either_engine(here, writer, engine):
     assert command("train", data_dir="data", model_dir=writer, max_iter=9, engine=engine) == 0
     *earlier, last = history(here / writer)

@@ -34,7 +34,7 @@ NOT_WRITTEN = {
     *("data_dir", "tfds_name", "tfds_data_dir", "pretrain_ckpt", "split", "keep_best"),
     *("encoding", "image_column", "tag_separator", "group_column", *flags.NO_EFFECT),
     *("label_columns", "value_column", "split_column", "cell_values", "sheet", "image_ending"),
-    "pixel_range",
+    *("pixel_range", "host"),
 }
 VALUES = {
     "images": "photos",
@@ -54,6 +54,7 @@ MORE = {
     "train": TRAINING | {"model_dir": "new/model"},
     "fit": {"model_dir": "new/model", "pretrain_ckpt": helpers.TRANSFORMERS / "dinov2_swiglu"},
     "evaluate": {"images": "", "labels": ""},
+    "export": {"images": "", "labels": "", "data_dir": ""},
 }
 POSITIONAL = {"describe": ["data/val"]}
 # Each ending that makes a command write something else.

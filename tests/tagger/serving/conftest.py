@@ -1,0 +1,10 @@
+import pytest
+
+from tests.servers import serving
+
+
+@pytest.fixture(scope="package")
+def server(shipped):
+    """On the ONNX export."""
+    with serving(model_dir=shipped / "onnx", max_body_mb=1, max_megapixels=2) as running:
+        yield running
