@@ -4,7 +4,7 @@
   no levels. Half of that imbalance moves into the kernel (SmoothQuant, Xiao et al. 2023).
 - Rounding a kernel shifts its mean output. The bias takes that back (Nagel et al. 2019).
 
-The kernels come out as floats that eight bits hold exactly, so either format stores the same ones.
+The kernels come out as floats that eight bits hold exactly, so storing them loses no more.
 """
 
 import copy
@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.support.console import progress
-from polytag.tagger.exporting.eight_bits import SMALLEST_KERNEL, quantized
+from polytag.tagger.exporting.eight_bits import SMALLEST_KERNEL, TOP_LEVEL, quantized
 from polytag.tagger.exporting.graph import PortableGraph
 
 _MOST_IMBALANCE = 100.0  # So that a channel which the samples leave silent is not blown up.
@@ -58,7 +58,7 @@ def _bias_of(graph: PortableGraph, node: tf.compat.v1.NodeDef) -> str | None:
     return users[0].input[1] if adds and users[0].input[1] in graph.weights else None
 
 
-def calibrated(graph: PortableGraph, squares: np.ndarray) -> PortableGraph:
+def calibrated(graph: PortableGraph, squares: np.ndarray, top_in_backbone: int) -> PortableGraph:
     graph = PortableGraph(copy.deepcopy(graph.definition), dict(graph.weights))
     products = [
         node
@@ -77,7 +77,8 @@ def calibrated(graph: PortableGraph, squares: np.ndarray) -> PortableGraph:
             factors = _balance(peaks, kernel)
             kernel, mean = kernel * factors[:, None], mean / factors
             _scale_input(graph, node, 1 / factors)
-        levels, steps = quantized(kernel, kernel.ndim - 1)
+        top = top_in_backbone if node.name in in_backbone else TOP_LEVEL
+        levels, steps = quantized(kernel, kernel.ndim - 1, top)
         rounded = levels * steps
         graph.weights[node.input[1]] = rounded.T if transposed else rounded
         if bias := _bias_of(graph, node):

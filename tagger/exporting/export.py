@@ -13,6 +13,7 @@ from polytag.support.errors import UserError, quoted
 from polytag.support.extras import needing
 from polytag.tagger.exporting import comparison
 from polytag.tagger.exporting.calibration import calibrated
+from polytag.tagger.exporting.eight_bits import TOP_LEVEL, TOP_LEVEL_IN_ONNX_BACKBONE
 from polytag.tagger.exporting.folder import write_description
 from polytag.tagger.exporting.graph import portable_graph
 from polytag.tagger.exporting.int8_cost import cost_in_words, measure_cost, sample_squares
@@ -45,7 +46,9 @@ def _converted(model: TrainedModel, kind: str, path: Path, samples: np.ndarray |
     """Writes the network, and opens it again."""
     log.info("converting to %s", kind)
     graph = portable_graph(model)
-    graph = graph if samples is None else calibrated(graph, samples)
+    if samples is not None:
+        top = TOP_LEVEL_IN_ONNX_BACKBONE if kind == "onnx" else TOP_LEVEL
+        graph = calibrated(graph, samples, top)
     if kind == "litert":
         interpreter_type()  # So that its lack shows before the work.
         with _converting(kind):

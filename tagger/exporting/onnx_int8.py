@@ -15,14 +15,17 @@ import onnx
 from onnx import helper
 
 from polytag.support.arrays import Arrays
-from polytag.tagger.exporting.eight_bits import SMALLEST_KERNEL, quantized
+from polytag.tagger.exporting.eight_bits import (
+    SMALLEST_KERNEL,
+    TOP_LEVEL,
+    TOP_LEVEL_IN_ONNX_BACKBONE,
+    quantized,
+)
 
 # Given tensors' names, it yields their values for each sample image.
 Probe = Callable[[list[str]], Iterable[list[np.ndarray]]]
 
-_MOST_NOISE = 0.04  # From rounding a product's input, as a share of its output's deviation.
-# Kernels are stored without a sign: with one, x86 CPUs that lack VNNI overflow in their products.
-_ZERO = 128
+_MOST_NOISE = 0.08  # From rounding a product's input, as a share of its output's deviation.
 
 
 @dataclass
@@ -68,24 +71,21 @@ class _Rewriter:
         self._weights |= {f"{name}/{part}": value for part, value in values.items()}
         return [f"{name}/{part}" for part in values]
 
-    def product(self, node: onnx.NodeProto) -> onnx.NodeProto:
+    def product(self, node: onnx.NodeProto, top: int) -> onnx.NodeProto:
         """Returns the node that gives its result."""
         source, name = node.input[:2]
         kernel = self._weights[name]
         axis = 0 if node.op_type == "Conv" else kernel.ndim - 1
-        levels, steps = quantized(kernel, axis)
-        unsigned = (levels.astype(np.int16) + _ZERO).astype(np.uint8)
+        levels, steps = quantized(kernel, axis, top)
         own = f"{node.output[0]}/kernel"
         if node.op_type == "MatMul" and source in self._spreads:
             steps *= self._spreads[source].step
-            zero = np.array(_ZERO, np.uint8)
-            stored = self._constants(own, levels=unsigned, zero=zero, step=steps)
+            stored = self._constants(own, levels=levels, zero=np.zeros((), np.int8), step=steps)
             inputs = [f"{source}/levels", stored[0], f"{source}/zero", stored[1]]
             sums = self._add("MatMulInteger", inputs, f"{own}/sums")
             floats = self._add("Cast", [sums], f"{own}/floats", to=onnx.TensorProto.FLOAT)
             return helper.make_node("Mul", [floats, stored[2]], node.output)
-        zeros = np.full(len(steps), _ZERO, np.uint8)
-        stored = self._constants(own, levels=unsigned, step=steps, zero=zeros)
+        stored = self._constants(own, levels=levels, step=steps, zero=np.zeros_like(steps, np.int8))
         node.input[1] = self._add("DequantizeLinear", stored, own, axis=axis)
         return node
 
@@ -126,12 +126,8 @@ def _to_round(
     products: list[onnx.NodeProto], graph: onnx.GraphProto, weights: Arrays, probe: Probe
 ) -> dict[str, _Spread]:
     """The tensors that pass through eight bits. An integer convolution needs its output so too."""
-    nodes, backbone = list(graph.node), _upstream(graph, "features")
-    ends = [
-        (node, node.input[0], _after_relu(node.output[0], nodes))
-        for node in products
-        if node.output[0] in backbone
-    ]
+    nodes = list(graph.node)
+    ends = [(node, node.input[0], _after_relu(node.output[0], nodes)) for node in products]
     spreads = _spreads(sorted({name for _, *names in ends for name in names}), probe)
     chosen = set()
     for node, source, result in ends:
@@ -160,9 +156,12 @@ def quantize(graph: onnx.GraphProto, weights: Arrays, probe: Probe) -> None:
         if node.op_type in ("Conv", "MatMul")
         and np.size(weights.get(node.input[1], ())) >= SMALLEST_KERNEL
     }
-    rewriter = _Rewriter(weights, _to_round(list(products.values()), graph, weights, probe))
+    backbone = _upstream(graph, "features")
+    in_backbone = [node for name, node in products.items() if name in backbone]
+    rewriter = _Rewriter(weights, _to_round(in_backbone, graph, weights, probe))
     for node in graph.node:
-        rewriter.append(rewriter.product(node) if node.output[0] in products else node)
+        top = TOP_LEVEL_IN_ONNX_BACKBONE if node.output[0] in backbone else TOP_LEVEL
+        rewriter.append(rewriter.product(node, top) if node.output[0] in products else node)
     _replace_nodes(graph, rewriter.nodes)
     needed = _upstream(graph, *(output.name for output in graph.output))
     _replace_nodes(graph, [node for node in graph.node if needed.intersection(node.output)])

@@ -34,6 +34,7 @@ NETWORKS = {
     "siglip_dinov2": {"head": "kernel"},
 }
 SOURCES = {"siglip_dinov2": f"{TRANSFORMERS / 'siglip'}+{TRANSFORMERS / 'dinov2_swiglu'}"}
+MOST_ERROR = {"onnx": 0.12, "litert": 0.05}  # LiteRT has twice the levels, and a range per image.
 IMAGES = coloured_images(7, seed=3)[0]
 
 
@@ -96,16 +97,25 @@ def test_int8_stays_close(name, kind, data, tmp_path, monkeypatch):
     model, samples = model_of(name), in_records(open_split(data / "train"))
     findings = export(model, "", kind, tmp_path, Int8Images(samples, None, False))
     found, expected = polytag.load(tmp_path).features(IMAGES), original(model).features(IMAGES)
-    assert 1e-4 < np.linalg.norm(found - expected) / np.linalg.norm(expected) < 0.05
+    assert 1e-4 < np.linalg.norm(found - expected) / np.linalg.norm(expected) < MOST_ERROR[kind]
     assert "cost in mAP is not known" in findings[-1]
     if name == "mlimages":
         (written,) = tmp_path.glob("model.*")
         assert written.stat().st_size < sum(value.nbytes for value in model.weights.values()) / 3
     if kind == "onnx":
         onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
-        assert "QuantizeLinear" in {
-            n.op_type for n in onnx.load(tmp_path / "model.onnx").graph.node
-        }
+        graph = onnx.load(tmp_path / "model.onnx").graph
+        stored = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+        kernels = {n.output[0]: stored.get(n.input[0]) for n in graph.node if n.input} | stored
+        rounded = {n.output[0] for n in graph.node if n.input and n.input[0].endswith("/levels")}
+        integer = [
+            kernels[node.input[1]]
+            for node in graph.node
+            if node.op_type == "MatMulInteger"
+            or (node.op_type == "Conv" and node.input[0] in rounded)
+        ]
+        # A CPU without VNNI adds two products with inputs up to 255 in 16 bits.
+        assert 2 * 255 * max(int(abs(k).max()) for k in integer if k is not None) < 2**15
 
 
 def test_weights_that_are_too_large_for_one_file_go_beside_it(tmp_path, monkeypatch):
