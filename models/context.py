@@ -20,6 +20,7 @@ class Context:
     data_format: str = "NHWC"  # The layout that is fastest for convolutions.
     plain_cpu: bool = False  # Whether this trains on a CPU, without XLA.
     portable: bool = False  # For another runtime, to which detours for TensorFlow's speed are none.
+    shared: bool = False  # Whether several threads may run this very graph at once.
     replica: int = 0
     replicas: int = 1
     # Set if batch statistics are to be taken over all replicas.

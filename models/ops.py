@@ -130,6 +130,8 @@ class ConvLayers:
         return tf.nn.relu(x)
 
     def add(self, x: tf.Tensor, shortcut: tf.Tensor) -> tf.Tensor:
+        if self.context.shared:  # Fused with a convolution by oneDNN, it is unsafe in threads.
+            x, shortcut = (tf.ensure_shape(each, each.shape) for each in (x, shortcut))
         return x + shortcut
 
     def max_pool(self, x: tf.Tensor) -> tf.Tensor:

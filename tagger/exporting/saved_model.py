@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from polytag.data_processing.pipeline.strict_decoding import strict_view
 from polytag.models.backbones.resnet import ResNet
+from polytag.models.context import Context
 from polytag.models.keras_copy import KERAS_HEADS, keras_model
 from polytag.support.errors import is_disk_failure, op_cause
 from polytag.tagger.serving.description import KERAS_FILE
@@ -23,7 +24,7 @@ def _save(model: TrainedModel, folder: Path) -> None:
     # TensorFlow Serving's REST API decodes base64 for names that end in "_bytes".
     def serve(image_bytes: tf.Tensor) -> dict[str, tf.Tensor]:
         views = tf.map_fn(view, image_bytes, fn_output_signature=square)
-        found = model_fn.infer(({"image": views},), store)["predictions"]
+        found = model_fn.predictions({"image": views}, Context(store.get, shared=True))
         # Serving wants every output to have a row per image.
         names = tf.broadcast_to(model.classes.names, tf.shape(found["scores"]))
         return {"scores": found["scores"], "class_names": names, "features": found["features"]}

@@ -11,6 +11,7 @@ from polytag.settings.defaults import IMAGES_PER_DEVICE
 from polytag.tagger.serving.description import OUTPUTS, Description
 from polytag.tagger.trained_model import TrainedModel
 from polytag.training.engines.failures import explained_failures
+from polytag.training.engines.predictor import with_own_kernels
 from polytag.training.step.variable_store import ConstantStore
 
 
@@ -55,8 +56,10 @@ class TensorFlowNetwork:
         for device in devices:
             with explained_failures(source), tf.device(device):
                 function = _traced(model)
-            for _ in range(copies):
                 self._free.put((device, function))
+                if copies > 1:
+                    (squares,), _ = function.structured_input_signature
+                    self._free.put((device, with_own_kernels(function, squares)))
 
     def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         device, function = lane = self._free.get()

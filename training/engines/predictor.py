@@ -19,10 +19,20 @@ def to_numpy(values: Any) -> Any:
     return tf.nest.map_structure(lambda tensor: np.asarray(tensor.numpy()), values)
 
 
-def _in_pairs(predict: Callable[[Any], Any], batches: Iterator[Any]) -> Iterator[Any]:
-    yield from map(predict, islice(batches, 1))  # Alone, since it builds the variables.
+def with_own_kernels(function: Any, specs: Any) -> Any:
+    """A copy of a traced function for another thread. It shares the weights.
+
+    oneDNN's convolution with a fused addition keeps its buffers in the op. Two runs of one graph at
+    a time would now and then get each other's values, or crash.
+    """
+    return tf.function(lambda inputs: function(inputs), input_signature=[specs], autograph=False)
+
+
+def _in_pairs(predict: Callable[[Any, int], Any], batches: Iterator[Any]) -> Iterator[Any]:
+    for first in islice(batches, 1):  # Alone, since it builds the variables.
+        yield predict(first, 0)
     while pair := list(islice(batches, 2)):
-        yield from parallel_map(predict, pair, 2)
+        yield from parallel_map(lambda lane: predict(pair[lane], lane), range(len(pair)), 2)
 
 
 class Predictor:
@@ -42,18 +52,22 @@ class Predictor:
         self.paired = paired and not devices.gpus and len(devices.names) == 1
         self._store_type = ConstantStore if fixed else VariableStore
         self._stores: list[VariableStore] = []
-        self._functions: dict[tuple[int, str], Any] = {}
+        self._functions: dict[str, list[tuple[str, Any]]] = {}
 
-    def _function(self, device: int, specs: Any) -> Any:
-        key = (device, str(specs))
-        if key not in self._functions:
-            model_fn, store = self._model_fn, self._stores[device]
-            self._functions[key] = tf.function(
-                lambda inputs: model_fn.infer(inputs, store),
-                input_signature=[specs],
-                autograph=False,
-            )
-        return self._functions[key]
+    def _traced(self, store: VariableStore, specs: Any) -> Any:
+        model_fn = self._model_fn
+        return tf.function(
+            lambda inputs: model_fn.infer(inputs, store), input_signature=[specs], autograph=False
+        )
+
+    def _lanes(self, specs: Any) -> list[tuple[str, Any]]:
+        """A device and a function for each batch that can be at work."""
+        if str(specs) not in self._functions:
+            functions = [self._traced(store, specs) for store in self._stores]
+            lanes = self._functions[str(specs)] = list(zip(self._devices, functions, strict=True))
+            if self.paired:
+                lanes.append((self._devices[0], with_own_kernels(functions[0], specs)))
+        return self._functions[str(specs)]
 
     def run(self, weights: Arrays, batches: Any, specs: Any = None) -> Iterator[dict[str, Any]]:
         """Yields `ModelFn.infer`'s outputs for each (features,) or (features, labels).
@@ -63,12 +77,12 @@ class Predictor:
         for store in self._stores:
             store.assign(weights)
         self._stores = self._stores or [self._store_type(0, weights) for _ in self._devices]
-        specs = specs or batches.element_spec
-        functions = [self._function(device, specs) for device in range(len(self._devices))]
+        lanes = self._lanes(specs or batches.element_spec)
 
-        def start(batch: Any, device: int = 0) -> Any:
-            with tf.device(self._devices[device]):
-                return functions[device](batch)
+        def start(batch: Any, lane: int) -> Any:
+            device, function = lanes[lane]
+            with tf.device(device):
+                return function(batch)
 
         if self.paired:
             yield from map(to_numpy, _in_pairs(start, iter(batches)))
