@@ -98,6 +98,7 @@ def run_blocks(*pages, more=()):
 
 def test_the_manual(workspace, tiny):
     run_blocks("docs/data.md", "docs/training.md", "docs/using.md", "docs/api.md")
+    run_blocks("docs/deploying.md")
     assert (workspace / "report.html").exists() and (
         workspace / "two_outputs/history.json"
     ).exists()
