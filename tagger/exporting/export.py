@@ -89,11 +89,11 @@ def export(
     description, cost, path = description_of(model), None, folder / FILES[kind][0]
     samples = sample_squares(int8.samples, description) if int8 else None
     with tf.device(_CPU):
+        reference = TensorFlowNetwork(model, source, [_CPU])  # It refuses weights that do not fit.
         if kind == "savedmodel":
             write_saved_model(model, folder)
         else:
             network = _converted(model, kind, path, samples)
-        reference = TensorFlowNetwork(model, source, [_CPU])
         if int8 and samples is not None:
             comparison.check_int8(network, samples[:8], reference)
             cost = measure_cost(model, description, int8, samples, (reference, network))

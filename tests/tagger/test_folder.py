@@ -154,6 +154,7 @@ def test_a_description_of_another_network_is_named(trained, data, tmp_path, caps
     for name, flags in (
         ("predict", {"images": data / "val", "result": "/dev/null"}),
         ("export", {"output": tmp_path / "x"}),
+        ("export", {"output": tmp_path / "x", "format": "onnx"}),
     ):
         assert command(name, model_dir=trained, **flags) == 1
         assert f"{trained / 'model.json'} and its weights" in capsys.readouterr().err

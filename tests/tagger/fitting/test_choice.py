@@ -55,7 +55,7 @@ def test_every_rung_is_pinned_and_has_a_size_that_its_patches_divide():
     ("images", "per_image", "pays"), [(4500, 0.2, False), (4500, 1e-3, True), (500, 1e-3, False)]
 )
 def test_only_a_fast_machine_with_enough_images_fine_tunes(images, per_image, pays):
-    plan = Choice("", 224, "squash", "float32", 10, "", per_image, 20)
+    plan = Choice("", 224, "squash", "float32", 10, "", per_image, 20, "blocks")
     assert bool(affordable_epochs(plan, images, Budget(10))[0]) == pays
 
 
