@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import platform
 import sys
@@ -44,6 +45,10 @@ def load_tensorflow() -> None:
             restore.callback(os.close, original)
             restore.callback(os.dup2, original, 2)
             os.dup2(notices.fileno(), 2)
+        # Its modules stay for good, so the garbage collector need never walk through them.
+        gc.disable()
+        restore.callback(gc.enable)
+        restore.callback(gc.freeze)
         try:
             import tensorflow as tf
         except Exception:
