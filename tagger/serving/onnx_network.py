@@ -27,13 +27,15 @@ def runtime() -> Any:
 
 
 class OnnxNetwork:
-    lanes = 1
+    """A CPU takes two small batches at a time: threads that share an op wait for each other."""
 
     def __init__(self, path: Path, gpu: bool = True) -> None:
         """It takes a GPU if onnxruntime-gpu is installed."""
         on_gpu = gpu and _GPU in runtime().get_available_providers()
+        self.lanes, self.batch_size = (1, 32) if on_gpu else (min(2, cores()), 2)
         options = runtime().SessionOptions()
-        options.intra_op_num_threads = cores()  # Its own count ignores a container's share.
+        # The count includes one caller. The runtime's own would ignore a container's share.
+        options.intra_op_num_threads = cores() - self.lanes + 1
         options.log_severity_level = 4  # Errors come as exceptions too.
         options.enable_mem_pattern = False  # It would keep a block for each size of batch.
         # Idle threads would spin, on the cores that decode the next images.
@@ -41,7 +43,6 @@ class OnnxNetwork:
         if path.stat().st_size > _LARGEST_PACKED:
             options.add_session_config_entry("session.disable_prepacking", "1")
         self._session = runtime().InferenceSession(path, options, [_GPU, CPU] if on_gpu else [CPU])
-        self.batch_size = 32 if on_gpu else 4
 
     def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         scores, features = self._session.run(OUTPUTS, {PIXELS: pixels})
