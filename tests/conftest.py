@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import uuid
@@ -19,6 +20,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+gc.set_threshold(50_000)  # Tracing makes objects by the million.
 hypothesis.settings.register_profile(
     "quick",
     derandomize=True,
@@ -73,6 +75,11 @@ def real_data():
 @pytest.fixture
 def tiny(monkeypatch):
     helpers.shrink_network(monkeypatch)
+
+
+@pytest.fixture
+def four_stages(tiny, monkeypatch):
+    helpers.shrink_network(monkeypatch, (1, 1, 1, 1))
 
 
 @pytest.fixture(scope="session")

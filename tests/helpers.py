@@ -52,12 +52,13 @@ def ruled_weights(shapes):
     return {name: value(name, shape).astype(np.float32) for name, shape in shapes.items()}
 
 
-def shrink_network(patch):
+def shrink_network(patch, blocks=(1, 0, 0, 1)):
+    """Most of a test's time goes into tracing layers, so only the first and last stage remain."""
     from polytag.models.backbones import resnet
 
     # No narrower: oneDNN corrupts memory on some convolutions with fewer than 16 channels.
     patch.setattr(resnet, "FIRST_WIDTH", 16)
-    patch.setitem(resnet.BLOCKS, 18, (1, 1, 1, 1))
+    patch.setitem(resnet.BLOCKS, 18, blocks)
 
 
 def know_the_machine(patch):

@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 import polytag
-from tests.helpers import ROOT
+from tests.helpers import ROOT, TRANSFORMERS
 
 
 def python(*arguments, cwd, path=""):
@@ -45,9 +45,10 @@ def test_the_wheel_holds_only_polytag_and_works_beside_a_users_files(checkout, p
     assert {"polytag/evaluation/report.html", "polytag/tagger/serving/page.js"} < names
     inside = {name.split("/")[1] for name in names}
     assert not inside & {"tests", "benchmarks", "docs", "setup.py", "polytag.py"}
+    shutil.copytree(TRANSFORMERS / "dinov2_swiglu", project / "weights")
     for line in (
         f"convert --images={data / 'val.npz'} --output=data/train",
-        "train --data_dir=data --model_dir=model --resnet_size=18 --image_size=16 --max_iter=1",
+        "train --data_dir=data --model_dir=model --max_iter=1 --pretrain_ckpt=weights",
         "predict --model_dir=model --images=data/train --result=tags.jsonl",
     ):
         python("-m", "polytag", *line.split(), cwd=project, path=site)

@@ -11,7 +11,7 @@ from polytag.data_processing.image_files import clean_image
 from polytag.data_processing.records.manifest import read_manifest
 from polytag.data_processing.records.split import open_split
 from polytag.tagger.loading import load_model
-from tests.helpers import TRANSFORMERS, coloured_images, command, encoded, read_json
+from tests.helpers import TINY, TRANSFORMERS, coloured_images, command, encoded, read_json
 
 RAMP = np.arange(4096, dtype=np.uint16).reshape(64, 64)
 COLOURS = np.dstack([RAMP, RAMP.T, 4095 - RAMP])
@@ -115,7 +115,7 @@ def test_a_bad_range_is_a_usage_error(text, photos, tmp_path):
 
 def test_a_trained_model_takes_the_range_of_its_records(scans, tiny):
     assert command("convert", **scans, output="data/train", pixel_range="0,4080") == 0
-    assert command("train", data_dir="data", model_dir="m", max_iter=1, image_size=16) == 0
+    assert command("train", data_dir="data", model_dir="m", max_iter=1, **TINY) == 0
     assert load_model("m").pixel_range == (0, 4080)
 
 

@@ -39,7 +39,7 @@ def test_half_precision_is_left_to_the_library():
     assert convolve(x, kernel, 1) is None
 
 
-@pytest.mark.usefixtures("tiny")
+@pytest.mark.usefixtures("four_stages")
 def test_a_step_uses_them_where_it_learns_and_ends_as_with_the_librarys(engine, monkeypatch):
     widths = set()
 

@@ -20,7 +20,7 @@ WRITERS = ["native", "estimator"]
 
 
 @pytest.fixture(autouse=True)
-def _released_files(tmp_path, monkeypatch, tiny):
+def _released_files(tmp_path, monkeypatch, four_stages):
     monkeypatch.setattr(
         resnet.ResNet, "convolutions", lambda self, stage, stride: [(16, 3, stride), (16, 3, 1)]
     )

@@ -21,8 +21,7 @@ from tests.helpers import (
 pytestmark = pytest.mark.usefixtures("tiny")
 
 
-@pytest.mark.engines
-@pytest.mark.parametrize("devices", [1, 2])
+@pytest.mark.parametrize("devices", [1, pytest.param(2, marks=pytest.mark.engines)])
 def test_epoch_mining_picks_the_hardest_and_survives_resume(data, tmp_path, engine, devices):
     class Watch(Hook):
         seen = []

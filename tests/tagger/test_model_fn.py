@@ -6,7 +6,7 @@ from polytag.models.heads.cosine import MEMORY, WRITTEN
 from polytag.training.variable_names import model_weights
 from tests.helpers import feature_batches, small_batches, trial, without_backbone
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = pytest.mark.usefixtures("four_stages")
 
 
 def test_channels_first_gives_the_same_losses():

@@ -44,8 +44,7 @@ def predicted(model, result, **flags):
     return [json.loads(line) for line in result.read_text().splitlines()]
 
 
-@pytest.mark.engines
-@pytest.mark.parametrize("with_exemplars", [False, True])
+@pytest.mark.parametrize("with_exemplars", [False, pytest.param(True, marks=pytest.mark.engines)])
 def test_evaluation_prediction_and_export_agree(
     trained, data, photos, tmp_path, engine, with_exemplars
 ):

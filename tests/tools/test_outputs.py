@@ -50,6 +50,8 @@ VALUES = {
     "im_list": "new/list.txt",
 }
 TRAINING = helpers.TINY | {"max_iter": 7, "ohem": "epoch", "keep_best": "mAP", "exemplars": True}
+TRAINING |= {"augment": "none"}
+SHORT = {"max_iter": 1, "exemplars": False, "ohem": "none"}
 MORE = {
     "train": TRAINING | {"model_dir": "new/model"},
     "fit": {"model_dir": "new/model", "pretrain_ckpt": helpers.TRANSFORMERS / "dinov2_swiglu"},
@@ -98,7 +100,7 @@ WRITING = [
 
 def run(name, **changes):
     if "log_dir" in changes:  # It needs no long run.
-        changes = {"max_iter": 1, "exemplars": False} | changes
+        changes = SHORT | changes
     sound = {flag: value for flag, value in VALUES.items() if flag in flags_of(name)}
     return command(name, *POSITIONAL.get(name, ()), **sound | MORE.get(name, {}) | changes)
 
@@ -159,6 +161,8 @@ def world(_world, tiny, known_machine, tmp_path, monkeypatch):
                     shutil.copy("model/metrics.json", model)
 
     monkeypatch.setattr(demo, "_polytag", instead_of_the_demos_commands)
+    # It writes nothing, and takes as long as the export.
+    monkeypatch.setattr("polytag.tagger.exporting.comparison.compare_saved_model", lambda *_: 0)
     monkeypatch.chdir(shutil.copytree(_world, tmp_path / "world", symlinks=True))
     return tmp_path / "world"
 
@@ -180,8 +184,9 @@ def test_no_input_is_changed(world, name, flag):
     victims += [str(p) for folder in ("model", "data/val") for p in Path(folder).glob("[!.]*.*")]
     victims += ["photos", "foreign"] + ["model"] * (flag != "model_dir")
     victims += ["data/val"] * ((name, flag) != ("convert", "output"))
+    short = SHORT if name == "train" else {}
     for victim in victims:
-        status, after = run(name, **{flag: victim}), contents(world)
+        status, after = run(name, **short, **{flag: victim}), contents(world)
         assert before.items() <= after.items(), victim
         assert status or Path(victim).is_dir(), victim
         for path in after.keys() - before.keys():

@@ -64,10 +64,10 @@ def test_a_changed_state_falls_back_to_the_checkpoint_before(trained):
     assert checkpoint(trained).step == 60
 
 
-@pytest.mark.engines
-@pytest.mark.parametrize("failing", [12, 14])
+@pytest.mark.parametrize("failing", [pytest.param(12, marks=pytest.mark.engines), 14])
 def test_a_failed_validation_costs_no_training(data, tmp_path, engine, monkeypatch, failing):
     settings = {"data_dir": data, "engine": engine, "max_iter": 14, "keep_best": "loss"}
+    settings["augment"] = "light"
     train(model_dir=tmp_path / "whole", **settings)
     validate = Validator.validate
     with monkeypatch.context() as patch, pytest.raises(UserError, match="out of memory"):

@@ -24,7 +24,7 @@ from polytag.tagger.serving.tensorflow_network import TensorFlowNetwork, descrip
 from polytag.tagger.trained_model import Classes
 from tests.helpers import CLASSES, TRANSFORMERS, coloured_images, ruled_weights, untrained
 
-pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("tiny")]
+pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("four_stages")]
 NETWORKS = {
     "mlimages": {"head": "csra", "exemplars": True},
     "standard": {"head": "linear", "loss": "softmax", "image_channels": 1},

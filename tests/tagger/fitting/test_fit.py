@@ -194,8 +194,7 @@ def test_the_recipe_takes_single_labels_and_measures_the_validation_set(labels, 
     assert command("train", data_dir="data", model_dir="other", minutes=3) == 2
 
 
-@pytest.mark.engines
-@pytest.mark.parametrize("helps", [True, False])
+@pytest.mark.parametrize("helps", [pytest.param(True, marks=pytest.mark.engines), False])
 def test_fine_tuning_is_kept_only_if_unseen_images_gain(labels, monkeypatch, capsys, helps):
     judged = []
 
