@@ -49,7 +49,9 @@ def _check_files(folder: Path, kind: str, digests: dict[str, str]) -> None:
 
 def open_export(folder: Path, gpu: bool = True) -> tuple[Description, Network]:
     content = FORMAT.read(folder / DESCRIPTION)
-    if (kind := content["format"]) not in ("onnx", "litert"):
+    if (kind := content["format"]) not in FILES:
+        raise DamagedError(folder / DESCRIPTION, f"{kind!r} is no format", _AGAIN)
+    if kind == "savedmodel":
         raise UserError(
             f"{folder} is a SavedModel, which is for tf.saved_model.load and TensorFlow Serving. "
             "Give the model folder, or an export with --format onnx"

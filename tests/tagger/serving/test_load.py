@@ -161,3 +161,14 @@ def test_what_is_no_model_is_refused(shipped):
     for name, cause in (("nothing", "does not exist"), ("photos", "holds no model")):
         with pytest.raises(UserError, match=cause):
             polytag.load(shipped / name)
+
+
+@pytest.mark.parametrize(
+    ("kind", "cause"), [("savedmodel", "is a SavedModel"), ("ONNX", "'ONNX' is no format")]
+)
+def test_a_format_that_it_cannot_open_is_named(shipped, tmp_path, kind, cause):
+    content = read_json(shipped / "onnx/polytag.json") | {"format": kind}
+    del content["checksum"]
+    (tmp_path / "polytag.json").write_text(json.dumps(content))
+    with pytest.raises(polytag.UserError, match=cause):
+        polytag.load(tmp_path)
