@@ -33,12 +33,14 @@ def plain_losses():
     return {}
 
 
+@pytest.mark.parametrize("devices", [1, 2])
 @pytest.mark.parametrize(
-    ("settings", "tolerance", "devices"),
+    ("settings", "tolerance"),
     [
-        ({"xla": True}, 1e-3, 2),
-        *[({"grad_accum_steps": 2}, 1e-3, devices) for devices in (1, 2)],
-        *[({"precision": p}, 0.03, n) for p in ("bfloat16", "float16") for n in (1, 2)],
+        ({"xla": True}, 1e-3),
+        ({"grad_accum_steps": 2}, 1e-3),
+        ({"precision": "bfloat16"}, 0.03),
+        ({"precision": "float16"}, 0.03),
     ],
     ids=str,
 )
