@@ -49,11 +49,10 @@ VALUES = {
     "save_dir": "new/photos",
     "im_list": "new/list.txt",
 }
-TRAINING = helpers.TINY | {"max_iter": 7, "ohem": "epoch", "keep_best": "mAP", "exemplars": True}
-TRAINING |= {"augment": "none"}
+TRAINING = {"max_iter": 7, "ohem": "epoch", "keep_best": "mAP", "exemplars": True}
 SHORT = {"max_iter": 1, "exemplars": False, "ohem": "none"}
 MORE = {
-    "train": TRAINING | {"model_dir": "new/model"},
+    "train": helpers.TINY | TRAINING | {"augment": "none", "model_dir": "new/model"},
     "fit": {"model_dir": "new/model", "pretrain_ckpt": helpers.TRANSFORMERS / "dinov2_swiglu"},
     "evaluate": {"images": "", "labels": ""},
     "export": {"images": "", "labels": "", "data_dir": ""},
