@@ -163,6 +163,11 @@ def as_text_cells(cells: Iterable[object]) -> list[object]:
     return [f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in cells]
 
 
+def unguarded(cell: str) -> str:
+    """Undoes `as_text_cells`."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
+
+
 @contextlib.contextmanager
 def atomic_table(path: Location, *header: str, tabs: bool = False) -> Iterator[Callable[..., None]]:
     """Gives a function that writes its arguments as a row of `as_text_cells`."""

@@ -16,6 +16,7 @@ from polytag.support.registry import Registry
 READERS: Registry[Reader] = Registry(
     folders="polytag.data_processing.readers.folders:FolderReader",
     table="polytag.data_processing.readers.table_reader:TableReader",
+    sheet="polytag.data_processing.readers.sheet:SheetReader",
     tags="polytag.data_processing.readers.table_reader:TagsReader",
     columns="polytag.data_processing.readers.table_reader:ClassColumnsReader",
     openimages="polytag.data_processing.readers.table_reader:OpenImagesReader",

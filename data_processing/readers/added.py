@@ -1,0 +1,37 @@
+"""`--add_labels`: further annotations, each in any format, beside the main ones."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from polytag.data_processing.readers import open_reader
+from polytag.data_processing.readers.base import Entry, Reader
+from polytag.data_processing.readers.read_options import ReadOptions
+from polytag.support.errors import working_on
+
+
+class WithAdded(Reader):
+    """The added images are for training. Flags about columns are for the main annotations alone."""
+
+    def __init__(self, main: Reader, paths: Sequence[Path]) -> None:
+        super().__init__(main.path, main.options)
+        self._main, self._paths = main, paths
+        self.merges_copies, self.holds_images = main.merges_copies, main.holds_images
+
+    def keeps_splits(self) -> bool:
+        return self._main.keeps_splits()
+
+    def entries(self) -> Iterator[Entry]:
+        yield from self._main.entries()
+        own, split = self.options, "train" if self.keeps_splits() else ""
+        self.classes, self.notes = self._main.classes, list(self._main.notes)
+        self.single_label = self._main.single_label
+        classes = own.classes or self.classes
+        for path in self._paths:
+            options = ReadOptions(own.images, own.image_ending, classes=classes)
+            options.split_column, count = "none", 0
+            with working_on(path):
+                name, reader = open_reader(path, options)
+                for entry in reader.entries():
+                    entry.split, count = split, count + 1
+                    yield entry
+            self.notes.append(f"added {count:,} rows from {path}, in the format `{name}`")
