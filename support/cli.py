@@ -31,6 +31,9 @@ class Definer:
     def text(self, name: str, about: str, default: str = "") -> None:
         flags.DEFINE_string(name, default, about, flag_values=self._values)
 
+    def texts(self, name: str, about: str) -> None:
+        flags.DEFINE_multi_string(name, [], f"{about} May be repeated.", flag_values=self._values)
+
     def switch(self, name: str, about: str) -> None:
         flags.DEFINE_boolean(name, False, about, flag_values=self._values)
 

@@ -11,6 +11,7 @@ MAX_PIXELS = 250_000_000
 MAX_IMAGE_BYTES = 1 << 30
 MAX_LINE_CHARACTERS = 16_000_000
 MAX_CLASSES = 1_000_000
+MAX_EDITS = 1_000_000  # Rows of a file of corrections or of new names.
 MAX_NESTING = 100
 MAX_DOCUMENT_BYTES = 64 << 20  # Of XML, and of JSON that cannot be streamed.
 MAX_YAML_BYTES = 4 << 20

@@ -191,7 +191,7 @@ def prepare(config: Config, only: Split | None = None) -> Plan:
     if pretrained and not pretrained.imported:
         config = config.with_defaults(image_size=pretrained.config.image_size)
     backbone.check_size(config.image_size)
-    classes = Classes(data.classes, data.named, data.parents, data.positives, data.known)
+    classes = Classes.of(data)
     model = TrainedModel(backbone, config, classes, pixel_range=data.pixel_range)
     _check(model, data, cluster.workers)
     check_resolved(config, engine.replicas)

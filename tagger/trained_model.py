@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.data_processing.pixel_range import PixelRange, stored_pixel_range
+from polytag.data_processing.records.manifest import Manifest
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.squares import Preprocessing
 from polytag.evaluation.figures import BEST_EPOCH, FIT, PRIOR
@@ -57,6 +58,12 @@ class Classes:
     parents: list[int] = field(default_factory=list)
     positives: list[int] = field(default_factory=list)  # In the training set.
     known: list[int] = field(default_factory=list)
+    renumbered: bool = False  # The indices in its annotations mean other classes than these.
+
+    @classmethod
+    def of(cls, data: Manifest) -> "Classes":
+        counts = data.positives, data.known
+        return cls(data.classes, data.named, data.parents, *counts, data.renumbered)
 
     @classmethod
     def unnamed(cls, count: int) -> "Classes":
@@ -165,7 +172,8 @@ class TrainedModel:
         images = self.preprocessing.description()
         if self.pixel_range:
             images["pixel_range"] = list(self.pixel_range)
-        return {"network": network, "preprocessing": images, "classes": vars(self.classes)}
+        classes = {k: v for k, v in vars(self.classes).items() if v or k != "renumbered"}
+        return {"network": network, "preprocessing": images, "classes": classes}
 
 
 def untrained_model(config: Config) -> TrainedModel:

@@ -45,6 +45,7 @@ _BORROWED = {
 
 
 def _from_names(values: absl_flags.FlagValues, config: Config, budget: Budget) -> None:
+    reading.refuse_edits(values, "edit the class list instead")
     listed = read_class_list(TextFile(Path(values.classes), values.encoding))
     if values.dry_run:
         print(f"{len(listed.names):,} classes, such as {quoted(listed.names[:5], 200)}")

@@ -9,12 +9,15 @@ from absl import flags
 
 from polytag.data_processing.bucket_copies import local_copy
 from polytag.data_processing.conversion.converter import convert
+from polytag.data_processing.conversion.label_edits import LabelEdits
 from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.pixel_range import PixelRange, checked_range
 from polytag.data_processing.readers import READERS, open_reader
+from polytag.data_processing.readers.added import WithAdded
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_files import read_class_list
 from polytag.data_processing.readers.columns.cell_values import CellValues
+from polytag.data_processing.readers.edit_files import read_corrections, read_renamings
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.split_names import split_meant
 from polytag.data_processing.readers.text import TextFile
@@ -67,6 +70,10 @@ def define(values: flags.FlagValues) -> None:
     add.text("image_ending", "The file ending to take where a name fits several files.")
     add.text("tag_separator", "Between the tags of a cell: a character, `space` or `none`.")
     add.switch("expand_hierarchy", "Give each image the ancestors of its tags.")
+    add.texts("add_labels", "Further annotations of training images, such as a filled-in sheet.")
+    add.text("rename", "A table of old,new: the same new name merges tags, and none drops one.")
+    add.integer("min_count", 0, "Drop the tags that fewer training images have.")
+    add.texts("corrections", "A table of name,class,value, as the report saves it; applied last.")
     add.text("group_column", "Rows with the same value here are held out together.")
     add.integer("seed", 1234, "Seeds the shuffle and the split.")
     add.text("tfds_name", "Read this prepared TFDS data set.")
@@ -101,6 +108,31 @@ def _read_options(values: flags.FlagValues) -> ReadOptions:
     return ReadOptions(**chosen)
 
 
+def _local(path: str, flag: str) -> Path:
+    return Path(local_copy(path, flag)).expanduser()
+
+
+def label_edits(values: flags.FlagValues) -> LabelEdits:
+    files = (_local(path, "--corrections") for path in values.corrections if path)
+    renames = _local(values.rename, "--rename") if values.rename else None
+    return LabelEdits(
+        read_renamings(renames, values.encoding) if renames else (),
+        values.min_count,
+        [row for path in files for row in read_corrections(path, values.encoding)],
+    )
+
+
+def refuse_edits(values: flags.FlagValues, why: str, but: str = "") -> None:
+    for name in ("add_labels", "rename", "min_count", "corrections"):
+        if name != but and values[name].value:
+            raise cli.UsageError(f"--{name} is for --images and their annotations; {why}")
+
+
+def input_files(values: flags.FlagValues) -> list[str]:
+    """Those that no output may replace."""
+    return [values.labels, values.classes, values.rename, *values.corrections, *values.add_labels]
+
+
 def make_reader(values: flags.FlagValues, output: Location) -> Reader:
     for name in ("images", "labels", "classes"):
         values[name].value = local_copy(str(values[name].value), f"--{name}")
@@ -119,7 +151,8 @@ def make_reader(values: flags.FlagValues, output: Location) -> Reader:
             raise UserError(f"--{flag} needs a table or JSON Lines, which {reader.path} is not")
     if not values.images and not reader.holds_images:
         raise cli.UsageError("give --images, the folder that the listed names are relative to")
-    return reader
+    added = [_local(path, "--add_labels") for path in values.add_labels if path]
+    return WithAdded(reader, added) if added else reader
 
 
 def to_records(
@@ -128,7 +161,7 @@ def to_records(
     """Each field of `Conversion` comes from `fixed`, or else from the flag of its name, if any."""
     names = (field.name for field in dataclasses.fields(Conversion))
     chosen: dict[str, Any] = {name: values[name].value for name in names if name in values}
-    chosen["pixel_range"] = pixel_range(values)
+    chosen |= {"pixel_range": pixel_range(values), "edits": label_edits(values)}
     chosen |= fixed | {"images": Path(values.images).expanduser(), "output": output}
     if values.split and reader.keeps_splits():
         chosen["only_split"] = split_meant(values.split) or values.split

@@ -256,6 +256,23 @@ class Catalog:
         query = "SELECT 1 FROM entries WHERE name > ? AND name < ? LIMIT 1"
         return bool(self._db.execute(query, (_blob(f"{folder}/"), _blob(f"{folder}0"))).fetchone())
 
+    def item_names(self, wanted: set[str], locator: Locator) -> dict[str, str]:
+        """The item that each name means, if any, as records or annotations spell it."""
+
+        def among(spellings: set[str]) -> dict[str, str]:
+            found: dict[str, str] = {}
+            rows = self._db.execute("SELECT place, name FROM entries ORDER BY place, rowid")
+            for _, same in itertools.groupby(rows, lambda row: row[0]):
+                for name in (names := [_text(row[1]) for row in same]):
+                    stored = name.encode(errors="backslashreplace").decode().strip()
+                    found |= dict.fromkeys(spellings & {name, stored}, names[0])
+            return found
+
+        found = among(wanted)
+        files = {name: locator.find(name).name for name in wanted - found.keys()}
+        by_file = among(set(files.values())) if files else {}
+        return found | {name: by_file[file] for name, file in files.items() if file in by_file}
+
     def items(self, indices: dict[Tag, int], with_data: bool = True) -> Iterator[Item]:
         """Each image once, in shuffled order: `with_data`, or else with its look."""
         looks = "NULL, (SELECT look FROM looks WHERE entry = entries.rowid)"

@@ -15,12 +15,13 @@ from polytag.data_processing.conversion.building import finish, write_shards
 from polytag.data_processing.conversion.catalog import Catalog, Item
 from polytag.data_processing.conversion.earlier_output import PLAN, converted_files, listed_names
 from polytag.data_processing.conversion.kept_splits import kept_splits
+from polytag.data_processing.conversion.label_edits import Editor
 from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.conversion.shard_writer import (
     SplitWriter,
     default_shard_size,
 )
-from polytag.data_processing.conversion.sibling import inherit
+from polytag.data_processing.conversion.sibling import Inherited, inherit
 from polytag.data_processing.conversion.summary import summary, warn_of_odd_tags
 from polytag.data_processing.conversion.validation_split import choose_validation
 from polytag.data_processing.readers.base import Reader
@@ -92,15 +93,34 @@ class _Source:
     catalog: Catalog
     classes: ClassList
     indices: dict[Tag, int]
+    editor: Editor | None = None
+
+    @property
+    def final_classes(self) -> ClassList:
+        return self.editor.classes if self.editor else self.classes
 
     def items(self, with_data: bool = True) -> Iterator[Item]:
+        """Before any edits: these choose the validation images, which edits must not move."""
         found = self.catalog.items(self.indices, with_data)
         if not self.settings.expand_hierarchy:
             return found
         return (item._replace(labels=self.classes.with_ancestors(item.labels)) for item in found)
 
+    def edit(self, beside: tuple[ClassList, str] | None) -> list[str]:
+        """Returns what the edits change, in words."""
+        editor = self.editor = Editor(self.settings.edits, self.classes)
+        training = self.items(False)
+        if self.reader.keeps_splits():
+            splits = self.catalog.splits()
+            training = itertools.compress(training, splits == splits.min())
+        editor.choose_classes(training, beside)
+        locator = self.reader.options.locator
+        editor.match(lambda names: self.catalog.item_names(names, locator), self.items(False))
+        return editor.notes
+
     def outputs(self, masks: list[np.ndarray]) -> list[SplitWriter]:
-        identity = (self.catalog.source_digest(), self.classes.names, self.classes.parents)
+        classes, edited = self.final_classes, [self.editor.identity()] if self.editor else []
+        identity = (self.catalog.source_digest(), classes.names, classes.parents, *edited)
         return _outputs(self.settings, masks, identity)
 
     def _finished_masks(self, masks: dict[str, np.ndarray]) -> list[np.ndarray] | None:
@@ -138,8 +158,9 @@ class _Source:
             output.begin()
         for output, mask in zip(outputs, masks, strict=True):
             items = itertools.compress(self.items(), mask)
-            write_shards(self.settings, output, items, len(self.classes.names))
-        return finish(self.settings, outputs, self.classes, self.reader)
+            edited = self.editor.edited(items) if self.editor else items
+            write_shards(self.settings, output, edited, len(self.final_classes.names))
+        return finish(self.settings, outputs, self.final_classes, self.reader)
 
 
 def _build_aside(source: _Source, aside: list[SplitWriter], masks: list[np.ndarray]) -> None:
@@ -191,7 +212,8 @@ def _claim(settings: Conversion) -> None:
         converted_files(folder)
 
 
-def _read(settings: Conversion, reader: Reader, catalog: Catalog, origin: str) -> _Source:
+def _read(inherited: Inherited, reader: Reader, catalog: Catalog) -> _Source:
+    settings, origin, beside = inherited
     with working_on(reader.path):
         catalog.add(reader.entries(), reader.options.locator)
     if not catalog.listed:
@@ -199,6 +221,7 @@ def _read(settings: Conversion, reader: Reader, catalog: Catalog, origin: str) -
     if catalog.problem:
         log.warning("%s", catalog.problem)
     classes, origin = _choose_classes(settings, reader, catalog, origin)
+    classes = settings.edits.with_old_names(classes, catalog.census.first_uses)
     source = _Source(settings, reader, catalog, classes, catalog.census.indices(classes, origin))
     if settings.expand_hierarchy and not classes.parents:
         raise UserError("--expand_hierarchy needs --classes with a column of parents")
@@ -206,13 +229,15 @@ def _read(settings: Conversion, reader: Reader, catalog: Catalog, origin: str) -
         warn_of_odd_tags(catalog.census.first_uses)
     say = print if settings.dry_run else log.info
     say("\n".join(summary(reader, catalog, classes, source.indices)))
+    if reader.merges_copies and (settings.edits or not settings.dry_run):
+        catalog.hash_contents(settings.workers or cores(), merge_copies=True)
+    if settings.edits:
+        say("\n".join(source.edit(beside)))
     return source
 
 
 def _write(source: _Source) -> dict[Location, Manifest]:
     settings, catalog = source.settings, source.catalog
-    if source.reader.merges_copies:
-        catalog.hash_contents(settings.workers or cores(), merge_copies=True)
     if source.reader.keeps_splits():
         settings, given = kept_splits(settings, catalog)
         _claim(settings)
@@ -258,7 +283,7 @@ def convert(settings: Conversion, reader: Reader) -> dict[Location, Manifest]:
         writes_several = reader.keeps_splits() and not settings.only_split
     if not (writes_several or settings.dry_run):
         _claim(settings)
-    settings, origin = inherit(settings, reader, writes_several)
+    inherited = inherit(settings, reader, writes_several)
     with working_on(settings.output), Catalog(settings.images, settings.seed) as catalog:
-        source = _read(settings, reader, catalog, origin)
+        source = _read(inherited, reader, catalog)
         return {} if settings.dry_run else _write(source)

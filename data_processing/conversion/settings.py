@@ -1,8 +1,9 @@
 """What a conversion is asked to do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from polytag.data_processing.conversion.label_edits import LabelEdits
 from polytag.data_processing.pixel_range import PixelRange
 from polytag.data_processing.readers.split_names import SPLITS
 from polytag.data_processing.records import examples
@@ -17,6 +18,7 @@ class Conversion:
     images: Path = Path()
     class_num: int = 0
     expand_hierarchy: bool = False
+    edits: LabelEdits = field(default_factory=LabelEdits)
     val_fraction: float = 0.0
     seed: int = 1234
     layout: str = examples.POLYTAG

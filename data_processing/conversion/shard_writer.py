@@ -233,7 +233,9 @@ class SplitWriter:
             tempfile.TemporaryFile() as fingerprints,
         ):
             manifest, doubts = self._summed(classes, layout, index, fingerprints)
-            manifest.single_label, manifest.pixel_range = single_label, pixel_range
+            # A correction may have given an image a second label.
+            manifest.single_label = single_label and manifest.most_tags < 2
+            manifest.pixel_range = pixel_range
             write_manifest(self.folder, manifest, _blocks(index), _blocks(fingerprints))
         return doubts
 
@@ -266,6 +268,7 @@ class SplitWriter:
             shards,
             channels=3 if colour else 1,
             named=classes.named,
+            renumbered=classes.renumbered,
             class_ids=classes.ids,
             parents=classes.parents,
             counts={"listed": sum(counts.values())} | counts,

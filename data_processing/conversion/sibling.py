@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from typing import NamedTuple
 
 from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.pixel_range import as_flag
@@ -32,18 +33,29 @@ def _sibling(settings: Conversion) -> tuple[Manifest, str] | None:
     return None
 
 
-def inherit(settings: Conversion, reader: Reader, writes_several: bool) -> tuple[Conversion, str]:
-    """Gives the reader the classes. Returns the settings, and where stated classes are from."""
-    origin = "--classes"
+class Inherited(NamedTuple):
+    settings: Conversion
+    origin: str  # Of the reader's classes, for messages.
+    # With `--rename` or `--min_count`: the classes that those must lead to, and their folder.
+    beside: tuple[ClassList, str] | None = None
+
+
+def inherit(settings: Conversion, reader: Reader, writes_several: bool) -> Inherited:
+    """Gives the reader the classes, unless the conversion changes them."""
+    origin, final = "--classes", None
     if sibling := _sibling(dataclasses.replace(settings, splits=SPLITS * writes_several)):
         other, beside = sibling
-        if reader.options.classes is None:
-            names = other.classes, other.class_ids, other.parents, other.named
+        names = other.classes, other.class_ids, other.parents, other.named, other.renumbered
+        if settings.edits.change_classes:
+            is_training = writes_several or settings.output.name == "train"
+            final = None if is_training else (ClassList(*names), beside)
+        elif reader.options.classes is None:
             reader.options.classes = ClassList(*names)
-            origin = f"{beside} (a split beside the output; give both the same --classes)"
+            same = "--classes, --rename and --min_count" if other.renumbered else "--classes"
+            origin = f"{beside} (a split beside the output; give both the same {same})"
             log.info("using the classes of %s", beside)
         if other.pixel_range and not settings.pixel_range:
             settings = dataclasses.replace(settings, pixel_range=other.pixel_range)
             log.info("using %s, as %s does", as_flag(other.pixel_range), beside)
     reader.options.pixel_range = settings.pixel_range
-    return settings, origin
+    return Inherited(settings, origin, final)

@@ -43,6 +43,7 @@ class ClassList:
     ids: list[str] = field(default_factory=list)  # Such as WordNet's; annotations may use them.
     parents: list[int] = field(default_factory=list)  # -1 for a root.
     named: bool = True
+    renumbered: bool = False  # Classes were merged or dropped, so annotations' indices do not fit.
 
     @classmethod
     def of_size(cls, count: int) -> "ClassList":
@@ -76,6 +77,8 @@ class ClassList:
                 return found
         if self.is_numbered:
             return self._numbers.get(int(tag))
+        if self.renumbered:
+            return self._places.get(str(tag))
         return int(tag) if 0 <= int(tag) < len(self.names) else None
 
     def tag_at(self, index: int) -> Tag:

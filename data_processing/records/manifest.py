@@ -44,6 +44,7 @@ _OPTIONAL = {
     "channels": int,
     "single_label": bool,
     "named": bool,
+    "renumbered": bool,
     "class_ids": [str],
     "parents": [float],
     "counts": dict,
@@ -71,6 +72,7 @@ class Manifest:
     # Of each shard's records, and of fingerprints.npy. Version 1 has neither.
     shard_digests: list[str] = field(default_factory=list)
     fingerprints_digest: str = ""
+    renumbered: bool = False  # The conversion merged or dropped classes.
     pixel_range: PixelRange | None = None  # What the conversion made black and white, if stated.
 
     @property

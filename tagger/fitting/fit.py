@@ -171,7 +171,7 @@ class Fit:
         with explained_failures(config.model_dir, [split, *held_out.values()]):
             labelled = read_labelled(split)
             choice, pretrained, refits = self._planner.plan(split, sum(map(len, held_out.values())))
-            classes = Classes(listed.classes, listed.named, listed.parents)
+            classes = Classes.of(listed)
             model = self._model(choice, pretrained, classes, single)
             model.pixel_range = listed.pixel_range
             reads = listed.named and isinstance(model.backbone, SigLIP)

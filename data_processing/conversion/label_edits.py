@@ -1,0 +1,205 @@
+"""Applies `--rename`, `--min_count` and `--corrections`, in that order, and says what they did."""
+
+import collections
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from polytag.data_processing.conversion.catalog import Item, Labels
+from polytag.data_processing.conversion.class_changes import DROPPED, ClassChange, with_names
+from polytag.data_processing.readers.class_lists import ClassList, Tag
+from polytag.data_processing.readers.edit_files import Correction, Renaming
+from polytag.data_processing.records.examples import POSITIVE_FROM
+from polytag.support.console import log, progress
+from polytag.support.errors import UserError, quoted
+from polytag.support.files import unguarded
+
+_ROWS_NAMED = 20
+
+
+@dataclass(frozen=True)
+class LabelEdits:
+    renamings: Sequence[Renaming] = ()
+    min_count: int = 0
+    corrections: Sequence[Correction] = ()  # Of two for one label, the later counts.
+
+    def __bool__(self) -> bool:
+        return self.change_classes or bool(self.corrections)
+
+    @property
+    def change_classes(self) -> bool:
+        return bool(self.renamings or self.min_count)
+
+    def with_old_names(self, classes: ClassList, tags: Iterable[Tag]) -> ClassList:
+        """A class list may have only the new names of the tags that the annotations use."""
+        renamed = {unguarded(row.old).casefold() for row in self.renamings}
+        strange = (tag for tag in tags if isinstance(tag, str) and classes.find(tag) is None)
+        if not (added := [tag for tag in strange if tag.casefold() in renamed]):
+            return classes
+        return dataclasses.replace(
+            classes,
+            names=classes.names + added,
+            ids=classes.ids and classes.ids + added,
+            parents=classes.parents and classes.parents + [-1] * len(added),
+        )
+
+
+def _find(classes: ClassList, tag: str) -> int | None:
+    return classes.find(unguarded(tag)) if (found := classes.find(tag)) is None else found
+
+
+def _warn_of_unmatched(flag: str, causes: Sequence[str]) -> None:
+    for cause in causes[:_ROWS_NAMED]:
+        log.warning("%s, so the row changes nothing", cause)
+    if len(causes) > _ROWS_NAMED:
+        log.warning("%d more rows of %s match nothing", len(causes) - _ROWS_NAMED, flag)
+
+
+def _listed(names: Iterable[str]) -> str:
+    shown = [quoted(name, 40) for name in itertools.islice(names, _ROWS_NAMED + 1)]
+    return ", ".join(shown[:_ROWS_NAMED] + ["..."] * (len(shown) > _ROWS_NAMED))
+
+
+def new_names(classes: ClassList, renamings: Sequence[Renaming]) -> tuple[list[str], list[str]]:
+    """The name of each class, "" if it is dropped; and why rows match nothing."""
+    names, unmatched, rows = list(classes.names), [], dict[int, Renaming]()
+    for row in renamings:
+        if (index := _find(classes, row.old)) is None:
+            unmatched.append(f"{row.where}: there is no tag {quoted(row.old)}")
+        elif (first := rows.setdefault(index, row)).new != row.new:
+            raise UserError(f"{row.where}: {quoted(row.old)} has another new name in {first.where}")
+        else:
+            names[index] = row.new
+    return names, unmatched
+
+
+class Editor:
+    """Made in steps: `choose_classes`, then `match`. It then edits any item."""
+
+    def __init__(self, edits: LabelEdits, classes: ClassList) -> None:
+        self._edits, self._old = edits, classes
+        self._change = with_names(classes, classes.names)
+        # By image: the corrections of classes that are renamed, and those of the final classes.
+        self._early: dict[str, Labels] = {}
+        self._late: dict[str, Labels] = {}
+        self.notes: list[str] = []
+
+    @property
+    def classes(self) -> ClassList:
+        return self._change.classes
+
+    def identity(self) -> object:
+        return self._change.places, self._early, self._late
+
+    def _renamed(self) -> list[str]:
+        names, unmatched = new_names(self._old, self._edits.renamings)
+        _warn_of_unmatched("--rename", unmatched)
+        pairs = [(old, new) for old, new in zip(self._old.names, names, strict=True) if old != new]
+        sizes = collections.Counter(filter(None, names))
+        merged = [name for name, size in sizes.items() if size > 1]
+        renamed = [old for old, new in pairs if sizes[new] == 1]
+        dropped = [old for old, new in pairs if not new]
+        parts = [
+            f"{len(renamed)} renamed ({_listed(renamed)})" * bool(renamed),
+            f"{sum(map(sizes.__getitem__, merged))} merged into {_listed(merged)}" * bool(merged),
+            f"{len(dropped)} dropped ({_listed(dropped)})" * bool(dropped),
+        ]
+        if self._edits.renamings:
+            done = "; ".join(filter(None, parts)) or "none changed"
+            self.notes.append(f"--rename: of {len(names):,} tags, {done}")
+        return names
+
+    def _frequent(self, names: list[str], items: Iterable[Item]) -> set[str]:
+        change = with_names(self._old, names)
+        counts = np.zeros(len(change.classes.names), np.int64)
+        for item in progress(items, desc="counting tags", miniters=100):
+            labels = change.labels(item.labels, item.unlisted)
+            counts[[index for index, value in labels.items() if value >= POSITIVE_FROM]] += 1
+        if counts.max(initial=0) < self._edits.min_count:
+            raise UserError(
+                f"--min_count={self._edits.min_count} leaves no tag: the most frequent has "
+                f"{counts.max(initial=0)} images"
+            )
+        return set(itertools.compress(change.classes.names, counts >= self._edits.min_count))
+
+    def choose_classes(
+        self, training: Iterable[Item], beside: tuple[ClassList, str] | None
+    ) -> None:
+        """A split `beside` the output has already decided which classes there are."""
+        names = self._renamed()
+        if not any(names):
+            raise UserError("--rename drops every tag")
+        if least := self._edits.min_count:
+            kept = set(beside[0].names) if beside else self._frequent(names, training)
+            dropped = list(dict.fromkeys(name for name in names if name and name not in kept))
+            names = [name if name in kept else "" for name in names]
+            why = f"that {beside[1]} lacks" if beside else f"with fewer than {least} images"
+            which = f" ({_listed(dropped)})" * bool(dropped)
+            self.notes.append(f"--min_count: dropped {len(dropped):,} tags {why}{which}")
+        self._change = _as_beside(names, *beside) if beside else with_names(self._old, names)
+
+    def _cell(self, tag: str) -> tuple[dict[str, Labels], int] | None:
+        """An old name still means its own part of a merged tag."""
+        old, index = _find(self._old, tag), _find(self.classes, tag)
+        if index is not None and not (old is not None and tag.isdecimal()):
+            return self._late, index
+        is_kept = old is not None and self._change.places[old] != DROPPED
+        return (self._early, old) if is_kept and old is not None else None
+
+    def match(
+        self, item_names: Callable[[set[str]], Mapping[str, str]], items: Iterable[Item]
+    ) -> None:
+        """`item_names` gives the name of the item that each name means, if there is one."""
+        rows, unmatched = self._edits.corrections, []
+        if not rows:
+            return
+        found = item_names({name for row in rows for name in (row.name, unguarded(row.name))})
+        for row in rows:
+            if (name := found.get(row.name) or found.get(unguarded(row.name))) is None:
+                unmatched.append(f"{row.where}: no listed image is named {quoted(row.name, 200)}")
+            elif cell := self._cell(row.tag):
+                cell[0].setdefault(name, {})[cell[1]] = row.value
+            elif _find(self._old, row.tag) is None:
+                unmatched.append(f"{row.where}: there is no tag {quoted(row.tag)}")
+            else:
+                unmatched.append(f"{row.where}: the tag {quoted(row.tag)} is dropped")
+        _warn_of_unmatched("--corrections", unmatched)
+        self._note_corrections(items, len(unmatched))
+
+    def _note_corrections(self, items: Iterable[Item], unmatched: int) -> None:
+        added = removed = others = images = 0
+        for item in progress(items, desc="correcting", miniters=100):
+            if item.name in self._early or item.name in self._late:
+                old, new = self._change.labels(item.labels, item.unlisted), self._labels(item)
+                pairs = [[each.get(at, item.unlisted) for each in (old, new)] for at in new]
+                changes = [(b >= POSITIVE_FROM) - (a >= POSITIVE_FROM) for a, b in pairs if a != b]
+                added, removed = added + changes.count(1), removed + changes.count(-1)
+                others, images = others + changes.count(0), images + bool(changes)
+        idle = len(self._edits.corrections) - unmatched - added - removed - others
+        self.notes.append(
+            f"--corrections: {added:,} tags added, {removed:,} removed and {others:,} given "
+            f"another value, on {images:,} images; {idle:,} rows change nothing, and "
+            f"{unmatched:,} match nothing"
+        )
+
+    def _labels(self, item: Item) -> Labels:
+        labels = item.labels | self._early.get(item.name, {})
+        return self._change.labels(labels, item.unlisted) | self._late.get(item.name, {})
+
+    def edited(self, items: Iterable[Item]) -> Iterator[Item]:
+        return (item._replace(labels=self._labels(item)) for item in items)
+
+
+def _as_beside(names: list[str], classes: ClassList, folder: str) -> ClassChange:
+    index = {name: place for place, name in enumerate(classes.names)}
+    if strange := [name for name in names if name and name not in index]:
+        raise UserError(
+            f"class {quoted(strange[0])} is not among the classes of {folder}, a split beside the "
+            "output; give both the same --classes, --rename and --min_count"
+        )
+    if not any(names):
+        raise UserError(f"the labels have none of the classes of {folder}; give the same --classes")
+    return ClassChange(classes, [index.get(name, DROPPED) for name in names])
