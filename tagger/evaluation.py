@@ -10,9 +10,9 @@ from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import warn_of_other_ranges
 from polytag.evaluation.figures import THRESHOLDS, Figures
 from polytag.evaluation.metrics import Evaluator
-from polytag.evaluation.thresholds import FOLDS, cross_fitted
+from polytag.evaluation.thresholds import cross_fitted, folds_of
 from polytag.settings.config import Config
-from polytag.support.errors import DivergedError, UserError, quoted
+from polytag.support.errors import DivergedError, UserError
 from polytag.tagger.datasets import validation_splits
 from polytag.tagger.folder import TaggerFolder
 from polytag.tagger.loading import load_model
@@ -40,11 +40,6 @@ class Measurement(NamedTuple):
         if THRESHOLDS in found.chosen_here:
             found.metrics |= cross_fitted(self.evaluator.table, folds_of(split))
         return found
-
-
-def folds_of(split: Split) -> np.ndarray:
-    """For cross-fitting. Identical images share a fold."""
-    return (split.fingerprints() % np.uint64(FOLDS)).astype(np.int8)
 
 
 def measure(model: TrainedModel, outputs: Iterable[dict[str, Any]]) -> Measurement:
@@ -78,34 +73,6 @@ def splits_for(model: TrainedModel, config: Config) -> dict[str, Split]:
         name: split.with_classes(classes.names, classes.named, f"the model {config.model_dir}")
         for name, split in splits.items()
     }
-
-
-class Matched(NamedTuple):
-    places: np.ndarray  # For each class of the records, the model's index for it, or -1.
-    only_in_model: list[str]
-    only_in_labels: list[str]
-
-
-def by_name(model: TrainedModel, split: Split) -> Matched:
-    """Where either side has only indices, they stand for the other's classes in order."""
-    own, other = model.classes.names, split.manifest.classes
-    if not (model.classes.named and split.manifest.named):
-        if len(other) > len(own) or (split.manifest.named and len(other) < len(own)):
-            raise UserError(
-                f"the labels have {len(other)} classes and the model {len(own)}, and one of them "
-                "has no names to match by; give the labels' class list as --classes"
-            )
-        return Matched(np.arange(len(other)), [], [])
-    index, listed = {name: place for place, name in enumerate(own)}, set(other)
-    if not listed & index.keys():
-        raise UserError(
-            f"the labels have tags such as {quoted(other[:3])}, and the model none of them: it has "
-            f"{quoted(own[:3])}"
-        )
-    places = np.array([index.get(name, -1) for name in other])
-    return Matched(
-        places, [n for n in own if n not in listed], [n for n in other if n not in index]
-    )
 
 
 def score_split(

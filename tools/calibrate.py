@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from polytag.evaluation.figures import PRIOR, THRESHOLDS, Figures
 from polytag.evaluation.prior_tuning import PriorTrials
-from polytag.evaluation.thresholds import tune_thresholds
+from polytag.evaluation.thresholds import folds_of, tune_thresholds
 from polytag.support import cli
 from polytag.support.errors import UserError
 from polytag.tools.model_command import DATA_FLAGS, DEVICE_FLAGS, Command
@@ -22,7 +22,7 @@ def main(argv: Sequence[str]) -> None:
     command.add.switch("tune_prior", "Also choose the --prior_adjust with the best CF1@5.")
     config = command.parse(argv, __doc__)
     model = command.load()
-    from polytag.tagger.evaluation import folds_of, measure, score_split, splits_for
+    from polytag.tagger.evaluation import measure, score_split, splits_for
     from polytag.tagger.folder import TaggerFolder
 
     if model.imported:

@@ -13,6 +13,7 @@ from typing import Any
 
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import warn_of_other_ranges
+from polytag.evaluation.matching import by_name
 from polytag.settings.config import Config
 from polytag.support import cli
 from polytag.support.console import log
@@ -29,11 +30,11 @@ _RESULT = JsonFormat("an evaluation", 1, {"mAP": float, "only_in_model": [str]})
 
 def _evaluate(command: Command, config: Config, splits: dict[str, Split]) -> dict[str, Any]:
     model, results = command.load(), {}
-    from polytag.tagger.evaluation import by_name, measure, score_split
+    from polytag.tagger.evaluation import measure, score_split
 
     warn_of_other_ranges(model.pixel_range, splits)
     for name, split in splits.items():
-        matched = by_name(model, split)
+        matched = by_name(model.classes, split)
         for side, names in (("model", matched.only_in_model), ("labels", matched.only_in_labels)):
             if names:
                 log.warning("%d tags are only in the %s: %s", len(names), side, quoted(names, 200))

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from polytag.data_processing.records.split import Split, holds_records, open_split
-from polytag.evaluation.errors import Disagreements
+from polytag.evaluation.report.suspects import Disagreements
 from polytag.support import cli
 from polytag.support.buckets import locate
 from polytag.support.console import log
@@ -21,7 +21,7 @@ from polytag.support.replacement import replacing
 from polytag.tools.model_command import DATA_FLAGS, DEVICE_FLAGS, Command
 
 if TYPE_CHECKING:
-    from polytag.evaluation.report import Report
+    from polytag.evaluation.report.page import Report
 
 
 def _training_sample(model: Any, data_dir: str, most: int) -> dict[str, Split]:
@@ -47,7 +47,7 @@ def _training_sample(model: Any, data_dir: str, most: int) -> dict[str, Split]:
 def _report(command: Command) -> "Report":
     config, values = command.config, command.values
     model = command.load()
-    from polytag.evaluation.report import Report
+    from polytag.evaluation.report.page import Report
     from polytag.tagger.evaluation import measure, score_split, splits_for
     from polytag.training.model_folder import HISTORY, ModelFolder
 
@@ -96,7 +96,7 @@ def main(argv: Sequence[str]) -> None:
     command.add.integer("train_images", 20_000, "Training images to search for wrong labels too.")
     command.add.integer("suspects", 500, "Labels to list per split and kind of error.", low=1)
     command.parse(argv, __doc__, "output")
-    from polytag.evaluation.report import PAGE, SUSPECTS
+    from polytag.evaluation.report.page import PAGE, SUSPECTS
 
     page = Path(command.values.output)
     suspects = page.with_suffix(".suspects.csv")

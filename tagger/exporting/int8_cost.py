@@ -11,12 +11,12 @@ from polytag.data_processing.prediction_inputs import Picture, Pictures
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.squares import square
 from polytag.evaluation.figures import FIT
+from polytag.evaluation.matching import by_name
 from polytag.evaluation.metrics import Evaluator
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError
 from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
-from polytag.tagger.evaluation import by_name
 from polytag.tagger.exporting.int8_images import Int8Images
 from polytag.tagger.serving.description import Description
 from polytag.tagger.serving.network import Network
@@ -98,7 +98,7 @@ def measure_cost(
     name, split = images.judges
     chosen = {*model.chosen_on(name, split), *([FIT] if images.trained_on_judges else [])}
     most = _MOST_JUDGED_IN_SAMPLE if FIT in chosen else _MOST_JUDGED
-    labelled = _labelled(split, by_name(model, split).places, description, most)
+    labelled = _labelled(split, by_name(model.classes, split).places, description, most)
     evaluators, agreement = _compared(labelled, description, *networks)
     before, after = (evaluator.result() for evaluator in evaluators)
     if before["mAP_classes"]:

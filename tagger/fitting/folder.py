@@ -85,7 +85,7 @@ class FitFolder(ModelFolder):
         return _FIT.kind.holds(self.fit)
 
     def _check_ground(self, with_records: bool) -> None:
-        from polytag.evaluation.report import PAGE, SUSPECTS  # Slow to import.
+        from polytag.evaluation.report.page import PAGE, SUSPECTS  # Slow to import.
 
         kinds = {self.fit: _FIT.kind, self.description: DESCRIPTION.kind, self.last: WEIGHTS}
         kinds |= dict.fromkeys((self.out_of_sample, self.fine_tuned_on), _KEYED_ARRAY)

@@ -8,12 +8,12 @@ import numpy as np
 from scipy import special
 
 from polytag.data_processing.records.split import Split
-from polytag.evaluation.errors import Disagreements
 from polytag.evaluation.estimate import Estimate, as_test_sets, estimate, too_few_labels
 from polytag.evaluation.figures import PRIOR, SETTINGS, THRESHOLDS, Figures
 from polytag.evaluation.metrics import Evaluator
 from polytag.evaluation.prior_tuning import PriorTrials
-from polytag.evaluation.report import Report
+from polytag.evaluation.report.page import Report
+from polytag.evaluation.report.suspects import Disagreements
 from polytag.evaluation.thresholds import FOLDS, cross_fitted, tune_thresholds
 from polytag.support.console import progress
 from polytag.tagger.fitting.head import HeadFit, evenly

@@ -4,10 +4,10 @@ import numpy as np
 from selenium.webdriver.common.by import By
 
 from polytag.data_processing.records.split import open_split
-from polytag.evaluation.errors import Disagreements
 from polytag.evaluation.figures import Figures
 from polytag.evaluation.metrics import Evaluator
-from polytag.evaluation.report import Report
+from polytag.evaluation.report.page import Report
+from polytag.evaluation.report.suspects import Disagreements
 from tests.helpers import CLASSES, command, read_csv
 
 

@@ -1,0 +1,1 @@
+"""The report: one page to judge a model and its labels in."""
