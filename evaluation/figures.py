@@ -1,9 +1,10 @@
 """A split's metrics, together with what was chosen on its images and so flatters them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from polytag.data_processing.identity import Identified
 from polytag.evaluation.names import headline
 
 BEST_EPOCH, EXEMPLARS = "best epoch", "use of exemplars"
@@ -18,6 +19,11 @@ def _flatters(choice: str, metric: str) -> bool:
     if choice == PRIOR:
         return metric.endswith(("@5", "@10", "top1", "top5"))
     return metric not in _COUNTS
+
+
+def chosen_on(choices: Mapping[str, str], name: str, split: Identified) -> list[str]:
+    """Of a model's `choices`, those that the images of the split `name` have helped to make."""
+    return [c for c, on in choices.items() if on == f"split {name}" or split.overlaps(on)]
 
 
 def in_words(choices: Sequence[str]) -> str:

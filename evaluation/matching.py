@@ -1,11 +1,18 @@
 """Which of a model's tags each class of some labels is."""
 
+import dataclasses
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from polytag.data_processing.records.examples import Record
 from polytag.data_processing.records.split import Split
+from polytag.support.console import log, progress
 from polytag.support.errors import UserError, quoted
+
+_CELLS_AT_A_TIME = 1 << 20
 
 
 class ModelClasses(Protocol):
@@ -22,11 +29,26 @@ class Matched(NamedTuple):
     only_in_model: list[str]
     only_in_labels: list[str]
 
+    def warn(self, model: str = "the model") -> None:
+        for side, names in ((model, self.only_in_model), ("the labels", self.only_in_labels)):
+            if names:
+                lacking = f" that {model} lacks" * (side != model and model != "the model")
+                shown = quoted(names, 200)
+                log.warning("%d tags%s are only in %s: %s", len(names), lacking, side, shown)
+
 
 def by_name(classes: ModelClasses, split: Split) -> Matched:
     """Where either side has only indices, they stand for the other's classes in order."""
     own, other = classes.names, split.manifest.classes
-    if not (classes.named and split.manifest.named):
+    # Indices that were kept while others were dropped have their numbers as names.
+    sides = (classes.renumbered, own), (split.manifest.renumbered, other)
+    are_numbers = any(is_cut and all(map(str.isdecimal, names)) for is_cut, names in sides)
+    if not (are_numbers or (classes.named and split.manifest.named)):
+        if classes.renumbered:
+            raise UserError(
+                "the labels are bare indices, and the model's tags were merged or dropped; give "
+                "the labels' class list as --classes, and any --rename"
+            )
         if len(other) > len(own) or (split.manifest.named and len(other) < len(own)):
             raise UserError(
                 f"the labels have {len(other)} classes and the model {len(own)}, and one of them "
@@ -43,3 +65,18 @@ def by_name(classes: ModelClasses, split: Split) -> Matched:
     return Matched(
         places, [n for n in own if n not in listed], [n for n in other if n not in index]
     )
+
+
+def in_model_order(record: Record, places: np.ndarray | None, class_num: int) -> np.ndarray:
+    """Its labels by the model's classes. `places` are those of `Matched`, if they differ."""
+    if places is not None:
+        kept = {places[at]: value for at, value in record.labels.items() if places[at] >= 0}
+        record = dataclasses.replace(record, labels=kept)
+    return record.dense(class_num)
+
+
+def label_batches(split: Split, places: np.ndarray | None, class_num: int) -> Iterator[np.ndarray]:
+    records = progress(split.read(), total=len(split), desc="labels")
+    rows = (in_model_order(record, places, class_num) for record in records)
+    while batch := list(itertools.islice(rows, max(1, _CELLS_AT_A_TIME // class_num))):
+        yield np.stack(batch)

@@ -1,11 +1,13 @@
-"""Decision thresholds per class, tuned for F1 on validation data, and what they give on others."""
+"""Decision thresholds per class, for F1 or for a target, and what they give on other images."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
 from polytag.data_processing.records.split import Split
+from polytag.evaluation import operating_point
 from polytag.evaluation.metrics import pooled_metrics, ratio
+from polytag.evaluation.operating_point import Counts, OperatingPoint, Target
 from polytag.evaluation.table import ClassScores, ScoreTable
 
 FOLDS = 5
@@ -28,10 +30,9 @@ def _middle_of_best(values: np.ndarray) -> float:
     return float(np.median(best))
 
 
-def _tuned(
-    hits: np.ndarray, predicted: np.ndarray, support: np.ndarray
-) -> tuple[np.ndarray, float]:
+def _tuned(counts: Counts) -> tuple[np.ndarray, float]:
     """From each class's counts at each of `_LOGITS`."""
+    hits, predicted, support, _ = counts
     overall = [
         pooled_metrics(*pair, support)["CF1"] for pair in zip(hits.T, predicted.T, strict=True)
     ]
@@ -41,22 +42,26 @@ def _tuned(
     return _sigmoid(trust * own + (1 - trust) * shared), float(_sigmoid(np.array(shared)))
 
 
-def _counts(
-    classes: Iterable[list[ClassScores]], thresholds: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Hits, predictions and positives by fold and class, at thresholds [folds, classes, any]."""
+def _counts(classes: Iterable[list[ClassScores]], thresholds: np.ndarray) -> Counts:
+    """By fold, at thresholds [folds, classes, any]."""
     hits, predicted = np.zeros((2, *thresholds.shape), np.int32)
-    support = np.zeros(thresholds.shape[:2], np.int64)
+    support, known = np.zeros((2, *thresholds.shape[:2]), np.int64)
     for columns in classes:
         for fold, column in enumerate(columns):
             at = fold, column.class_index
             hits[at], predicted[at] = column.counts_at(thresholds[at])
-            support[at] = len(column.positive)
-    return hits, predicted, support
+            support[at], known[at] = len(column.positive), len(column.known)
+    return Counts(hits, predicted, support, known)
 
 
-def _grid(folds: int, table: ScoreTable) -> np.ndarray:
-    return np.broadcast_to(_sigmoid(_LOGITS), (folds, table.class_num, len(_LOGITS)))
+def _grid(folds: int, table: ScoreTable, target: Target | None) -> np.ndarray:
+    logits = operating_point.LOGITS if target else _LOGITS
+    return np.broadcast_to(_sigmoid(logits), (folds, table.class_num, len(logits)))
+
+
+def _whole_counts(table: ScoreTable, target: Target | None) -> Counts:
+    counts = _counts(([column] for column in table.by_class()), _grid(1, table, target))
+    return Counts(*(count[0] for count in counts))
 
 
 def tune_thresholds(table: ScoreTable) -> tuple[np.ndarray, float]:
@@ -65,14 +70,21 @@ def tune_thresholds(table: ScoreTable) -> tuple[np.ndarray, float]:
     A class's own best threshold is noisy when it has few positives, so it is shrunk toward
     the global one, in log-odds.
     """
-    counts = _counts(([column] for column in table.by_class()), _grid(1, table))
-    return _tuned(*(count[0] for count in counts))
+    return _tuned(_whole_counts(table, None))
 
 
-def cross_fitted(table: ScoreTable, folds: np.ndarray) -> dict[str, float]:
+def thresholds_for(target: Target, table: ScoreTable) -> tuple[np.ndarray, OperatingPoint]:
+    point = target.thresholds(_whole_counts(table, target))
+    return _sigmoid(point.logits), point
+
+
+def cross_fitted(
+    table: ScoreTable, folds: np.ndarray, target: Target | None = None
+) -> dict[str, float]:
     """The pooled metrics when each fold is cut at the thresholds that the other folds tune."""
-    counts = _counts(table.by_class_and_fold(folds, FOLDS), _grid(FOLDS, table))
-    others = ([count.sum(0) - count[fold] for count in counts] for fold in range(FOLDS))
-    thresholds = np.stack([_tuned(*rest)[0] for rest in others])[..., None]
-    hits, predicted, support = _counts(table.by_class_and_fold(folds, FOLDS), thresholds)
-    return pooled_metrics(hits.sum((0, 2)), predicted.sum((0, 2)), support.sum(0), "@crossfit")
+    counts = _counts(table.by_class_and_fold(folds, FOLDS), _grid(FOLDS, table, target))
+    others = (Counts(*(count.sum(0) - count[fold] for count in counts)) for fold in range(FOLDS))
+    chosen = [_sigmoid(target.thresholds(c).logits) if target else _tuned(c)[0] for c in others]
+    found = _counts(table.by_class_and_fold(folds, FOLDS), np.stack(chosen)[..., None])
+    totals = found.hits.sum((0, 2)), found.predicted.sum((0, 2)), found.support.sum(0)
+    return pooled_metrics(*totals, "@crossfit")

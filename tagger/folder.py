@@ -13,6 +13,7 @@ import numpy as np
 
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.figures import BEST_EPOCH, EXEMPLARS, FIT, PRIOR, THRESHOLDS, Figures
+from polytag.evaluation.operating_point import Target, stored_target
 from polytag.models.heads import exemplars
 from polytag.support.arrays import digest_of
 from polytag.support.console import log
@@ -90,6 +91,10 @@ class TaggerFolder(ModelFolder):
             raise DamagedError(self.thresholds, f"it does not have {count} thresholds", _RETUNE)
         model.config = dataclasses.replace(model.config, prior_adjust=tuned["prior_adjust"])
         model.choices |= tuned["chosen_on"] or {THRESHOLDS: f"split {tuned.get('split')}"}
+        try:
+            model.target = stored_target(tuned)
+        except ValueError as error:
+            raise DamagedError(self.thresholds, error, _RETUNE) from None
         model.thresholds = np.asarray(tuned["thresholds"], np.float32)
         return tuned["scores"] or _kind_of_scores(model)
 
@@ -117,9 +122,16 @@ class TaggerFolder(ModelFolder):
             model.choices.pop(PRIOR, None)
         if model.thresholds is not None and tuned_for != _kind_of_scores(model):
             self.ignored.append(f"{self.thresholds} is for {tuned_for} scores")
-            model.thresholds = None
+            model.thresholds = model.target = None
             model.choices.pop(THRESHOLDS, None)
         return model
+
+    def read_target(self) -> Target | None:
+        """That of the thresholds here, if they are sound, whichever weights they are for."""
+        try:
+            return stored_target(_THRESHOLDS.read(self.thresholds))
+        except (FileNotFoundError, ValueError):
+            return None
 
     def metrics_of(self, model: TrainedModel) -> dict[str, Any] | None:
         """The content of metrics.json, if it is sound and for these weights."""
@@ -141,6 +153,7 @@ class TaggerFolder(ModelFolder):
         *,
         its_exemplars: bool = False,
         tuned_on: str = "",
+        threshold_notes: Mapping[str, list[str]] | None = None,
         measured: Mapping[str, tuple[Split, Figures]] | None = None,
     ) -> None:
         """Replaces, together, the exemplars, the thresholds and the metrics that are asked for."""
@@ -163,6 +176,8 @@ class TaggerFolder(ModelFolder):
                         c: on for c, on in model.choices.items() if c in (THRESHOLDS, PRIOR)
                     },
                 }
+                if model.target:
+                    content |= {"target": model.target._asdict(), **(threshold_notes or {})}
                 _THRESHOLDS.write(aside[self.thresholds], origin | content)
             if measured:
                 (name, first), *others = (

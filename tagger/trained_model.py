@@ -11,7 +11,8 @@ from polytag.data_processing.pixel_range import PixelRange, stored_pixel_range
 from polytag.data_processing.records.manifest import Manifest
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.squares import Preprocessing
-from polytag.evaluation.figures import BEST_EPOCH, FIT, PRIOR
+from polytag.evaluation.figures import BEST_EPOCH, FIT, PRIOR, chosen_on
+from polytag.evaluation.operating_point import Target
 from polytag.evaluation.ranking import prior_offsets
 from polytag.losses import LOSSES
 from polytag.losses.base import Loss
@@ -80,6 +81,7 @@ class TrainedModel:
     step: int = -1
     weights_file: str = ""  # The name of the file in the model folder that they are from.
     thresholds: np.ndarray | None = None
+    target: Target | None = None  # What they were tuned for, if not F1.
     # What validation images chose (see `figures`), and a sample of them; version 1 has their name.
     choices: dict[str, str] = field(default_factory=dict)
     imported: bool = False  # From another program's weights, and not from a model folder.
@@ -143,20 +145,21 @@ class TrainedModel:
             if name in (BEST_EPOCH, FIT, PRIOR)
         }
         weights = exemplars.without(self.weights) | fitted
-        return dataclasses.replace(self, weights=weights, thresholds=None, choices=kept)
+        return dataclasses.replace(
+            self, weights=weights, thresholds=None, target=None, choices=kept
+        )
 
     def without_exemplars(self) -> "TrainedModel":
         return self.with_exemplars({})
 
     def tagging_rule(self, regions: bool = False) -> tuple[np.ndarray | None, int]:
         """What lists an image's tags unless the user says: thresholds, or else a number of them."""
-        if self.thresholds is None or self.loss.single_label or regions:
+        if self.thresholds is None or (self.loss.single_label and not self.target) or regions:
             return None, _DEFAULT_TAGS
         return self.thresholds, 0
 
     def chosen_on(self, name: str, split: Split) -> list[str]:
-        """What the images of the split `name` have helped to choose."""
-        return [c for c, on in self.choices.items() if on == f"split {name}" or split.overlaps(on)]
+        return chosen_on(self.choices, name, split)
 
     def ranking_offsets(self) -> np.ndarray | float:
         """Added to the logits when an image's classes are ranked."""

@@ -17,28 +17,13 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from absl import flags as absl_flags
-
 from polytag.support import cli
 from polytag.support.errors import UserError, working_on
 from polytag.tagger.exporting.folder import new_export
 from polytag.tagger.serving.description import FILES
 from polytag.tools import reading
-from polytag.tools.labelled_photos import converted
+from polytag.tools.labelled_photos import converted, define_reading
 from polytag.tools.model_command import Command
-
-
-def _define_reading(command: Command) -> absl_flags.FlagValues:
-    """Returns them under the names that `reading` knows: here --format is the export's."""
-    reading.define(values := absl_flags.FlagValues())
-    values["images"].help = "With --quantize: photos to calibrate on."
-    values["labels"].help = "Their annotations, to measure the cost in mAP."
-    for name in list(values):
-        if name != "dry_run":
-            command.values["labels_format" if name == "format" else name] = values[name]
-    values["model_dir"] = command.values["model_dir"]
-    values.mark_as_parsed()  # The command parses them.
-    return values
 
 
 def main(argv: Sequence[str]) -> None:
@@ -49,7 +34,9 @@ def main(argv: Sequence[str]) -> None:
     add.switch("quantize", "Make an int8 model of about a quarter of the size (onnx and litert).")
     add.switch("overwrite", "Replace an earlier export in that folder.")
     values["data_dir"].help = "With --quantize: records to calibrate and measure on."
-    annotations = _define_reading(command)
+    annotations = define_reading(command, format="labels_format")
+    values["images"].help = "With --quantize: photos to calibrate on."
+    values["labels"].help = "Their annotations, to measure the cost in mAP."
     command.parse(argv, __doc__, "output")
     if values.quantize and values.format == "savedmodel":
         raise cli.UsageError("--quantize needs --format onnx or --format litert")

@@ -42,10 +42,16 @@ class Command:
         self.config = checked_config(flags.given(self.values, self._options) | {"mode": "eval"})
         return self.config
 
-    def load(self) -> "TrainedModel":
+    def start_devices(self) -> None:
         load_tensorflow()
-        from polytag.tagger.evaluation import model_for_use
         from polytag.training.engines.devices import set_up_devices
 
         self.devices = set_up_devices(self.config.general())
-        return model_for_use(self.config)
+
+    def load(self, other: str = "") -> "TrainedModel":
+        """The model of `--model_dir` with the flags that change it, or else the `other` one."""
+        self.start_devices()
+        from polytag.tagger.evaluation import model_for_use
+        from polytag.tagger.loading import load_model
+
+        return load_model(other) if other else model_for_use(self.config)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from polytag.evaluation.figures import Figures
+from polytag.evaluation.operating_point import Target
 from polytag.models.heads import exemplars, kernel
 from polytag.tagger import hub
 from polytag.tagger.exporting.int8_cost import cost_in_words
@@ -117,7 +118,9 @@ def _data(model: TrainedModel, images: int) -> list[str]:
     return [f"{learned} Its {len(names):,} tags are {shown}{more}.", "", privacy]
 
 
-def _metrics(stored: dict[str, Any] | None, fit: dict[str, Any] | None) -> list[str]:
+def _metrics(
+    stored: dict[str, Any] | None, fit: dict[str, Any] | None, target: Target | None
+) -> list[str]:
     if stored is None:
         return ["These weights have no metrics on record. `polytag evaluate` measures them."]
     lines = []
@@ -125,7 +128,10 @@ def _metrics(stored: dict[str, Any] | None, fit: dict[str, Any] | None) -> list[
         label = (
             "Training images, each scored without its own labels" if name == SPLIT else _code(name)
         )
-        lines += [f"- {line}" for line in Figures(found, found.get("chosen_here", ())).lines(label)]
+        figures = Figures(found, found.get("chosen_here", ())).lines(label)
+        # Those at thresholds may be from before the target was set.
+        lines += [f"- {line}" for line in (figures[:1] if target else figures)]
+    lines += [f"- The thresholds are tuned for {target}."] if target else []
     if fit and (expected := fit.get("estimate")):
         lines.append(
             f"- Estimate for a test set of {expected['images']} new photos from the same source: "
@@ -184,7 +190,7 @@ def model_card(
         ],
         "## Example": _example(kind, description),
         "## Data": _data(model, images),
-        "## Metrics": _metrics(stored, fit),
+        "## Metrics": _metrics(stored, fit, model.target),
         "## What int8 costs": [
             " ".join(cost_in_words(cost)),
             "",

@@ -70,6 +70,7 @@ class FitFolder(ModelFolder):
         self.suspects = self.path / "report.suspects.csv"
         self.out_of_sample = self.path / "out_of_sample.npy"
         self.fine_tuned_on = self.path / "fine_tuned_on.npy"
+        self.held_out = self.path / "held_out.npy"
         self.records, self.previous = self.path / "records", self.path / "previous"
         # It lasts until the model is written, so that a killed run continues.
         self.work = self.path / ".fitting"
@@ -78,7 +79,7 @@ class FitFolder(ModelFolder):
     def _files(self) -> list[Path]:
         derived = [self.path / name for name in ("metrics.json", "thresholds.json")]
         own = (self.fit, self.report, self.suspects, self.out_of_sample, self.fine_tuned_on)
-        return [self.description, self.last, *derived, *own]
+        return [self.description, self.last, *derived, *own, self.held_out]
 
     def holds_a_fit(self) -> bool:
         self.staging.recover()
@@ -88,7 +89,9 @@ class FitFolder(ModelFolder):
         from polytag.evaluation.report.page import PAGE, SUSPECTS  # Slow to import.
 
         kinds = {self.fit: _FIT.kind, self.description: DESCRIPTION.kind, self.last: WEIGHTS}
-        kinds |= dict.fromkeys((self.out_of_sample, self.fine_tuned_on), _KEYED_ARRAY)
+        kinds |= dict.fromkeys(
+            (self.out_of_sample, self.fine_tuned_on, self.held_out), _KEYED_ARRAY
+        )
         claim(kinds | {self.report: PAGE, self.suspects: SUSPECTS})
         if self.description.exists() and not self.holds_a_fit():
             raise UserError(f"{self.path} holds a model from `train`; use a new --model_dir")
@@ -134,8 +137,8 @@ class FitFolder(ModelFolder):
     def write_fit(self, choice: Choice, content: dict[str, Any]) -> None:
         _FIT.write(self.fit, {"choice": vars(choice)} | content)
 
-    def write_out_of_sample(
-        self, fingerprints: np.ndarray, classes: int, logits: Iterable[np.ndarray]
+    def write_logits(
+        self, path: Path, fingerprints: np.ndarray, classes: int, logits: Iterable[np.ndarray]
     ) -> str:
         """`logits` come in batches. Returns a digest."""
         kind = np.dtype([*_KEY, ("logits", "<f2", (classes,))])
@@ -147,20 +150,27 @@ class FitFolder(ModelFolder):
                 rows["logits"] = batch
                 yield rows
 
-        return _write_keyed(self.out_of_sample, kind, len(fingerprints), parts())
+        return _write_keyed(path, kind, len(fingerprints), parts())
 
     def write_fine_tuned_on(self, fingerprints: np.ndarray) -> str:
         return _write_keyed(self.fine_tuned_on, FINGERPRINT_TYPE, len(fingerprints), [fingerprints])
 
+    def _verified(self, path: Path, remedy: str) -> np.ndarray | None:
+        if (stated := (self.read_fit() or {"digests": {}})["digests"].get(path.name)) is None:
+            return None
+        found = np.load(path, "r") if _KEYED_ARRAY.holds(path) else None
+        if found is None or xxhash.xxh3_128_hexdigest(found.view(np.uint8).data) != stated:
+            raise DamagedError(path, "its digest differs", remedy)
+        return found
+
+    def read_keyed(self, path: Path) -> np.ndarray | None:
+        """Logits by image, if the folder has that file. A model works without it."""
+        return self._verified(path, "delete it, or fit again") if path.exists() else None
+
     def read_fine_tuned_on(self) -> np.ndarray | None:
         """The images whose labels the model's backbone has learned from; None if it is frozen."""
-        stated = (self.read_fit() or {"digests": {}})["digests"].get(self.fine_tuned_on.name)
-        if stated is None:
-            return None
-        found = np.load(self.fine_tuned_on) if _KEYED_ARRAY.holds(self.fine_tuned_on) else None
-        if found is None or xxhash.xxh3_128_hexdigest(found.tobytes()) != stated:
-            raise DamagedError(self.fine_tuned_on, "its digest differs", "use a new --model_dir")
-        return found.view("<u8")
+        found = self._verified(self.fine_tuned_on, "use a new --model_dir")
+        return None if found is None else np.array(found).view("<u8")
 
     def _has_same_model(self, other: "FitFolder") -> bool:
         def essence(folder: "FitFolder") -> tuple[object, ...]:

@@ -1,7 +1,7 @@
 """Writes a fit's model folder, and prints what to expect of the model."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from polytag.evaluation.estimate import Estimate
 from polytag.evaluation.figures import FIT, Figures
 from polytag.evaluation.names import shown
 from polytag.models.heads import kernel
+from polytag.support.console import log
 from polytag.tagger.evaluation import measure
 from polytag.tagger.fitting.folder import Choice, FitFolder
 from polytag.tagger.fitting.results import SPLIT, OutOfSample
@@ -62,10 +63,16 @@ def _measured(
     return measure(model, outputs).figures(model, name, split)
 
 
-def _all_logits(fitted: Fitted) -> Iterator[np.ndarray]:
-    """The frozen backbone's, since a fine-tuned one has learned from most images."""
-    scores = fitted.frozen or fitted.scores
-    return (logits for logits, _ in scores.batches(np.arange(len(scores.split))))
+def _write_logits(folder: FitFolder, fitted: Fitted) -> dict[str, str]:
+    """A fine-tuned backbone has learned from most images, so only the frozen one scores all."""
+    whole = fitted.frozen or fitted.scores
+    parts = {folder.out_of_sample: (whole, np.arange(len(whole.split)))}
+    parts |= {folder.held_out: (fitted.scores, fitted.scores.rows)} if fitted.frozen else {}
+    digests = {}
+    for path, (scores, rows) in parts.items():
+        keys, logits = scores.split.fingerprints()[rows], (z for z, _ in scores.batches(rows))
+        digests[path.name] = folder.write_logits(path, keys, scores.split.class_num, logits)
+    return digests
 
 
 def _print(expected: Estimate | str, figures: Figures) -> None:
@@ -99,17 +106,14 @@ def save(
         for name, other in held_out.items()
     }
     own = {SPLIT: (split, figures)} if isinstance(expected, Estimate) else {}
+    target = TaggerFolder(folder.path).read_target()
     with folder.replaced() as new:
         # The prior adjustment belongs with the thresholds, which `calibrate` may replace.
         plain = dataclasses.replace(model.config, prior_adjust=0.0)
         _write_model(new, dataclasses.replace(model, config=plain), split)
         model.weights_file = new.last.name
         TaggerFolder(new.path).write_derived(model, tuned_on=SPLIT, measured=others | own)
-        logits = split.fingerprints(), split.class_num, _all_logits(fitted)
-        digests = {
-            new.last.name: model.digest(),
-            new.out_of_sample.name: new.write_out_of_sample(*logits),
-        }
+        digests = {new.last.name: model.digest()} | _write_logits(new, fitted)
         if fitted.seen is not None:
             digests[new.fine_tuned_on.name] = new.write_fine_tuned_on(fitted.seen)
         content: dict[str, Any] = {
@@ -126,4 +130,10 @@ def save(
     _print(expected, figures)
     for name, (_, found) in others.items():
         print(*found.lines(name), sep="\n")
+    if target:
+        log.warning(
+            "the new thresholds are tuned for F1; `polytag calibrate --%s_target %g` sets the "
+            "earlier model's operating point again",
+            *target,
+        )
     print(f"wrote the model to {folder.path}; {folder.report} shows its errors")
