@@ -20,6 +20,10 @@ from polytag.support.files import cache_folder, make_folder
 _KEYS_PER_QUERY, _IN_MEMORY_BYTES, _LOCK_WAIT_SECONDS = 500, 1 << 30, 60
 
 
+class CacheError(UserError):
+    """The cache cannot be read or written."""
+
+
 def scratch_array(rows: int, width: int, dtype: Any) -> np.ndarray:
     """Zeros. Past a gigabyte they lie in a temporary file (TMPDIR)."""
     size = rows * width * np.dtype(dtype).itemsize
@@ -53,7 +57,7 @@ class VectorCache:
                 db.execute("CREATE TABLE IF NOT EXISTS rows (key INTEGER PRIMARY KEY, sum, vector)")
                 yield db
         except (sqlite3.Error, OSError) as error:
-            raise UserError(
+            raise CacheError(
                 f"cannot use the cache {self.path} ({error}). It may be deleted, and "
                 "XDG_CACHE_HOME moves it"
             ) from None

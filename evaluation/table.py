@@ -36,6 +36,15 @@ class ClassScores(NamedTuple):
         return float(np.mean(hits / predicted))
 
 
+class ClassRow(NamedTuple):
+    """One class's score for each image, which is NaN where the label is unknown."""
+
+    class_index: int
+    scores: np.ndarray
+    positive: np.ndarray  # As in `ClassScores`.
+    positive_images: np.ndarray
+
+
 def _known(scores: np.ndarray) -> np.ndarray:
     scores.sort()
     return scores[: np.searchsorted(scores, np.float32("nan"))]
@@ -113,12 +122,14 @@ class ScoreTable:
             row += rows
         return slab
 
-    def _rows(self) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
-        """Each class with its scores by image, its positives' in rising order, and their rows."""
+    def positive_cells(self) -> tuple[np.ndarray, ...]:
+        """The class, the score and the image of each positive, by image."""
+        parts = self._positive_classes, self._positive_scores, self._positive_images
+        return tuple(map(np.concatenate, parts))
+
+    def by_image(self) -> Iterator[ClassRow]:
         self._flush()
-        classes, scores, images = map(
-            np.concatenate, (self._positive_classes, self._positive_scores, self._positive_images)
-        )
+        classes, scores, images = self.positive_cells()
         order = np.lexsort((scores, classes))
         bounds = np.append(0, np.bincount(classes, minlength=self.class_num).cumsum())
         width = max(1, _SLAB_CELLS // max(1, self.images))
@@ -126,16 +137,16 @@ class ScoreTable:
             slab = self._slab(first, min(width, self.class_num - first))
             for index, row in enumerate(slab, first):
                 own = order[bounds[index] : bounds[index + 1]]
-                yield index, row, scores[own], images[own]
+                yield ClassRow(index, row, scores[own], images[own])
 
     def by_class(self) -> Iterator[ClassScores]:
-        for index, row, positive, images in self._rows():
+        for index, row, positive, images in self.by_image():
             yield ClassScores(index, _known(row), positive, images)
 
     def by_class_and_fold(self, folds: np.ndarray, count: int) -> Iterator[list[ClassScores]]:
         """`folds` has a number below `count` for each image."""
         members = [np.flatnonzero(folds == fold) for fold in range(count)]
-        for index, row, positive, images in self._rows():
+        for index, row, positive, images in self.by_image():
             inside = [folds[images] == fold for fold in range(count)]
             yield [
                 ClassScores(index, _known(row[rows]), positive[own], images[own])

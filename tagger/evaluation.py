@@ -8,18 +8,21 @@ import numpy as np
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import warn_of_other_ranges
+from polytag.data_processing.vector_cache import CacheError
 from polytag.evaluation.figures import THRESHOLDS, Figures
 from polytag.evaluation.metrics import Evaluator
 from polytag.evaluation.thresholds import cross_fitted, folds_of
 from polytag.settings.config import Config
+from polytag.support.console import log
 from polytag.support.errors import DivergedError, UserError
 from polytag.tagger.datasets import validation_splits
 from polytag.tagger.folder import TaggerFolder
+from polytag.tagger.frozen_features import FrozenFeatures
 from polytag.tagger.loading import load_model
 from polytag.tagger.trained_model import TrainedModel
 from polytag.training.cluster import Cluster
 from polytag.training.engines import start_engine
-from polytag.training.engines.devices import set_up_devices
+from polytag.training.engines.devices import Devices, set_up_devices
 from polytag.training.engines.failures import explained_failures
 from polytag.training.engines.predictor import with_progress
 
@@ -38,7 +41,7 @@ class Measurement(NamedTuple):
         """The metrics, marked where the split helped to choose something of the model."""
         found = Figures(self.metrics(model.thresholds), model.chosen_on(name, split))
         if THRESHOLDS in found.chosen_here:
-            found.metrics |= cross_fitted(self.evaluator.table, folds_of(split))
+            found.metrics |= cross_fitted(self.evaluator.table, folds_of(split), model.target)
         return found
 
 
@@ -75,14 +78,28 @@ def splits_for(model: TrainedModel, config: Config) -> dict[str, Split]:
     }
 
 
+def _cached_means(model: TrainedModel, devices: Devices, split: Split) -> np.ndarray | None:
+    """Refits share their backbone, so each photo is put through it once, whichever is measured."""
+    if model.config.head != "kernel":
+        return None
+    try:
+        return FrozenFeatures(model, devices).of(split)[0]
+    except CacheError as error:
+        log.warning("%s", error)
+        return None
+
+
 def score_split(
     model: TrainedModel, config: Config, split: Split, places: np.ndarray | None = None
 ) -> Iterator[dict[str, Any]]:
     """The model's outputs and the labels, batch by batch, on the engine that the flags choose."""
     engine = start_engine(config.general(), Cluster(), model.engine)
     threads = config.num_preprocess_threads
-    source = RecordInput(split, model.preprocessing, threads=threads, places=places)
     with explained_failures(config.model_dir, [split]):
+        means = _cached_means(model, engine.devices, split)
+        source = RecordInput(
+            split, model.preprocessing, threads=threads, means=means, places=places
+        )
         outputs = engine.predict(
             model.model_fn,
             model.weights,

@@ -3,6 +3,9 @@
 import contextlib
 import dataclasses
 
+import numpy as np
+
+from polytag.data_processing.records.seen_images import SeenImages
 from polytag.data_processing.records.split import Split
 from polytag.settings.config import Config
 from polytag.support.errors import UserError
@@ -34,3 +37,20 @@ def own_splits(model: TrainedModel, folder: FitFolder) -> tuple[Split | None, di
     training, held_out = splits_at(config)
     is_same = training and was_trained_on(folder.read_description(), training)
     return (training, held_out) if is_same else (None, {})
+
+
+def seen_images(model: TrainedModel, model_dir: str) -> SeenImages | None:
+    """Its training images. None for a checkpoint, or an older folder whose records are gone."""
+    if model.imported:
+        return None
+    folder = FitFolder(model_dir)
+    if (fit := folder.read_fit()) and not fit["images"]:
+        return SeenImages.of(np.zeros(0, np.uint64))
+    if fit and (stored := folder.read_keyed(folder.out_of_sample)) is not None:
+        tuned = folder.read_keyed(folder.fine_tuned_on)
+        parts = (each["image_xxh3"] for each in (stored, tuned) if each is not None)
+        return SeenImages.of(np.unique(np.concatenate(list(parts))))
+    if seen := SeenImages.read(folder.path):
+        return seen
+    training = own_splits(model, folder)[0]
+    return SeenImages.of(training.fingerprints()) if training else None

@@ -9,6 +9,7 @@ import numpy as np
 
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.manifest import Manifest
+from polytag.data_processing.records.seen_images import SEEN, SEEN_FILE, SeenImages
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import warn_of_other_ranges, warn_of_overlap
 from polytag.flags import OPTIONS
@@ -21,6 +22,7 @@ from polytag.settings.defaults import log_derived
 from polytag.settings.inheritance import inherit
 from polytag.support.console import log
 from polytag.support.errors import UserError
+from polytag.support.ownership import claim
 from polytag.tagger import defaults, recipes
 from polytag.tagger.datasets import training_split, validation_splits
 from polytag.tagger.folder import TaggerFolder
@@ -143,6 +145,8 @@ class Plan:
             validation_sets=self.held_out,
             selector=EpochMiner(len(self.split), config.ohem_ratio, errors) if mines else None,
             hooks=hooks,
+            # So that `evaluate` knows the images when their records have changed or gone.
+            describe_data=lambda folder: SeenImages.of(self.split.fingerprints()).write(folder),
         )
 
 
@@ -196,6 +200,7 @@ def prepare(config: Config, only: Split | None = None) -> Plan:
     _check(model, data, cluster.workers)
     check_resolved(config, engine.replicas)
     folder.claim(*(folder.metrics, folder.thresholds) if held_out else ())
+    claim({folder.path / SEEN_FILE: SEEN.kind})
     folder.claim(*[folder.exemplars] if config.exemplars else [])
     sizes = ", ".join(f"{name} {len(part)}" for name, part in ({"train": split} | held_out).items())
     log.info("%s, %d classes; images: %s", backbone, config.class_num, sizes)

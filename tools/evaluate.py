@@ -1,7 +1,8 @@
-"""Measures a model on labelled photos or records. Tags are matched by name.
+"""Measures a model or an export on labelled photos or records. Tags are matched by name.
 
 polytag evaluate --model_dir MODEL --images PHOTOS --labels tags.csv [--result metrics.json]
 polytag evaluate --model_dir MODEL --data_dir DATA [--eval_split test]
+polytag evaluate --model_dir MODEL --against MODEL/previous --images PHOTOS --labels test.csv
 """
 
 import contextlib
@@ -12,55 +13,63 @@ from pathlib import Path
 from typing import Any
 
 from polytag.data_processing.records.split import Split
-from polytag.data_processing.records.statistics import warn_of_other_ranges
-from polytag.evaluation.matching import by_name
-from polytag.settings.config import Config
 from polytag.support import cli
-from polytag.support.console import log
-from polytag.support.errors import quoted
 from polytag.support.json_formats import JsonFormat
 from polytag.support.replacement import replacing
 from polytag.tagger.datasets import validation_splits
+from polytag.tagger.judging.exports import export_subject
+from polytag.tagger.judging.subject import Subject
+from polytag.tagger.judging.trial import Trial
+from polytag.tagger.serving.opening import export_folder
 from polytag.tools import reading
 from polytag.tools.labelled_photos import converted
-from polytag.tools.model_command import DEVICE_FLAGS, Command
+from polytag.tools.model_command import DEVICE_FLAGS, MODEL_FLAGS, Command
 
 _RESULT = JsonFormat("an evaluation", 1, {"mAP": float, "only_in_model": [str]})
 
 
-def _evaluate(command: Command, config: Config, splits: dict[str, Split]) -> dict[str, Any]:
-    model, results = command.load(), {}
-    from polytag.tagger.evaluation import measure, score_split
+def _subject(command: Command, other: str = "") -> Subject:
+    """That of `--model_dir`, or else the `other` one, which is taken as it is."""
+    path = other or command.config.model_dir
+    if folder := export_folder(Path(path).expanduser()):
+        changes = command.config.given & {*MODEL_FLAGS, "prior_adjust"} - {"model_dir"}
+        if changes and not other:
+            raise cli.UsageError(f"--{min(changes)} is for a model folder, and {path} is an export")
+        return export_subject(path, folder, command.start_devices)
+    model = command.load(other)
+    from polytag.tagger.judging.folders import model_subject
 
-    warn_of_other_ranges(model.pixel_range, splits)
-    for name, split in splits.items():
-        matched = by_name(model.classes, split)
-        for side, names in (("model", matched.only_in_model), ("labels", matched.only_in_labels)):
-            if names:
-                log.warning("%d tags are only in the %s: %s", len(names), side, quoted(names, 200))
-        outputs = score_split(model, config, split, matched.places)
-        figures = measure(model, outputs).figures(model, name, split)
-        print(*figures.lines(name), sep="\n")
-        results[name] = figures.content() | {
-            "data": split.content(),
-            "only_in_model": matched.only_in_model,
-            "only_in_labels": matched.only_in_labels,
-        }
+    return model_subject(path, model, command.config)
+
+
+def _evaluate(command: Command, splits: dict[str, Split]) -> dict[str, Any]:
+    subject, trials = _subject(command), [Trial(*pair) for pair in splits.items()]
+    if against := command.values.against:
+        other, renamings = _subject(command, against), reading.label_edits(command.values).renamings
+        results = {trial.name: trial.compare(subject, other, renamings) for trial in trials}
+    else:
+        results = {trial.name: trial.measure(subject) for trial in trials}
     (name, first), *others = results.items()
-    origin = {"split": name, "step": model.step, "weights": model.provenance()}
-    return first | origin | ({"other_splits": dict(others)} if others else {})
+    more = {"other_splits": dict(others)} if others else {}
+    return first | {"split": name} | subject.origin | more
 
 
 def main(argv: Sequence[str]) -> None:
     command = Command(*DEVICE_FLAGS, "data_dir", "eval_split", "prior_adjust")
     reading.define(values := command.values)
+    values["model_dir"].help = "A model folder, an export, or an ML-Images checkpoint."
     values["split"].help = "The split to measure. Unset: test, or else the most held out one."
     values["pixel_range"].help = "LOW,HIGH, as in `convert`. Unset: the model's."
     values["data_dir"].help = "Records: a folder of shards, or one that holds val/."
+    values["rename"].help += " With --against, it also renames an older model's tags."
+    command.add.text("against", "Another model or export: is the difference more than noise?")
     command.add.text("result", "Also write the metrics to this JSON file.")
     config = command.parse(argv, __doc__)
     if reading.names_images(values) == bool(values.data_dir):
         raise cli.UsageError("give either --images or --data_dir; --help explains the flags")
+    if values.data_dir:
+        but = "rename" if values.against else ""
+        reading.refuse_edits(values, "for records, give it to `convert`", but)
     if values.dry_run:
         if values.data_dir:
             raise cli.UsageError("--dry_run is for --images and their annotations")
@@ -68,15 +77,12 @@ def main(argv: Sequence[str]) -> None:
         reading.to_records(values, reading.make_reader(values, output), output)
         return
     outputs = {Path(values.result): _RESULT.kind} if values.result else {}
-    with (
-        replacing(outputs, [values.labels, values.classes]) as paths,
-        contextlib.ExitStack() as stack,
-    ):
+    with replacing(outputs, reading.input_files(values)) as paths, contextlib.ExitStack() as stack:
         if values.data_dir:
             splits = validation_splits(config, required=True)
         else:
             splits = converted(values, Path(stack.enter_context(tempfile.TemporaryDirectory())))
-        content = _evaluate(command, config, splits)
+        content = _evaluate(command, splits)
         for path in paths:
             _RESULT.write(path, content)
 

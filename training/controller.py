@@ -7,6 +7,7 @@ import shlex
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from polytag.data_processing.identity import Identified
@@ -51,6 +52,7 @@ class Controller:
     validation_sets: Mapping[str, Identified] = field(default_factory=dict)
     selector: Selector | None = None
     hooks: Sequence[Hook] = ()
+    describe_data: Callable[[Path], None] | None = None  # Adds to the model folder, at each launch.
 
     def __post_init__(self) -> None:
         config, folder = self.config, ModelFolder(self.config.model_dir)
@@ -94,6 +96,8 @@ class Controller:
                     "images": len(self.data),
                 }
                 DESCRIPTION.write(folder.description, identity | self.description)
+                if self.describe_data:
+                    self.describe_data(folder.path)
                 log.info(
                     "watch with: tensorboard --logdir %s",
                     shlex.quote(config.log_dir or str(folder.path)),

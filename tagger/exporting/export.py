@@ -1,6 +1,7 @@
 """The steps of an export: write the network, load and compare it, and describe it."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from polytag.tagger.exporting.litert_file import write_litert
 from polytag.tagger.exporting.model_card import descriptors_held, model_card
 from polytag.tagger.exporting.recipe import preprocessing_steps, tagging_rule
 from polytag.tagger.exporting.saved_model import write_saved_model
+from polytag.tagger.own_records import seen_images
 from polytag.tagger.serving.description import CARD, FILES, Description
 from polytag.tagger.serving.litert_network import LiteRtNetwork, interpreter_type
 from polytag.tagger.serving.network import Network
@@ -79,6 +81,8 @@ def _describe(
         "training_descriptors": descriptors_held(model),
         "rule": tagging_rule(description),
     }
+    about |= {"target": model.target._asdict()} if model.target else {}
+    about |= {"renumbered": True} if model.classes.renumbered else {}
     write_description(folder, about | content | {"weights": model.provenance()})
 
 
@@ -102,6 +106,8 @@ def export(
         else:
             gap = comparison.compare_network(network, description, reference)
     (folder / CARD).write_text(model_card(model, source, description, kind, cost), "utf-8")
+    if seen := seen_images(model, source):
+        dataclasses.replace(seen, chosen_on=model.choices).write(folder)
     _describe(model, description, kind, cost, folder)
     if cost:
         return cost_in_words(cost)

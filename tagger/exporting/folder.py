@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from polytag.data_processing.records.seen_images import SEEN_FILE
 from polytag.support.errors import UserError
 from polytag.support.files import sync
 from polytag.support.ownership import Kind, claim
@@ -31,6 +32,7 @@ def exported_files(folder: Path, kind: str) -> list[Path]:
 
     names = {
         CARD,
+        SEEN_FILE,
         *FILES[kind],
         *(n for n in listed if not Path(n).is_absolute() and ".." not in n),
     }

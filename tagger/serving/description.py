@@ -49,6 +49,11 @@ def file_digest(path: Path) -> str:
     return digest.hexdigest()
 
 
+def as_logits(scores: np.ndarray, softmax: bool) -> np.ndarray:
+    inside = scores.astype(np.float64).clip(1e-300, 1 - 1e-16)
+    return np.log(inside) - (0 if softmax else np.log1p(-inside))
+
+
 @dataclass(frozen=True)
 class Description:
     classes: list[str]
@@ -68,11 +73,9 @@ class Description:
         floors: Any = threshold or 0.0
         if top_k is None and threshold is None:
             top_k, floors = self.top_k, 0.0 if self.thresholds is None else self.thresholds
-        inside = scores.astype(np.float64).clip(1e-300, 1 - 1e-16)
-        logits = np.log(inside) - (0 if self.softmax else np.log1p(-inside))
         offsets = 0.0 if self.ranking_offsets is None else self.ranking_offsets
         select = Selection(self.classes, top_k or 0, floors, offsets)
-        return list(select(scores, logits)) if len(scores) else []
+        return list(select(scores, as_logits(scores, self.softmax))) if len(scores) else []
 
     def content(self) -> dict[str, Any]:
         images = dict(vars(self.preprocessing))
@@ -90,7 +93,7 @@ class Description:
         }
 
 
-def _per_class(content: Mapping[str, Any], key: str) -> np.ndarray | None:
+def per_class(content: Mapping[str, Any], key: str) -> np.ndarray | None:
     if (values := content.get(key)) is None:
         return None
     if misfit(values, [float]) or len(values) != len(content["classes"]):
@@ -112,9 +115,9 @@ def _described(content: Mapping[str, Any]) -> Description:
         pixel_range=stored_pixel_range(content),
         softmax=content["scores"] == "softmax",
         feature_width=content["feature_width"],
-        thresholds=_per_class(content, "thresholds"),
+        thresholds=per_class(content, "thresholds"),
         top_k=content.get("top_k") or 0,
-        ranking_offsets=_per_class(content, "ranking_offsets"),
+        ranking_offsets=per_class(content, "ranking_offsets"),
     )
 
 

@@ -37,7 +37,7 @@ def export_folder(path: Path) -> Path | None:
     return None
 
 
-def _check_files(folder: Path, kind: str, digests: dict[str, str]) -> None:
+def check_files(folder: Path, kind: str, digests: dict[str, str]) -> None:
     for name in FILES[kind]:
         if name in digests and not (folder / name).is_file():
             raise UserError(f"{folder / name} is missing; {_AGAIN}")
@@ -57,7 +57,7 @@ def open_export(folder: Path, gpu: bool = True) -> tuple[Description, Network]:
             "Give the model folder, or an export with --format onnx"
         )
     description, path = described(content, folder / DESCRIPTION), folder / FILES[kind][0]
-    _check_files(folder, kind, content["files"])
+    check_files(folder, kind, content["files"])
     try:
         return description, OnnxNetwork(path, gpu) if kind == "onnx" else LiteRtNetwork(path)
     except (UserError, MemoryError):

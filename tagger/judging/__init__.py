@@ -1,0 +1,1 @@
+"""What `evaluate` does with any model or export."""
