@@ -65,11 +65,13 @@ class Labelled:
         return (sums / np.maximum(known, 1)).astype(np.float32)
 
 
-def _looks(split: Split, fingerprints: np.ndarray) -> np.ndarray:
+def looks_in(split: Split) -> np.ndarray:
+    """A `LOOK` for each image. They are cached."""
+
     def look(record: Record) -> bytes:
         return look_of(record.image) or bytes(LOOK.itemsize)
 
-    cache = VectorCache("looks", LOOK.itemsize, "u1")
+    cache, fingerprints = VectorCache("looks", LOOK.itemsize, "u1"), split.fingerprints()
     looks, found = cache.read(fingerprints)
     missing = np.flatnonzero(~found)
     with progress(total=len(missing), desc="finding near-copies") as bar:
@@ -97,7 +99,7 @@ def read_labelled(split: Split) -> Labelled:
     pairs = (
         equal_keys(fingerprints, np.arange(count)),
         equal_keys(np.asarray(groups), np.asarray(members)),
-        copy_pairs(_looks(split, fingerprints)),
+        copy_pairs(looks_in(split)),
     )
     first = connected(count, *(np.concatenate(side) for side in zip(*pairs, strict=True)))
     listed = scipy.sparse.csr_matrix((values, columns, ends), (count, split.class_num), np.float32)

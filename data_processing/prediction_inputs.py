@@ -57,14 +57,19 @@ class Picture:
     problem: str = "not among --images"  # Why it has neither a path nor data.
     part: int = 0  # A batch never has pictures of two parts.
 
-    def load(self, settings: Preprocessing, pixel_range: PixelRange | None) -> Photo:
-        """Raises BadImage."""
+    def content(self) -> bytes:
+        """Raises BadImage, as does `load`."""
         if self.path is not None:
-            with working_on(self.path):
-                return decode_photo(_read(self.path), settings, pixel_range)
+            return _read(self.path)
         if self.data is None:
             raise BadImage(self.problem)
-        return decode_photo(self.data, settings, turns=False)._replace(doubt=None)
+        return self.data
+
+    def load(self, settings: Preprocessing, pixel_range: PixelRange | None) -> Photo:
+        if self.path is not None:
+            with working_on(self.path):
+                return decode_photo(self.content(), settings, pixel_range)
+        return decode_photo(self.content(), settings, turns=False)._replace(doubt=None)
 
     def stamp(self) -> tuple[object, ...]:
         """Changes when the picture does, as far as that shows without reading its file."""

@@ -1,6 +1,7 @@
 """Tags images, or boxes within them.
 
   polytag predict --model_dir MODEL --images PHOTOS --result tags.jsonl
+  polytag predict --model_dir MODEL --images UNLABELLED --uncertain 200 --result to_label.csv
 
 By default a tag is listed if it reaches the threshold tuned for its class; a model without
 thresholds lists the top five. Run again after a kill, it continues.
@@ -16,12 +17,13 @@ import numpy as np
 from polytag.data_processing.prediction_inputs import Picture
 from polytag.data_processing.readers.class_files import read_class_list
 from polytag.data_processing.readers.class_lists import ClassList
+from polytag.data_processing.readers.sheet import BLANK_SHEET
 from polytag.data_processing.readers.text import TextFile
 from polytag.evaluation.selection import Selection
 from polytag.support import cli
 from polytag.support.console import log
 from polytag.support.errors import UserError
-from polytag.support.files import atomic_open
+from polytag.support.files import atomic_open, is_stream
 from polytag.tagger import tag_files
 from polytag.tools.picture_command import PictureCommand
 
@@ -72,6 +74,18 @@ class TagFile:
             stream.writelines(chunks)
 
 
+def _choose_photos(command: PictureCommand) -> None:
+    from polytag.tagger.sheet_to_label import SheetToLabel
+
+    values, result = command.values, Path(command.values.result)
+    for name in ("top_k_pred", "threshold", "boxes", "hierarchy", "dictionary"):
+        if values[name].present:
+            raise cli.UsageError(f"--{name} is for tagging, and does not go with --uncertain")
+    if result.suffix.lower() != ".csv" and not is_stream(result):
+        raise cli.UsageError("with --uncertain, --result is a sheet, and must end in .csv")
+    command.run(SheetToLabel(values.uncertain, values.model_dir), {result: BLANK_SHEET})
+
+
 def main(argv: Sequence[str]) -> None:
     command = PictureCommand("prior_adjust")
     add, values = command.add, command.values
@@ -81,7 +95,11 @@ def main(argv: Sequence[str]) -> None:
     add.text("boxes", "A table of name, x0, y0, x1, y1 in pixels: tag these regions instead.")
     add.switch("hierarchy", "Raise each class's score to the highest among its descendants.")
     add.text("dictionary", "A class list, for the names and parents that a checkpoint lacks.")
+    add.integer("uncertain", None, "Write a sheet of the photos to label next, this many.", low=1)
     command.parse(argv, __doc__)
+    if values.uncertain:
+        _choose_photos(command)
+        return
     outputs = {Path(values.result): tag_files.TAGS}
     command.run(TagFile(values), outputs, [values.dictionary], boxes=values.boxes)
 
