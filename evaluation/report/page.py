@@ -1,125 +1,139 @@
-"""The error report: one HTML page that needs no other file, and a CSV of suspect labels."""
+"""Writes the report: one HTML page that needs no other file, and a CSV of suspect labels."""
 
-import io
-from collections.abc import Mapping, Sequence
+import collections
+import functools
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import numpy as np
-from PIL import Image
+import xxhash
 
-from polytag.data_processing.records.split import Split
 from polytag.evaluation.figures import Figures, in_words
-from polytag.evaluation.report.plots import data_url, frequency_plot, training_curves
-from polytag.evaluation.report.suspects import Disagreement, Disagreements
-from polytag.evaluation.table import ClassScores, ScoreTable
+from polytag.evaluation.matching import in_model_order
+from polytag.evaluation.report import advice
+from polytag.evaluation.report.photos import (
+    Place,
+    describe_photos,
+    pictures_of,
+    records_at,
+    rounded,
+)
+from polytag.evaluation.report.plots import frequency_plot, training_curves
+from polytag.evaluation.report.scored import ScoredSplit
+from polytag.evaluation.report.suspects import Suspect
+from polytag.evaluation.report.tags import TagReview, review_tags
 from polytag.support.files import atomic_open, atomic_table
 from polytag.support.ownership import Kind, beginning, table_kind
 
-_RECALLS = np.linspace(0, 1, 21)
-_THUMBNAIL, _GALLERY, _SUSPECTS_SHOWN = 144, 24, 50
 _SUSPECTS_HEADER = ("rank", "split", "name", "tag", "label", "score", "advice", "margin")
 SUSPECTS = table_kind("a list of suspect labels", _SUSPECTS_HEADER)
 PAGE = Kind("a report", lambda path: b": polytag report</title>\n<style>" in beginning(path))
 
 
-def _precision_curve(column: ClassScores) -> list[int]:
-    """The best precision, in per cent, at each of `_RECALLS` or beyond."""
-    hits, predicted = column.counts_at(column.positive)  # From full recall down.
-    envelope = np.maximum.accumulate(hits / predicted)
-    last = np.searchsorted(-hits, -_RECALLS * len(hits) + 1e-9, side="right") - 1
-    return np.round(100 * envelope[last]).astype(int).tolist()
+def _in_turn(*lists: Sequence[Any]) -> Iterator[Any]:
+    """The first of each, then the second of each, and so on."""
+    return (item for items in itertools.zip_longest(*lists) for item in items if item is not None)
 
 
 @dataclass
 class Report:
-    title: str
+    model_dir: Path
     names: list[str]
     training_positives: list[int]
     thresholds: np.ndarray
-    history: Sequence[Mapping[str, Any]]
     figures: Figures
-    weights: str  # Which were used, in words.
-    table: ScoreTable
-    splits: Mapping[str, Split]  # The evaluated one first.
-    found: Mapping[str, Disagreements]
+    about: str  # Which weights and scores were used, in words.
+    scored: Sequence[ScoredSplit]  # The evaluated one first.
+    suspects: Sequence[Suspect]  # In any of them, the firmest first.
+    history: Sequence[Mapping[str, Any]] = ()
     remark: str = ""
     shows_figures: bool = True  # False where they would mislead.
+    picture_megabytes: int = 20
 
-    def _class_rows(self) -> list[list[Any]]:
-        """Name, training images, support, AP, precision, recall, threshold, curve."""
-        rows = []
-        for column in self.table.by_class():
-            at, support = column.class_index, len(column.positive)
-            hits, predicted = (int(count) for count in column.counts_at(self.thresholds[at]))
-            values = [
-                column.average_precision() if support else None,
-                hits / predicted if predicted else None,
-                hits / support if support else None,
-                float(self.thresholds[at]),
-            ]
-            rounded = [None if value is None else round(value, 4) for value in values]
-            frequency = self.training_positives[at] if self.training_positives else support
-            curve = _precision_curve(column) if support else []
-            rows.append([self.names[at], frequency, support, *rounded, curve])
-        return rows
-
-    def _describe(self, cell: Disagreement, thumbnail: bool = True) -> dict[str, Any]:
-        record = next(self.splits[cell.split].read([cell.position]))
-        described = cell._asdict() | {"name": record.name, "tag": self.names[cell.class_index]}
-        described["advice"] = "remove" if cell.label else "add"
-        if thumbnail:
-            picture, buffer = Image.open(io.BytesIO(record.image)), io.BytesIO()
-            picture.thumbnail((_THUMBNAIL, _THUMBNAIL))
-            picture.convert("RGB").save(buffer, "JPEG", quality=80)
-            described["picture"] = data_url("jpeg", buffer.getvalue())
-        return described
-
-    def _suspects(self) -> list[Disagreement]:
-        cells = (
-            cell for found in self.found.values() for cell in found.false_positives + found.misses
-        )
-        return sorted(cells, reverse=True)
+    @functools.cached_property
+    def _splits(self) -> dict[str, ScoredSplit]:
+        return {scored.name: scored for scored in self.scored}
 
     def write_suspects(self, path: Path) -> None:
+        by_place, known = collections.defaultdict(list), {}
+        for cell in self.suspects:
+            by_place[cell.split, cell.position].append(cell)
+        for place, record in records_at(self._splits, list(by_place)):
+            labels = in_model_order(record, self._splits[place[0]].places, len(self.names))
+            known |= {cell: (record.name, labels[cell.class_index]) for cell in by_place[place]}
         with atomic_table(path, *_SUSPECTS_HEADER) as write:
-            for rank, cell in enumerate(self._suspects(), 1):
-                row = self._describe(cell, thumbnail=False)
-                numbers = (
-                    f"{cell.label:g}",
-                    f"{cell.score:.6g}",
-                    row["advice"],
-                    f"{cell.margin:.3f}",
-                )
-                write(rank, cell.split, row["name"], row["tag"], *numbers)
+            for rank, cell in enumerate(self.suspects, 1):
+                (name, label), verb = known[cell], "add" if cell.adds else "remove"
+                numbers = f"{label:g}", f"{cell.score:.6g}", verb, round(cell.margin, 3)
+                write(rank, cell.split, name, self.names[cell.class_index], *numbers)
+
+    def _mistakes(self, tags: Sequence[TagReview], weakest: list[advice.WeakTag]) -> list[Place]:
+        """In the order in which they get pictures: the weakest tags', then each tag's in turn."""
+
+        def of(some: Sequence[TagReview]) -> Iterator[Place]:
+            cells = _in_turn(*(list(_in_turn(tag.false_positives, tag.misses)) for tag in some))
+            return ((self.scored[0].name, position) for position, _ in cells)
+
+        frequent = sorted(tags, key=lambda tag: -tag.support)
+        return [*of([weak.tag for weak in weakest]), *of(frequent)]
+
+    def _data(self, tags: Sequence[TagReview], weakest: list[advice.WeakTag]) -> dict[str, Any]:
+        """For the scripts; `data.js` names the lists' entries."""
+        doubted = [(cell.split, cell.position) for cell in self.suspects]
+        mistakes, room = self._mistakes(tags, weakest), self.picture_megabytes * 1_000_000
+        pictures = pictures_of(self._splits, _in_turn(doubted, mistakes), room)
+        places = list(dict.fromkeys([*pictures, *mistakes]))
+        number, split = {place: at for at, place in enumerate(places)}, self.scored[0].name
+
+        def row(tag: TagReview) -> list[Any]:
+            precision = tag.average_precision and round(tag.average_precision, 4)
+            cells = (
+                [n for at, score in kind for n in (number[split, at], rounded(score))]
+                for kind in (tag.false_positives, tag.misses)
+            )
+            counts = tag.training, tag.support, tag.hits, tag.given
+            lists = tag.curve, *cells, tag.confusions
+            return [tag.name, *counts, precision, float(f"{tag.threshold:.4g}"), *lists]
+
+        return {
+            # Reports of one model folder share their decisions, so that rounds add up.
+            "key": xxhash.xxh3_64_hexdigest(ascii(str(self.model_dir)).encode()),
+            "splits": list(self._splits),
+            "tags": list(map(row, tags)),
+            "photos": describe_photos(self._splits, places),
+            "suspects": [
+                [number[place], cell.class_index, rounded(cell.score), int(cell.adds)]
+                for place, cell in zip(doubted, self.suspects, strict=True)
+                if place in pictures
+            ],
+            "pictures": list(pictures.values()),
+        }
 
     def write_page(self, path: Path, suspects_file: str) -> None:
         loader = jinja2.FileSystemLoader(Path(__file__).parent)
         pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
         pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-        split, rows = next(iter(self.splits)), self._class_rows()
+        tags = review_tags(self.scored[0], self.names, self.training_positives, self.thresholds)
+        weakest = advice.weakest_tags(tags, self.suspects) if self.shows_figures else []
+        data = self._data(tags, weakest)
         page = pages.get_template("page.html").render(
-            title=self.title,
-            split=split,
+            report=self,
+            title=self.model_dir.name,
             figures=self.figures,
             metrics=self.figures.metrics,
-            weights=self.weights,
-            remark=self.remark,
-            shows_figures=self.shows_figures,
             chosen=in_words(self.figures.chosen_here),
-            rows=rows,
+            plain_words=advice.in_plain_words(self.figures),
+            weakest=weakest,
+            few=advice.FEW_PHOTOS,
+            rare=sum(count < advice.FEW_PHOTOS for count in self.training_positives),
             curves=training_curves(self.history) if self.history else "",
-            frequency=frequency_plot(rows, "training" if self.training_positives else "validation"),
-            galleries={
-                "Worst false positives": [
-                    *map(self._describe, self.found[split].false_positives[:_GALLERY])
-                ],
-                "Worst misses": [*map(self._describe, self.found[split].misses[:_GALLERY])],
-            },
-            suspects=[*map(self._describe, self._suspects()[:_SUSPECTS_SHOWN])],
-            searched=list(self.found),
+            frequency=frequency_plot(tags),
+            pictures="\n".join(data.pop("pictures")),
+            data=data,
             suspects_file=suspects_file,
         )
         with atomic_open(path) as stream:

@@ -9,10 +9,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from polytag.evaluation.report.tags import TagReview
+
 _BLUE, _ORANGE = "#2563a8", "#c2571a"
 
 
-def data_url(kind: str, content: bytes) -> str:
+def _data_url(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
@@ -22,7 +24,7 @@ def _picture_of(figure: Figure) -> str:
         axes.grid(alpha=0.25)
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=130)
-    return data_url("png", buffer.getvalue())
+    return _data_url("png", buffer.getvalue())
 
 
 def training_curves(history: Sequence[Mapping[str, Any]]) -> str:
@@ -49,10 +51,16 @@ def training_curves(history: Sequence[Mapping[str, Any]]) -> str:
     return _picture_of(figure)
 
 
-def frequency_plot(rows: list[list[Any]], counted_in: str) -> str:
+def frequency_plot(tags: Sequence[TagReview]) -> str:
+    counted_in = "evaluated" if tags[0].training is None else "training"
+    pairs = [
+        (tag.support if tag.training is None else tag.training, tag.average_precision)
+        for tag in tags
+        if tag.support
+    ]
     figure = Figure(figsize=(5.4, 3.9), layout="constrained")
     axes = figure.subplots()
-    points = np.array([(row[1], row[3]) for row in rows if row[3] is not None]).reshape(-1, 2)
+    points = np.array(pairs).reshape(-1, 2)
     crowded = len(points) > 1000
     axes.scatter(
         points[:, 0],
@@ -64,5 +72,5 @@ def frequency_plot(rows: list[list[Any]], counted_in: str) -> str:
     )
     if len(points) and points[:, 0].max() > 10 * points[:, 0].min():
         axes.set_xscale("symlog", linthresh=1)
-    axes.set(xlabel=f"{counted_in} images of the class", ylabel="AP", ylim=(-0.03, 1.03))
+    axes.set(xlabel=f"{counted_in} photos of the tag", ylabel="AP", ylim=(-0.03, 1.03))
     return _picture_of(figure)

@@ -1,55 +1,102 @@
-"""The cells on which a model and the labels disagree most."""
+"""The labels that are most likely wrong.
 
+A suspect is a label that the model contradicts at the tag's threshold. Its margin is the log-odds
+by which it does, plus what the photo's other labels say: whether they go with this tag, and
+whether photos with that many tags tend to have one more. docs/methods.md has the formula.
+"""
+
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from polytag.data_processing.records.examples import POSITIVE_FROM
+from polytag.evaluation.report.scored import ScoredSplit
+from polytag.evaluation.thresholds import tune_thresholds
+from polytag.support.console import progress
+
+# Chosen on errors planted in Corel-5k's training labels. Company says more against a tag than for
+# it, since the scores have already seen what else is in the picture.
+_COMPANY_FOR, _COMPANY_AGAINST, _COUNT_WEIGHT = 0.3, 1.0, 2.0
+_SMOOTHING, _MOST_COUNTED, _MOST_FROM_COUNT = 0.1, 32, 1.5
+_TAGS_TRUSTED = 3  # More than so many other tags largely repeat each other.
+_CELL = np.dtype([("margin", "<f4"), ("image", "<i4"), ("tag", "<i4"), ("score", "<f4")])
 
 
-class Disagreement(NamedTuple):
-    margin: float  # Log-odds by which the score is on the wrong side of the class's threshold.
+class Suspect(NamedTuple):
+    margin: float
     split: str
     position: int
     class_index: int
-    label: float
     score: float
+    adds: bool  # The advice is to add the tag, and not to remove it.
 
 
 def _log_odds(probabilities: np.ndarray) -> np.ndarray:
-    clipped = np.clip(probabilities.astype(np.float64), 1e-12, 1 - 1e-12)
-    return np.log(clipped / (1 - clipped))
+    return special.logit(np.clip(probabilities.astype(np.float64), 1e-12, 1 - 3e-8))
 
 
-class Disagreements:
-    """Keeps the `most` worst false positives and the `most` worst misses of one split."""
+class _OtherLabels:
+    """What a photo's other labels say about one more, in log-odds."""
 
-    def __init__(self, split: str, thresholds: np.ndarray, most: int) -> None:
-        self._split, self._thresholds, self._most, self._seen = split, thresholds, most, 0
-        self.false_positives: list[Disagreement] = []
-        self.misses: list[Disagreement] = []
+    def __init__(self, scored: ScoredSplit) -> None:
+        self._labels = scored.positives.copy()
+        self._labels.data[:] = 1
+        self._counts, self._support = self._labels.getnnz(1), self._labels.getnnz(0)
+        found, expected = np.zeros((2, _MOST_COUNTED + 1))
+        for _, scores, _, positives in scored.table.by_image():
+            others = self._counts.copy()
+            others[positives] -= 1
+            others = np.minimum(others, _MOST_COUNTED)
+            found += np.bincount(others[positives], minlength=len(found))
+            expected += np.bincount(others, np.nan_to_num(scores), len(found))
+        expected *= found.sum() / max(expected.sum(), 1e-9)
+        surplus = np.log((found + 1) / (expected + 1))
+        self._by_count = _COUNT_WEIGHT * surplus.clip(-_MOST_FROM_COUNT, _MOST_FROM_COUNT)
+        self._by_class = self._labels.T.tocsr()
 
-    def add(self, scores: np.ndarray, labels: np.ndarray, logits: np.ndarray | None = None) -> None:
-        """A sigmoid's `logits` keep apart the scores that round to 1."""
-        predicted, positive = scores >= self._thresholds, labels >= POSITIVE_FROM
-        kinds = (
-            (self.false_positives, predicted & (labels == 0)),
-            (self.misses, ~predicted & positive),
-        )
-        for found, wrong in kinds:
-            cells = rows, columns = np.nonzero(wrong)
-            odds = _log_odds(scores[cells]) if logits is None else logits[cells]
-            margins = np.abs(odds - _log_odds(self._thresholds[columns]))
-            floor = found[-1].margin if len(found) == self._most else -1
-            worst = np.argsort(-margins)[: self._most]
-            for at in worst[margins[worst] > floor]:
-                cell = int(rows[at]), int(columns[at])
-                place = (self._split, self._seen + cell[0], cell[1])
-                found.append(
-                    Disagreement(
-                        float(margins[at]), *place, float(labels[cell]), float(scores[cell])
-                    )
-                )
-            found.sort(reverse=True)
-            del found[self._most :]
-        self._seen += len(scores)
+    def support(self, tag: int, images: np.ndarray, labelled: bool) -> np.ndarray:
+        """`labelled` says that these images have the tag, which must not vouch for itself."""
+        rows, others = self._labels[images], self._counts[images] - labelled
+        together = np.maximum(self._labels[self._by_class[tag].indices].getnnz(0) - labelled, 0)
+        by_chance = self._support * (self._support[tag] / len(self._counts))
+        company = np.log((together + _SMOOTHING) / (by_chance + _SMOOTHING))
+        company[tag] = 0
+        total = rows @ company / np.sqrt(np.maximum(others / _TAGS_TRUSTED, 1))
+        weight = _COMPANY_AGAINST if labelled else _COMPANY_FOR
+        return weight * total + self._by_count[np.minimum(others, _MOST_COUNTED)]
+
+
+def _firmest(parts: list[np.ndarray], most: int) -> np.ndarray:
+    cells = np.concatenate([np.zeros(0, _CELL), *parts])
+    return cells[np.argsort(-cells["margin"], kind="stable")[:most]]
+
+
+def _of_split(scored: ScoredSplit, thresholds: np.ndarray, most: int) -> Iterator[Suspect]:
+    others, cuts = _OtherLabels(scored), _log_odds(thresholds)
+    kept: dict[bool, list[np.ndarray]] = {True: [], False: []}
+    classes = progress(scored.mistakes(thresholds), total=len(cuts), desc="checking", unit="tag")
+    for tag, scores, *mistakes in classes:
+        for adds, images in zip(kept, mistakes, strict=True):
+            if len(images):
+                odds = _log_odds(scores[images]) - cuts[tag] + others.support(tag, images, not adds)
+                cells = np.empty(len(images), _CELL)
+                cells["margin"], cells["image"] = odds if adds else -odds, images
+                cells["tag"], cells["score"] = tag, scores[images]
+                kept[adds].append(_firmest([cells], most))
+            if len(kept[adds]) > 100:
+                kept[adds] = [_firmest(kept[adds], most)]
+    return (
+        Suspect(margin, scored.name, image, tag, score, adds)
+        for adds, parts in kept.items()
+        for margin, image, tag, score in _firmest(parts, most).tolist()
+    )
+
+
+def find_suspects(
+    splits: Sequence[ScoredSplit], thresholds: np.ndarray | None, most: int
+) -> list[Suspect]:
+    """Up to `most` of each split and kind, the firmest first. Without thresholds it tunes some."""
+    cuts = tune_thresholds(splits[0].table)[0] if thresholds is None else thresholds
+    found = (suspect for scored in splits for suspect in _of_split(scored, cuts, most))
+    return sorted(found, key=lambda suspect: -suspect.margin)

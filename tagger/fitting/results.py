@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from scipy import special
@@ -13,7 +14,8 @@ from polytag.evaluation.figures import PRIOR, SETTINGS, THRESHOLDS, Figures
 from polytag.evaluation.metrics import Evaluator
 from polytag.evaluation.prior_tuning import PriorTrials
 from polytag.evaluation.report.page import Report
-from polytag.evaluation.report.suspects import Disagreements
+from polytag.evaluation.report.scored import ScoredSplit
+from polytag.evaluation.report.suspects import find_suspects
 from polytag.evaluation.thresholds import FOLDS, cross_fitted, tune_thresholds
 from polytag.support.console import progress
 from polytag.tagger.fitting.head import HeadFit, evenly
@@ -77,7 +79,7 @@ class OutOfSample:
             trials.add(*batch)
         return trials.result().strength
 
-    def tune(self, model: TrainedModel) -> tuple[Figures, Evaluator]:
+    def tune(self, model: TrainedModel) -> Figures:
         """Gives `model` its thresholds and its prior adjustment."""
         chosen = [THRESHOLDS]
         if not self.softmax and "prior_adjust" not in model.config.given:
@@ -88,29 +90,36 @@ class OutOfSample:
         model.choices |= dict.fromkeys(chosen, self.split.sample())
         metrics = evaluator.result(model.thresholds)
         metrics |= cross_fitted(evaluator.table, self._folds(self.rows))
-        return Figures(metrics, [SETTINGS, *chosen]), evaluator
+        return Figures(metrics, [SETTINGS, *chosen])
 
-    def report(self, model: TrainedModel, title: str, figures: Figures, of: Evaluator) -> Report:
+    def _scored(self, name: str) -> ScoredSplit:
+        pairs = ((self._scores(logits), labels) for logits, labels in self.batches(self.rows))
+        return ScoredSplit(name, self.split.subset(self.rows)).filled(pairs)
+
+    def report(
+        self, model: TrainedModel, folder: Path, figures: Figures, frozen: "OutOfSample | None"
+    ) -> Report:
+        """A fine-tuned model scores few images, so the `frozen` one searches all labels for it."""
         assert model.thresholds is not None
-        found = Disagreements(SPLIT, model.thresholds, _SUSPECTS)
-        for logits, labels in self.batches(self.rows):
-            found.add(self._scores(logits), labels, None if self.softmax else logits)
+        scored = [self._scored(SPLIT)]
+        if frozen:
+            scored.append(
+                dataclasses.replace(frozen, rows=np.arange(len(self.split)))._scored("train")
+            )
         expected = self.estimate()
-        remark = f"Expect {expected}." if isinstance(expected, Estimate) else f"But {expected}."
+        remark = f"Expect {expected}." if isinstance(expected, Estimate) else f"So far, {expected}."
         if isinstance(expected, Estimate) and expected.sets > 1:
             remark += " The figures below are for all photos at once, and mAP falls as a set grows."
         return Report(
-            title,
-            model.classes.names,
-            model.classes.positives,
-            model.thresholds,
-            [],
-            figures,
-            "Each training photo is scored without its own labels; “in-sample” only means that it "
-            "helped to choose a few settings",
-            of.table,
-            {SPLIT: self.split.subset(self.rows)},
-            {SPLIT: found},
+            model_dir=folder,
+            names=model.classes.names,
+            training_positives=model.classes.positives,
+            thresholds=model.thresholds,
+            figures=figures,
+            about="Each training photo is scored without its own labels; “in-sample” only means "
+            "that it helped to choose a few settings",
+            scored=scored,
+            suspects=find_suspects(scored[-1:], None if frozen else model.thresholds, _SUSPECTS),
             remark=remark,
             shows_figures=isinstance(expected, Estimate),
         )

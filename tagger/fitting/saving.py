@@ -99,7 +99,7 @@ def save(
 ) -> None:
     model, scores, split = fitted.model, fitted.scores, fitted.scores.split
     model.choices[FIT] = split.sample()
-    figures, evaluator = scores.tune(model)
+    figures = scores.tune(model)
     expected = scores.estimate()
     others = {
         name: (other, _measured(model, name, other, devices, choice.precision))
@@ -124,7 +124,7 @@ def save(
             "estimate": expected._asdict() if isinstance(expected, Estimate) else None,
         }
         new.write_fit(choice, content | {"digests": digests})
-        report = scores.report(model, folder.path.resolve().name, figures, evaluator)
+        report = scores.report(model, folder.path.resolve(), figures, fitted.frozen)
         report.write_page(new.report, new.suspects.name)
         report.write_suspects(new.suspects)
     _print(expected, figures)

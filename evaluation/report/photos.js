@@ -1,0 +1,41 @@
+// Pictures, what is known of a photo, and the viewer.
+let pictures;  // Split only when one is needed, so that the page opens at once.
+
+function pictureOf(photo) {
+  pictures ??= byId("pictures").textContent.split("\n");
+  return pictures[photo] ? `data:image/webp;base64,${pictures[photo]}` : "";
+}
+
+function thumbnail(photo, link, ...caption) {
+  const src = pictureOf(photo);
+  const picture = src ? element("img", { src, alt: "" }) : element("span", { className: "blank note" }, "no picture");
+  return element("a", link, picture, ...caption, element("br"), note(data.photos[photo][0]));
+}
+
+// `about` is the [tag, score] that the photo is shown for, which may be in neither of its lists.
+function facts(photo, about) {
+  const [name, split, count, labels, best, unknown] = data.photos[photo];
+  const labelled = new Map(pairs(labels)), others = new Map(pairs(best));
+  if (about) others.set(...about);
+  const row = ([tag, score]) => element("tr", {},
+    element("td", {}, tagLink(tag)),
+    element("td", {}, labelled.has(tag) ? "yes" : unknown.includes(tag) ? "unknown" : count > labelled.size ? "" : "no"),
+    element("td", {}, score.toFixed(3)),
+    element("td", {}, tags[tag].threshold.toFixed(3)));
+  const rows = [...new Map([...others, ...labelled])].sort((a, b) => b[1] - a[1]);
+  const head = ["Tag", "Labelled", "Score", "Threshold"].map((title) => element("th", {}, title));
+  return [
+    element("p", { className: "name" }, element("b", { dir: "auto" }, name), " ", note(data.splits[split])),
+    element("table", {}, element("tr", {}, ...head), ...rows.map(row)),
+    note(count > labelled.size ? `${labelled.size} of its ${count} labels are shown.` : count ? "" : "It has no labels."),
+  ];
+}
+
+function showPhoto(photo, about) {
+  const src = pictureOf(photo);
+  if (src) byId("viewer-picture").src = src;
+  byId("viewer-picture").hidden = !src;
+  byId("viewer-missing").hidden = Boolean(src);
+  byId("viewer-facts").replaceChildren(...facts(photo, about));
+  if (!byId("viewer").open) byId("viewer").showModal();
+}
