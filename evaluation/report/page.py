@@ -59,7 +59,7 @@ class Report:
         return {scored.name: scored for scored in self.scored}
 
     def write_suspects(self, path: Path) -> None:
-        by_place, known = collections.defaultdict(list), {}
+        by_place, known = collections.defaultdict(list), dict[Suspect, tuple[str, float]]()
         for cell in self.suspects:
             by_place[cell.split, cell.position].append(cell)
         for place, record in records_at(self._splits, list(by_place)):

@@ -1,8 +1,8 @@
 """The labels that are most likely wrong.
 
-A suspect is a label that the model contradicts at the tag's threshold. Its margin is the log-odds
-by which it does, plus what the photo's other labels say: whether they go with this tag, and
-whether photos with that many tags tend to have one more. docs/methods.md has the formula.
+A suspect is a label that the model contradicts at the tag's threshold. Its margin grows with the
+log-odds by which it does, and with what the photo's other labels say: whether they go with this
+tag, and whether photos with that many tags tend to have one more. docs/methods.md has the formula.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,9 +15,10 @@ from polytag.evaluation.report.scored import ScoredSplit
 from polytag.evaluation.thresholds import tune_thresholds
 from polytag.support.console import progress
 
-# Chosen on errors planted in Corel-5k's training labels. Company says more against a tag than for
-# it, since the scores have already seen what else is in the picture.
-_COMPANY_FOR, _COMPANY_AGAINST, _COUNT_WEIGHT = 0.3, 1.0, 2.0
+# Chosen on errors planted in Corel-5k's training labels, by whether the photo has the tag. Company
+# says more against a tag than for it, since the scores have seen what else is in the picture.
+_COMPANY_WEIGHT, _COUNT_WEIGHT = {False: 0.2, True: 1.0}, {False: 6.0, True: 2.0}
+_FLATTENING = 4.5  # Beyond some point, a higher score hardly makes a missing tag more likely.
 _SMOOTHING, _MOST_COUNTED, _MOST_FROM_COUNT = 0.1, 32, 1.5
 _TAGS_TRUSTED = 3  # More than so many other tags largely repeat each other.
 _CELL = np.dtype([("margin", "<f4"), ("image", "<i4"), ("tag", "<i4"), ("score", "<f4")])
@@ -47,13 +48,21 @@ class _OtherLabels:
         for _, scores, _, positives in scored.table.by_image():
             others = self._counts.copy()
             others[positives] -= 1
-            others = np.minimum(others, _MOST_COUNTED)
-            found += np.bincount(others[positives], minlength=len(found))
-            expected += np.bincount(others, np.nan_to_num(scores), len(found))
+            found += self._by_others(others[positives])
+            expected += self._by_others(others, np.nan_to_num(scores))
         expected *= found.sum() / max(expected.sum(), 1e-9)
         surplus = np.log((found + 1) / (expected + 1))
-        self._by_count = _COUNT_WEIGHT * surplus.clip(-_MOST_FROM_COUNT, _MOST_FROM_COUNT)
+        surplus = surplus.clip(-_MOST_FROM_COUNT, _MOST_FROM_COUNT)
+        # Only differences between photos count, so one tag each favours neither kind of suspect.
+        self._by_count = {
+            labelled: _COUNT_WEIGHT[labelled] * (surplus - surplus @ sizes / max(sizes.sum(), 1))
+            for labelled, sizes in ((False, self._by_others(self._counts)), (True, found))
+        }
         self._by_class = self._labels.T.tocsr()
+
+    @staticmethod
+    def _by_others(others: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        return np.bincount(np.minimum(others, _MOST_COUNTED), weights, _MOST_COUNTED + 1)
 
     def support(self, tag: int, images: np.ndarray, labelled: bool) -> np.ndarray:
         """`labelled` says that these images have the tag, which must not vouch for itself."""
@@ -63,8 +72,8 @@ class _OtherLabels:
         company = np.log((together + _SMOOTHING) / (by_chance + _SMOOTHING))
         company[tag] = 0
         total = rows @ company / np.sqrt(np.maximum(others / _TAGS_TRUSTED, 1))
-        weight = _COMPANY_AGAINST if labelled else _COMPANY_FOR
-        return weight * total + self._by_count[np.minimum(others, _MOST_COUNTED)]
+        by_count = self._by_count[labelled][np.minimum(others, _MOST_COUNTED)]
+        return _COMPANY_WEIGHT[labelled] * total + by_count
 
 
 def _firmest(parts: list[np.ndarray], most: int) -> np.ndarray:
@@ -79,7 +88,9 @@ def _of_split(scored: ScoredSplit, thresholds: np.ndarray, most: int) -> Iterato
     for tag, scores, *mistakes in classes:
         for adds, images in zip(kept, mistakes, strict=True):
             if len(images):
-                odds = _log_odds(scores[images]) - cuts[tag] + others.support(tag, images, not adds)
+                past = _log_odds(scores[images]) - cuts[tag]
+                odds = _FLATTENING * np.log1p(np.maximum(past, 0)) if adds else past
+                odds += others.support(tag, images, not adds)
                 cells = np.empty(len(images), _CELL)
                 cells["margin"], cells["image"] = odds if adds else -odds, images
                 cells["tag"], cells["score"] = tag, scores[images]
