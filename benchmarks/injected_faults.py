@@ -39,10 +39,11 @@ FAULTS = ("kill", "full", "flip", "cut")
 UNDISTURBED, NAMED = "undisturbed result", "names the damaged file"
 _CONVERT = "convert --images=photos --labels=list.txt --val_fraction=0.3 --shard_size=9 --workers=1"
 _TRAIN = "train --data_dir=data --model_dir=model"
+# The first run ends with its epoch, so that a replay from an older checkpoint validates there too.
 _SETUP = (
     f"{_CONVERT} --output=data/train",
     f"{_CONVERT} --output=again/train --seed=1",
-    f"{_TRAIN} --resnet_size=18 --image_size=16 --batch_size=8 --max_iter=4 --snapshot=2 "
+    f"{_TRAIN} --resnet_size=18 --image_size=16 --batch_size=8 --max_iter=5 --snapshot=2 "
     "--keep_best=mAP --exemplars --warmup=0 --lr_decay_step=99 --lr=0.001",
     "predict --model_dir=model --images=data/val --result=tags.jsonl --top_k_pred=1",
     "export --model_dir=model --output=serving --weights=last --image_size=32",
