@@ -64,18 +64,21 @@ function undo() {
   const undone = changeDecisions((all) => lastOwnDecision() < 0 ? null : all.splice(lastOwnDecision(), 1)[0]);
   if (!undone) return;
   const suspect = suspectsByKey.get(keyOf(...undone));
-  if (!queue.includes(suspect)) {  // It was decided outside this tag's list.
+  if (!queue.includes(suspect)) {  // It was decided outside this list.
+    byId("kind").value = "";
     location.hash = "labels";
     showLabels();
   }
   moveTo(queue.indexOf(suspect));
 }
 
-function showLabels(tag) {
-  const route = tag ? `labels/${tag.index}` : "labels", isNew = route !== queueRoute;
+function showLabels(tag, isOtherKind = false) {
+  const route = tag ? `labels/${tag.index}` : "labels", isNew = isOtherKind || route !== queueRoute;
+  if (route !== queueRoute) byId("kind").value = "";
+  const kind = byId("kind").value;
   readDecisions();
   queueRoute = route;
-  queue = suspects.filter((suspect) => !tag || suspect.tag === tag.index);
+  queue = suspects.filter((suspect) => (!tag || suspect.tag === tag.index) && (!kind || suspect.adds === Number(kind)));
   byId("labels-of").textContent = tag ? `of “${tag.name}”` : "";
   moveTo(isNew ? nextUndecided(0) : place);
 }
@@ -90,9 +93,11 @@ const actions = {
 };
 const KEYS = { y: "accept", n: "reject", u: "undo", arrowleft: "back", arrowright: "forward" };
 for (const [id, action] of Object.entries(actions)) byId(id).onclick = action;
+byId("kind").onchange = () => showLabels(tags[queueRoute.split("/")[1]], true);
 addEventListener("keydown", (event) => {
   const id = KEYS[event.key.toLowerCase()], isModified = event.ctrlKey || event.metaKey || event.altKey;
-  if (!id || isModified || byId("labels-view").hidden || byId("viewer").open) return;
+  if (!id || isModified || (event.target === byId("kind") && event.key.startsWith("Arrow"))) return;
+  if (byId("labels-view").hidden || byId("viewer").open) return;
   event.preventDefault();
   if (!event.repeat || event.key.startsWith("Arrow")) actions[id]();
 });

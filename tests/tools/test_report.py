@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
+from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
 from polytag.data_processing.records.split import open_split
@@ -172,6 +173,8 @@ def test_decisions_outlast_a_reload_and_a_round_and_reach_the_records(rounds, br
     press(browser, "u")
     assert text(browser, "tally").startswith("2 accepted, 1 rejected, 1 left")
     assert text(browser, "place") == "4 of 4"
+    Select(browser.find_element(By.ID, "kind")).select_by_visible_text("Only remove")
+    assert (text(browser, "place"), text(browser, "question")) == ("2 of 2", "Remove this tag?")
 
     browser.get("about:blank")
     browser.get(rounds({(5, 0): 0.99}) + "#labels")
