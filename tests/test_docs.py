@@ -79,6 +79,11 @@ def workspace(known_machine, tmp_path, monkeypatch):
         )
     (tmp_path / "tags.csv").write_text("\n".join(rows))
     (tmp_path / "test.csv").write_text("\n".join(rows[:20]))
+    (tmp_path / "unlabelled").mkdir()
+    Image.effect_noise((24, 20), 60).save("unlabelled/new.jpg")
+    (tmp_path / "labelled.csv").write_text("name,tags,model_note\n0.jpg,g,\n")
+    (tmp_path / "corrections.csv").write_text("name,class,value\n1.jpg,g,1\n")
+    (tmp_path / "rename.csv").write_text("old,new\nr,red\n")
     (tmp_path / "names.txt").write_text("r\ng\nb\n")
     (tmp_path / "boxes.csv").write_text("name,x0,y0,x1,y1\n0.jpg,2,2,12,12\n")
     return tmp_path
@@ -114,6 +119,7 @@ def test_the_quick_start_and_fine_tuning(workspace):
         unavailable(str(error))
     small = ["--pretrain_ckpt=timm/resnet18.a1_in1k", "--image_size=32", "--epochs=2"]
     run_blocks("README.md", "docs/fit.md", "docs/fine-tuning.md", more=small)
+    run_blocks("docs/second-round.md")
     assert len((workspace / "tags.jsonl").read_text().splitlines()) == 50
 
 

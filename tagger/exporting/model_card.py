@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from polytag.data_processing.records.seen_images import SEEN_FILE
 from polytag.evaluation.figures import Figures
 from polytag.evaluation.operating_point import Target
 from polytag.models.heads import exemplars, kernel
@@ -115,6 +116,8 @@ def _data(model: TrainedModel, images: int) -> list[str]:
             f"**It holds descriptors of {count:,} training images**, from which their labels "
             "follow. Whoever has it can test whether a photo was among them."
         )
+    if known:
+        privacy += f" `{SEEN_FILE}`, if present, tells whether it trained on a given file."
     return [f"{learned} Its {len(names):,} tags are {shown}{more}.", "", privacy]
 
 
