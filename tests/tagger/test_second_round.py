@@ -150,3 +150,12 @@ def test_the_sheet_has_new_photos_once_and_goes_back_into_a_fit(capsys):
         record.name: record.positives() for record in open_split("model/records/train").read()
     }
     assert (len(labels), labels[rows[0]["name"]], labels[rows[1]["name"]]) == (52, [0, 2], [])
+
+
+def test_a_report_on_other_photos_still_searches_the_training_labels():
+    flags = {"images": "photos", "labels": "test.csv", "output": "r.html"}
+    assert command("report", model_dir="model", **flags) == 0
+    found, own = (read_csv(Path(f"{page}.suspects.csv")) for page in ("r", "model/report"))
+    assert {row["split"] for row in found} == {"test.csv", "train"}
+    in_training = [(row["name"], row["tag"]) for row in found if row["split"] == "train"]
+    assert set(in_training[:5]) == {(row["name"], row["tag"]) for row in own[:5]}

@@ -216,3 +216,13 @@ def test_a_filled_in_sheet_joins_labels_of_another_form(capsys):
     assert convert(labels="train.txt", classes="classes.txt", add_labels="sheet.csv") == 0
     assert labels() == {"a.jpg": {"sea": 1}, "d.jpg": {"polar bear": 1}, "sub/café.jpg": {}}
     assert "sheet.csv, line 3: blank rows are left out, 1 in all" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("note", "tags"),
+    [("polar bear 0.50; sea 0.20", {"polar bear"}), ("sea 0.20", {"polar", "bear"})],
+)
+def test_a_sheets_columns_may_move_and_its_spaces_follow_the_models_names(note, tags):
+    write(sheet=f"Tags,Model note,Name\npolar bear,{note},a.jpg\n,{note},d.jpg\n")
+    assert convert(labels="sheet.csv") == 0
+    assert labels() == {"a.jpg": dict.fromkeys(tags, 1)}

@@ -213,6 +213,10 @@ def test_fine_tuning_is_kept_only_if_unseen_images_gain(labels, monkeypatch, cap
         seen = np.load("m/fine_tuned_on.npy")["image_xxh3"]
         assert len(seen) + len(judged[0]) == 60 and not np.isin(judged[0], seen).any()
         assert f"for an estimate among the {len(judged[0])} photos" in capsys.readouterr().out
+        assert np.array_equal(np.load("m/held_out.npy")["image_xxh3"], judged[0])
+        assert {row["split"] for row in read_csv(Path("m/report.suspects.csv"))} <= {"train"}
+        assert command("calibrate", model_dir="m", recall_target=0.8) == 0
+        assert f"{len(judged[0])} of the {len(judged[0])} images are" in capsys.readouterr().err
         write_labels("train.csv", labels[:70])
         assert fit() == 0
         assert np.array_equal(load_model("m").weights["norm/beta"], tuned)
