@@ -18,8 +18,11 @@ from polytag.support.errors import quoted
 
 _FEWEST_DRAWS, _MOST_DRAWS, _DRAWN_CELLS = 100, 1000, 50_000_000
 # Resampling sees no spread where both models rank a tag's few positives first, though the next
-# positive may part them. So a tag's deviation is at least this, over its number of positives.
+# positive may part them. So a tag's deviation gets this too, over its number of positives.
 _LEAST_DEVIATION = 0.14
+# It also misses much of a rare tag's own variance: of a single positive's, all. The tag's distance
+# from the mean difference, over its positives, stands in for that with this weight.
+_RARE_TAGS_WEIGHT = 0.5
 _ALL_SHOWN_UP_TO, _MOST_SHOWN = 30, 15
 
 
@@ -62,12 +65,15 @@ def _resampled(scores: np.ndarray, positives: np.ndarray, weights: np.ndarray) -
         return (new * new.cumsum(0) / np.maximum(predicted, 1)).sum(0) / new.sum(0)
 
 
-def _difference(figures: np.ndarray, positives: int, floor: float = 0.0) -> Difference:
-    """`figures` has a row for each model: its own figure, and then the resampled ones."""
+def _difference(figures: np.ndarray, positives: int, added: float) -> Difference:
+    """`figures` has a row for each model: its own figure, and then the resampled ones.
+
+    `added` is a deviation that resampling does not see.
+    """
     first, second = figures[:, 0].tolist()
     if positives < 2:
         return Difference(first, second, -1.0, 1.0)
-    variance = np.nanvar(figures[0, 1:] - figures[1, 1:], ddof=1) + floor**2
+    variance = np.nanvar(figures[0, 1:] - figures[1, 1:], ddof=1) + added**2
     half = float(special.stdtrit(positives - 1, 0.975) * np.sqrt(variance))
     return Difference(first, second, max(first - second - half, -1), min(first - second + half, 1))
 
@@ -136,5 +142,9 @@ def compare(first: ScoreTable, second: ScoreTable, names: Sequence[str]) -> Comp
             difference = _difference(figures, count, _LEAST_DEVIATION / count)
             by_tag[names[one.class_index]], has_tag[positives] = (count, difference), True
             sums, tags = sums + np.nan_to_num(figures), tags + ~np.isnan(figures)
+    counts, gains = np.array([(count, each.gain) for count, each in by_tag.values()]).T
+    missed = _RARE_TAGS_WEIGHT * float(np.linalg.norm((gains - gains.mean()) / counts)) / len(gains)
     with np.errstate(invalid="ignore"):
-        return Comparison(_difference(sums / tags, int(has_tag.sum())), by_tag, first.images)
+        return Comparison(
+            _difference(sums / tags, int(has_tag.sum()), missed), by_tag, first.images
+        )
