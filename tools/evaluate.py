@@ -18,6 +18,7 @@ from polytag.support.json_formats import JsonFormat
 from polytag.support.replacement import replacing
 from polytag.tagger.datasets import validation_splits
 from polytag.tagger.judging.exports import export_subject
+from polytag.tagger.judging.renaming import renamed
 from polytag.tagger.judging.subject import Subject
 from polytag.tagger.judging.trial import Trial
 from polytag.tagger.serving.opening import export_folder
@@ -43,10 +44,11 @@ def _subject(command: Command, other: str = "") -> Subject:
 
 
 def _evaluate(command: Command, splits: dict[str, Split]) -> dict[str, Any]:
-    subject, trials = _subject(command), [Trial(*pair) for pair in splits.items()]
+    renamings = reading.label_edits(command.values).renamings
+    subject, trials = renamed(_subject(command), renamings), [Trial(*p) for p in splits.items()]
     if against := command.values.against:
-        other, renamings = _subject(command, against), reading.label_edits(command.values).renamings
-        results = {trial.name: trial.compare(subject, other, renamings) for trial in trials}
+        other = renamed(_subject(command, against), renamings)
+        results = {trial.name: trial.compare(subject, other) for trial in trials}
     else:
         results = {trial.name: trial.measure(subject) for trial in trials}
     (name, first), *others = results.items()
@@ -61,15 +63,14 @@ def main(argv: Sequence[str]) -> None:
     values["split"].help = "The split to measure. Unset: test, or else the most held out one."
     values["pixel_range"].help = "LOW,HIGH, as in `convert`. Unset: the model's."
     values["data_dir"].help = "Records: a folder of shards, or one that holds val/."
-    values["rename"].help += " With --against, it also renames an older model's tags."
+    values["rename"].help += " It also renames an older model's tags."
     command.add.text("against", "Another model or export: is the difference more than noise?")
     command.add.text("result", "Also write the metrics to this JSON file.")
     config = command.parse(argv, __doc__)
     if reading.names_images(values) == bool(values.data_dir):
         raise cli.UsageError("give either --images or --data_dir; --help explains the flags")
     if values.data_dir:
-        but = "rename" if values.against else ""
-        reading.refuse_edits(values, "for records, give it to `convert`", but)
+        reading.refuse_edits(values, "for records, give it to `convert`", but="rename")
     if values.dry_run:
         if values.data_dir:
             raise cli.UsageError("--dry_run is for --images and their annotations")

@@ -1,20 +1,17 @@
 """Measures one subject on a split, or two against each other."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from polytag.data_processing.conversion.label_edits import new_names
-from polytag.data_processing.readers.class_lists import ClassList
-from polytag.data_processing.readers.edit_files import Renaming
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import warn_of_other_ranges
 from polytag.evaluation.comparison import compare
 from polytag.evaluation.figures import FIT, THRESHOLDS, Figures, chosen_on
-from polytag.evaluation.matching import Matched, by_name, label_batches
+from polytag.evaluation.matching import Matched, by_name
 from polytag.evaluation.metrics import Evaluator
 from polytag.evaluation.table import ScoreTable
 from polytag.evaluation.thresholds import cross_fitted, folds_of
@@ -96,35 +93,18 @@ class Trial:
         )
         return dataclasses.replace(self.split, manifest=listed)
 
-    def _kept(
-        self,
-        batches: Iterable[Scored],
-        table: ScoreTable,
-        shared: np.ndarray,
-        parts: list[list[int]],
-    ) -> Iterator[Scored]:
-        """Adds the shared tags to `table`. One that was merged scores as its highest part."""
-        rows = (
-            row for each in label_batches(self.split, None, self.split.class_num) for row in each
-        )
-        columns, starts = np.concatenate(parts), np.cumsum([0, *map(len, parts[:-1])])
-        for batch in batches:
-            labels = np.stack([next(rows)[shared] for _ in batch.scores])
-            table.add(np.maximum.reduceat(batch.scores[:, columns], starts, 1), labels)
-            yield batch
-
-    def compare(self, first: Subject, second: Subject, renamings: Sequence[Renaming]) -> Result:
-        """`renamings` give a model's old names those of the labels."""
+    def compare(self, first: Subject, second: Subject) -> Result:
+        """Prints the figures of both and their difference, and returns them."""
         split, subjects = self._named_like(first), (first, second)
-        sides = [_match(subject, split, renamings) for subject in subjects]
-        shared = np.flatnonzero([all(pair) for pair in zip(sides[0][1], sides[1][1], strict=True)])
+        sides = [by_name(subject.classes, split) for subject in subjects]
+        shared = np.flatnonzero((sides[0].places >= 0) & (sides[1].places >= 0))
         if not np.array(split.manifest.positives)[shared].any():
             raise UserError(f"no image of {self.name} has a tag that both models have")
         tables, results = [ScoreTable(len(shared)) for _ in subjects], []
-        for subject, (matched, parts), table in zip(subjects, sides, tables, strict=True):
+        for subject, matched, table in zip(subjects, sides, tables, strict=True):
             matched.warn(subject.path)
             batches = subject.score(self.split, matched.places)
-            kept = self._kept(batches, table, shared, [parts[at] for at in shared])
+            kept = _copied(batches, table, matched.places[shared])
             results.append(self._result(subject, matched, kept, f"{self.name}, {subject.path}"))
         found = compare(tables[0], tables[1], [split.manifest.classes[at] for at in shared])
         print(*found.lines(first.path, second.path), sep="\n")
@@ -137,25 +117,7 @@ class Trial:
         return results[0] | found.content() | {"against": about | results[1] | second.origin}
 
 
-def _match(
-    subject: Subject, split: Split, renamings: Sequence[Renaming]
-) -> tuple[Matched, list[list[int]]]:
-    """Also, for each class of the labels, the subject's classes that make it up."""
-    own = ClassList(
-        subject.classes.names, [], [], subject.classes.named, subject.classes.renumbered
-    )
-    names = new_names(own, renamings)[0]
-    # A model that lacks all the names that go out of use has been renamed already.
-    new = {row.new for row in renamings}
-    if all(old == name or old in new for old, name in zip(own.names, names, strict=True)):
-        matched = by_name(own, split)
-        return matched, [[place] if place >= 0 else [] for place in matched.places.tolist()]
-    parts: dict[str, list[int]] = {}
-    for place, name in enumerate(names):
-        parts.setdefault(name, []).append(place)
-    # The subject's own figures are for single classes, so a merged one goes by its first part.
-    firsts = [
-        name if name and parts[name][0] == at else own.names[at] for at, name in enumerate(names)
-    ]
-    matched = by_name(dataclasses.replace(own, names=firsts, named=True), split)
-    return matched, [parts.get(name, []) for name in split.manifest.classes]
+def _copied(batches: Iterable[Scored], table: ScoreTable, columns: np.ndarray) -> Iterator[Scored]:
+    for batch in batches:
+        table.add(batch.scores[:, columns], batch.labels[:, columns])
+        yield batch

@@ -67,7 +67,10 @@ def test_models_with_other_tags_are_compared_on_those_that_they_share(capsys):
     assert red["low"] < red["difference"] == red["AP"] - red["other_AP"] < red["high"] < 0
     assert "model/previous is better than model, by more than noise" in capsys.readouterr().out
 
-    merged = evaluated(against="onnx", rename="rename.csv")["difference_by_tag"]
+    found = evaluated(against="onnx", rename="rename.csv")
+    merged, old = found["difference_by_tag"], found["against"]
+    assert old["mAP"] == pytest.approx(np.mean([tag["other_AP"] for tag in merged.values()]))
+    assert "CF1@tuned" not in old
     assert list(merged) == ["red", "cool", "<script>"]
     assert merged["cool"]["other_AP"] > 0.95
 
