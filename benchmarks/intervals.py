@@ -69,6 +69,7 @@ def main() -> None:
         ("One is better", Population(200, (0.2,), 0.5, shared_noise=0.5)),
         ("Equally good", Population(200, _long_tail(20, 0.3), 0.0)),
         ("One is better", Population(500, _long_tail(100, 0.25), 0.3)),
+        ("One is far better", Population(100, _long_tail(50, 0.25), 1.0, 1.0, 0.3)),
         ("Nearly the same", Population(500, _long_tail(40, 0.25), 0.05, 3.0, 0.99)),
         ("One is better", Population(2000, (0.1,) * 5, 0.2)),
     ):

@@ -5,7 +5,7 @@ the models have in common cancels. The interval is the spread times Student's t,
 where there are few positives.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,9 +20,9 @@ _FEWEST_DRAWS, _MOST_DRAWS, _DRAWN_CELLS = 100, 1000, 50_000_000
 # Resampling sees no spread where both models rank a tag's few positives first, though the next
 # positive may part them. So a tag's deviation gets this too, over its number of positives.
 _LEAST_DEVIATION = 0.14
-# It also misses much of a rare tag's own variance: of a single positive's, all. The tag's distance
-# from the mean difference, over its positives, stands in for that with this weight.
-_RARE_TAGS_WEIGHT = 0.5
+# It also misses much of a rare tag's own variance: of a single positive's, all. The rare tags'
+# median distance from the mean difference, times this, stands in for one positive's deviation.
+_RARE_UP_TO, _DEVIATIONS_PER_MEDIAN = 3, 1.4
 _ALL_SHOWN_UP_TO, _MOST_SHOWN = 30, 15
 
 
@@ -76,6 +76,14 @@ def _difference(figures: np.ndarray, positives: int, added: float) -> Difference
     variance = np.nanvar(figures[0, 1:] - figures[1, 1:], ddof=1) + added**2
     half = float(special.stdtrit(positives - 1, 0.975) * np.sqrt(variance))
     return Difference(first, second, max(first - second - half, -1), min(first - second + half, 1))
+
+
+def _missed_deviation(tags: Iterable[tuple[int, Difference]]) -> float:
+    counts, gains = np.array([(count, each.gain) for count, each in tags]).T
+    if not len(distances := np.abs(gains - gains.mean())[counts <= _RARE_UP_TO]):
+        return 0.0
+    of_one = _DEVIATIONS_PER_MEDIAN * np.median(distances)
+    return float(np.linalg.norm(of_one / counts)) / len(counts)
 
 
 @dataclass
@@ -142,8 +150,7 @@ def compare(first: ScoreTable, second: ScoreTable, names: Sequence[str]) -> Comp
             difference = _difference(figures, count, _LEAST_DEVIATION / count)
             by_tag[names[one.class_index]], has_tag[positives] = (count, difference), True
             sums, tags = sums + np.nan_to_num(figures), tags + ~np.isnan(figures)
-    counts, gains = np.array([(count, each.gain) for count, each in by_tag.values()]).T
-    missed = _RARE_TAGS_WEIGHT * float(np.linalg.norm((gains - gains.mean()) / counts)) / len(gains)
+    missed = _missed_deviation(by_tag.values())
     with np.errstate(invalid="ignore"):
         return Comparison(
             _difference(sums / tags, int(has_tag.sum()), missed), by_tag, first.images
