@@ -9,6 +9,7 @@ from polytag.evaluation.report.suspects import Suspect
 from polytag.evaluation.report.tags import TagReview
 
 FEW_PHOTOS = 20
+_FIRM_MARGIN = 10  # Every mistake of the model is a suspect, and most weaker ones are only that.
 _WEAKEST, _FEWEST_TO_JUDGE, _GOOD_ENOUGH, _FEWEST_CASES = 6, 5, 0.95, 3
 
 
@@ -44,13 +45,15 @@ def _advice(tag: TagReview, tags: Sequence[TagReview], doubts: int) -> str:
     if tag.training is not None and tag.training < FEW_PHOTOS:
         return f"Training photos: only {tag.training}. Add more, or drop the tag."
     if doubts >= _FEWEST_CASES:
-        return f"{doubts} of its labels look wrong. Check them first."
-    return "Look at its mistakes: the tag may be hard to see, or given inconsistently."
+        return f"The model firmly contradicts {doubts} of its labels. Check those first."
+    return "It may be hard to see. Look at its mistakes, and add photos like them."
 
 
 def weakest_tags(tags: Sequence[TagReview], suspects: Sequence[Suspect]) -> list[WeakTag]:
     """Among those that have photos enough to tell, if any have."""
-    doubts = collections.Counter(suspect.class_index for suspect in suspects)
+    doubts = collections.Counter(
+        suspect.class_index for suspect in suspects if suspect.margin >= _FIRM_MARGIN
+    )
     least = _FEWEST_TO_JUDGE if any(tag.support >= _FEWEST_TO_JUDGE for tag in tags) else 1
     ranked = sorted(
         (tag.average_precision or 0, at) for at, tag in enumerate(tags) if tag.support >= least

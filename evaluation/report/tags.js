@@ -64,7 +64,7 @@ function showTag(tag) {
     `It is given from a score of ${tag.threshold.toFixed(3)}.`,
     tag.training === null ? "" : `It has ${counted(tag.training, "training photo")}.`,
   ].join(" ");
-  Object.assign(byId("tag-doubts"), { href: `#labels/${tag.index}`, hidden: !doubts, textContent: `Check ${counted(doubts, "likely wrong label")}` });
+  Object.assign(byId("tag-doubts"), { href: `#labels/${tag.index}`, hidden: !doubts, textContent: `Check ${counted(doubts, "label")} that the model contradicts` });
   const confusions = tag.confusions.map(([other, instead, reverse]) => element("li", {}, tagLink(other), " ", note([
     instead && `was given instead of it on ${counted(instead, "photo")}`,
     reverse && `was mistaken for it on ${counted(reverse, "photo")}`,
