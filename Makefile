@@ -26,7 +26,7 @@ define install
 	touch $(2)/installed
 endef
 
-.PHONY: demo test lint types bench
+.PHONY: demo test test-native test-estimator lint types bench
 demo: $(VENV_$(ENGINE))/installed
 	$(if $(VENV_$(ENGINE)),,$(error ENGINE must be native or estimator))
 	$(VENV_$(ENGINE))/bin/python -m tools.demo --engine=$(ENGINE)
@@ -62,9 +62,15 @@ types: .venv/installed
 
 test:
 	$(MAKE) -j 2 lint $(MINIO) $(if $(OLD_PYTHON),.venv-estimator/installed)
+	$(MAKE) -j 2 --output-sync test-native test-estimator
+
+# Many tests wait for other processes, so the two lines run side by side to fill the cores.
+test-native: .venv/installed
 	.venv/bin/python -m pytest -q -n 2
+
+test-estimator: $(if $(OLD_PYTHON),.venv-estimator/installed)
 ifneq ($(OLD_PYTHON),)
-	.venv-estimator/bin/python -m pytest -q -n 2 -m engines
+	.venv-estimator/bin/python -m pytest -q -m engines
 else
 	@echo "NOT TESTED: the estimator engine, which needs Python 3.11 or 3.10"; test -z "$$CI"
 endif
