@@ -80,7 +80,7 @@ def _calibrate(command: Command, source: LabelledSource, target: Target | None) 
         raise UserError("thresholds are stored in a polytag model folder, not with a checkpoint")
     folder, stored = TaggerFolder(config.model_dir), StoredScores.of(model, config)
     folder.claim(folder.thresholds)
-    name, split, places = source.for_model(stored)
+    name, split, places = source.for_model(stored, prefers_own=bool(target))
     batches, model = stored.outputs(config, split, places), stored.judge(split)
     trials = PriorTrials(model.classes.positives, model.classes.known, folds_of(split))
 

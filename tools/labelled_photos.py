@@ -90,18 +90,18 @@ class LabelledSource:
             self._converted = converted(self._annotations, Path(scratch))
             yield
 
-    @property
-    def means_own_photos(self) -> bool:
+    def _means_own_photos(self, prefers_them: bool) -> bool:
         from polytag.tagger.fitting.folder import FitFolder
 
         config = self._command.config
         if self._converted or config.given & {"data_dir", "tfds_name", "eval_split"}:
             return False
         usual = Path(config.data_dir)
-        has_usual = holds_records(usual) or holds_records(usual / "val")
+        has_usual = not prefers_them and (holds_records(usual) or holds_records(usual / "val"))
         return not has_usual and FitFolder(config.model_dir).holds_a_fit()
 
-    def for_model(self, stored: "StoredScores") -> Chosen:
+    def for_model(self, stored: "StoredScores", prefers_own: bool = False) -> Chosen:
+        """Records at `--data_dir`'s default go before a fit's photos, unless `prefers_own`."""
         from polytag.tagger.evaluation import splits_for
         from polytag.tagger.fitting.folder import FitFolder
         from polytag.tagger.fitting.results import SPLIT
@@ -111,7 +111,7 @@ class LabelledSource:
         for name, split in self._converted.items():
             (matched := by_name(model.classes, split)).warn()
             return Chosen(name, split, matched.places)
-        if not self.means_own_photos:
+        if not self._means_own_photos(prefers_own):
             return Chosen(*next(iter(splits_for(model, config).items())), None)
         training = own_splits(model, FitFolder(config.model_dir))[0]
         if training is None or not len(covered := stored.covered(training)):

@@ -54,7 +54,7 @@ SHORT = {"max_iter": 1, "exemplars": False, "ohem": "none"}
 MORE = {
     "train": helpers.TINY | TRAINING | {"augment": "none", "model_dir": "new/model"},
     "fit": {"model_dir": "new/model", "pretrain_ckpt": helpers.TRANSFORMERS / "dinov2_swiglu"},
-    "evaluate": {"images": "", "labels": ""},
+    **{name: {"images": "", "labels": ""} for name in ("evaluate", "calibrate", "report")},
     "export": {"images": "", "labels": "", "data_dir": ""},
 }
 POSITIONAL = {"describe": ["data/val"]}
