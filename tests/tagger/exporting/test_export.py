@@ -49,7 +49,8 @@ def test_an_export_that_differs_from_the_model_is_not_kept(here, monkeypatch, ca
 
 def test_another_format_replaces_all_of_an_export(here):
     assert exported("--overwrite", output="onnx", format="litert") == 0
-    assert set(contents(here / "onnx")) == {"model.tflite", "polytag.json", "MODEL_CARD.md"}
+    beside = {"polytag.json", "MODEL_CARD.md", "trained_on.json"}
+    assert set(contents(here / "onnx")) == {"model.tflite", *beside}
 
 
 def test_the_cost_of_int8_is_the_one_that_its_user_finds(here, capsys):
