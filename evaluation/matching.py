@@ -1,7 +1,6 @@
 """Which of a model's tags each class of some labels is."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
@@ -11,6 +10,7 @@ from polytag.data_processing.records.examples import Record
 from polytag.data_processing.records.split import Split
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError, quoted
+from polytag.support.parallel import in_batches
 
 _CELLS_AT_A_TIME = 1 << 20
 
@@ -78,5 +78,4 @@ def in_model_order(record: Record, places: np.ndarray | None, class_num: int) ->
 def label_batches(split: Split, places: np.ndarray | None, class_num: int) -> Iterator[np.ndarray]:
     records = progress(split.read(), total=len(split), desc="labels")
     rows = (in_model_order(record, places, class_num) for record in records)
-    while batch := list(itertools.islice(rows, max(1, _CELLS_AT_A_TIME // class_num))):
-        yield np.stack(batch)
+    yield from map(np.stack, in_batches(rows, max(1, _CELLS_AT_A_TIME // class_num)))

@@ -1,6 +1,7 @@
 """A bounded, ordered parallel map."""
 
 import collections
+import itertools
 import multiprocessing
 import os
 import signal
@@ -9,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from polytag.support.errors import UserError
 
@@ -59,3 +60,9 @@ def parallel_map(
         raise UserError("a worker process was killed (out of memory?); run again") from None
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_batches(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
+    """The last may be short."""
+    waiting = iter(items)
+    return iter(lambda: list(itertools.islice(waiting, size)), [])

@@ -1,6 +1,5 @@
 """An export as a `Subject`. Only a SavedModel needs TensorFlow."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from polytag.evaluation.matching import in_model_order
 from polytag.evaluation.operating_point import stored_target
 from polytag.support.console import progress
 from polytag.support.errors import DamagedError, UserError, op_cause
-from polytag.support.parallel import parallel_map
+from polytag.support.parallel import in_batches, parallel_map
 from polytag.support.process import cores
 from polytag.tagger.judging.subject import Scored, Subject
 from polytag.tagger.serving.description import DESCRIPTION, FORMAT, as_logits, per_class
@@ -27,11 +26,6 @@ from polytag.tagger.serving.opening import check_files, open_export
 
 Runner = Callable[[Iterable[Record]], Iterator[tuple[list[Record], np.ndarray]]]
 _SAVED_MODEL_BATCH = 16
-
-
-def _in_batches(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
-    waiting = iter(items)
-    return iter(lambda: list(itertools.islice(waiting, size)), [])
 
 
 def _portable(folder: Path) -> Runner:
@@ -50,7 +44,7 @@ def _portable(folder: Path) -> Runner:
 
     def run(records: Iterable[Record]) -> Iterator[tuple[list[Record], np.ndarray]]:
         squares = parallel_map(prepare, records, cores(), ahead=network.batch_size)
-        return parallel_map(score, _in_batches(squares, network.batch_size), network.lanes, ahead=1)
+        return parallel_map(score, in_batches(squares, network.batch_size), network.lanes, ahead=1)
 
     return run
 
@@ -65,7 +59,7 @@ def _saved_model(folder: Path, content: Mapping[str, Any]) -> Runner:
         raise UserError(f"this TensorFlow cannot open {folder}: {op_cause(error)}") from None
 
     def run(records: Iterable[Record]) -> Iterator[tuple[list[Record], np.ndarray]]:
-        for batch in _in_batches(records, _SAVED_MODEL_BATCH):
+        for batch in in_batches(records, _SAVED_MODEL_BATCH):
             files = tf.constant([record.image for record in batch])
             try:
                 found = loaded.signatures["serving_default"](image_bytes=files)

@@ -1,6 +1,5 @@
 """The tagger that `polytag.load` returns."""
 
-import itertools
 import numbers
 import os
 from collections.abc import Iterable, Iterator
@@ -15,7 +14,7 @@ from polytag.data_processing.photos import decode_photo, from_array, from_pillow
 from polytag.data_processing.pixel_range import Doubt, warn_of_doubts
 from polytag.data_processing.squares import Photo, square
 from polytag.support.errors import UserError
-from polytag.support.parallel import parallel_map
+from polytag.support.parallel import in_batches, parallel_map
 from polytag.support.process import cores
 from polytag.tagger.serving.description import Description
 from polytag.tagger.serving.network import Network
@@ -85,7 +84,7 @@ class LoadedTagger:
             yield network(prepare((0, images))[None])
         else:
             squares = parallel_map(prepare, enumerate(images), cores(), ahead=network.batch_size)
-            batches = iter(lambda: list(itertools.islice(squares, network.batch_size)), [])
+            batches = in_batches(squares, network.batch_size)
             yield from parallel_map(network, map(np.stack, batches), network.lanes, ahead=1)
         warn_of_doubts(doubts, self._description.pixel_range)
 
