@@ -19,12 +19,12 @@ from polytag.api.user_model import (
     metrics_by_output,
     named_outputs,
 )
-from polytag.data_processing.identity import Identified
+from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.pipeline.user_data import ArrayInput, DatasetInput
+from polytag.data_processing.records.identity import Identified
 from polytag.data_processing.records.split import open_split
 from polytag.data_processing.records.statistics import warn_of_overlap
-from polytag.data_processing.squares import Preprocessing
 from polytag.evaluation.named import compute_metrics
 from polytag.flags import OPTIONS
 from polytag.settings import defaults

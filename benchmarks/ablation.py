@@ -22,11 +22,11 @@ from polytag.support.process import load_tensorflow
 load_tensorflow()
 import tensorflow as tf
 
+from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.pipeline.parsing import dense_labels
 from polytag.data_processing.pipeline.user_data import ArrayInput
 from polytag.data_processing.records.split import open_split
-from polytag.data_processing.squares import Preprocessing
 from polytag.evaluation.metrics import Evaluator
 from polytag.models.backbones.base import Backbone, Features
 from polytag.models.context import Context

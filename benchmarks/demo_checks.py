@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
-from polytag.data_processing.demo_digits import NAMES
+from polytag.data_processing.sources.demo_digits import NAMES
 from polytag.support import cli
 from polytag.tools import convert, predict, report
 from polytag.tools.demo import TRAINING_FLAGS

@@ -14,8 +14,8 @@ from polytag.support.process import load_tensorflow
 
 load_tensorflow()
 from polytag.data_processing.labelled import Labelled
-from polytag.data_processing.vector_cache import scratch_array
 from polytag.evaluation.estimate import estimate
+from polytag.support.vector_cache import scratch_array
 from polytag.tagger.fitting.head import fit_head
 from polytag.tagger.fitting.regression import Problem
 

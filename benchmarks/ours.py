@@ -24,6 +24,7 @@ from polytag.benchmarks.workload import (
     rate,
     read_list,
 )
+from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.input_fn import RecordInput, in_batches
 from polytag.data_processing.pipeline.order import Share
 from polytag.data_processing.pipeline.read_plans import SHARD, plan_reads
@@ -33,9 +34,8 @@ from polytag.data_processing.pipeline.record_reading import (
     read_windows,
     untuned,
 )
-from polytag.data_processing.prediction_inputs import find_pictures
 from polytag.data_processing.records.split import Split, open_split, shard_files
-from polytag.data_processing.squares import Preprocessing
+from polytag.data_processing.sources.pictures import find_pictures
 from polytag.models.context import Context
 from polytag.settings.config import Config, make_config
 from polytag.support.arrays import initial_value

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
-from polytag.data_processing.conversion.near_copies import LOOK, near_copies
+from polytag.data_processing.images.near_duplicates import LOOK, near_copies
 from polytag.data_processing.records import manifest
 from polytag.data_processing.records.split import open_split
 from polytag.data_processing.records.statistics import warn_of_overlap

@@ -8,14 +8,14 @@ import numpy as np
 import scipy.sparse
 import xxhash
 
-from polytag.data_processing.conversion.links import connected, copy_pairs, equal_keys
-from polytag.data_processing.conversion.near_copies import LOOK, look_of
+from polytag.data_processing.images.links import connected, copy_pairs, equal_keys
+from polytag.data_processing.images.near_duplicates import LOOK, look_of
 from polytag.data_processing.records.examples import POSITIVE_FROM, Record
 from polytag.data_processing.records.split import Split
-from polytag.data_processing.vector_cache import VectorCache
 from polytag.support.console import progress
 from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
+from polytag.support.vector_cache import VectorCache
 
 _CELLS_AT_A_TIME, _LOOKS_AT_A_TIME = 1 << 22, 1024
 

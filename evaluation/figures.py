@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from polytag.data_processing.identity import Identified
+from polytag.data_processing.records.identity import Identified
 from polytag.evaluation.names import headline
 
 BEST_EPOCH, EXEMPLARS = "best epoch", "use of exemplars"

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from polytag.data_processing.conversion.shard_writer import default_shard_size
-from polytag.data_processing.prediction_inputs import Picture, Pictures
 from polytag.data_processing.result_pieces import Note, Pieces, sound_note
+from polytag.data_processing.sources.pictures import Picture, Pictures
 from polytag.support.console import log, progress
 from polytag.tagger.prediction import Prediction, Rows
 

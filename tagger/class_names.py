@@ -12,12 +12,12 @@ import sentencepiece
 import tensorflow as tf
 
 from polytag.data_processing.records.fingerprints import fingerprint
-from polytag.data_processing.vector_cache import VectorCache
 from polytag.models.context import Context
 from polytag.models.siglip_text import TextTower
 from polytag.support.arrays import digest_of
 from polytag.support.console import progress
 from polytag.support.errors import UserError
+from polytag.support.vector_cache import VectorCache
 from polytag.tagger import hub
 from polytag.training.engines.devices import Devices
 from polytag.training.engines.predictor import Predictor

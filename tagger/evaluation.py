@@ -8,13 +8,13 @@ import numpy as np
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import warn_of_other_ranges
-from polytag.data_processing.vector_cache import CacheError
 from polytag.evaluation.figures import THRESHOLDS, Figures
 from polytag.evaluation.metrics import Evaluator
 from polytag.evaluation.thresholds import cross_fitted, folds_of
 from polytag.settings.config import Config
 from polytag.support.console import log
 from polytag.support.errors import DivergedError, UserError
+from polytag.support.vector_cache import CacheError
 from polytag.tagger.datasets import validation_splits
 from polytag.tagger.folder import TaggerFolder
 from polytag.tagger.frozen_features import FrozenFeatures

@@ -12,11 +12,11 @@ import tensorflow as tf
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.pipeline.order import RECORDS_PER_READ
 from polytag.data_processing.records.split import Split
-from polytag.data_processing.vector_cache import VectorCache
 from polytag.models.backbones.base import Backbone
 from polytag.models.context import Context, Traced
 from polytag.support.arrays import digest_of
 from polytag.support.console import log, progress
+from polytag.support.vector_cache import VectorCache
 from polytag.tagger.trained_model import TrainedModel
 from polytag.training.engines.devices import Devices
 from polytag.training.engines.predictor import Predictor

@@ -9,10 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.image_formats import BadImage
-from polytag.data_processing.pixel_range import Doubt, PixelRange, joined_doubts, warn_of_doubts
-from polytag.data_processing.prediction_inputs import Picture
-from polytag.data_processing.squares import Preprocessing, square, ten_squares
+from polytag.data_processing.images.formats import BadImage
+from polytag.data_processing.images.pixel_range import (
+    Doubt,
+    PixelRange,
+    joined_doubts,
+    warn_of_doubts,
+)
+from polytag.data_processing.images.preprocessing import Preprocessing, square, ten_squares
+from polytag.data_processing.sources.pictures import Picture
 from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
 from polytag.tagger.trained_model import TrainedModel

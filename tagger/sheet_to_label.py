@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from polytag.data_processing.conversion.links import connected, copy_pairs
-from polytag.data_processing.conversion.near_copies import LOOK, look_of
-from polytag.data_processing.image_files import clean_image
-from polytag.data_processing.image_formats import BadImage
+from polytag.data_processing.images.files import clean_image
+from polytag.data_processing.images.formats import BadImage
+from polytag.data_processing.images.links import connected, copy_pairs
+from polytag.data_processing.images.near_duplicates import LOOK, look_of
 from polytag.data_processing.labelled import looks_in
-from polytag.data_processing.prediction_inputs import Picture
 from polytag.data_processing.readers.sheet import HEADER, NO_TAGS
 from polytag.data_processing.records.fingerprints import fingerprint
+from polytag.data_processing.sources.pictures import Picture
 from polytag.evaluation.coverage import AT_A_TIME, most_instructive, uncertainty
 from polytag.evaluation.ranking import top_k
 from polytag.support.console import log

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from polytag.data_processing.pixel_range import PixelRange, stored_pixel_range
+from polytag.data_processing.images.pixel_range import PixelRange, stored_pixel_range
+from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.data_processing.records.manifest import Manifest
 from polytag.data_processing.records.split import Split
-from polytag.data_processing.squares import Preprocessing
 from polytag.evaluation.figures import BEST_EPOCH, FIT, PRIOR, chosen_on
 from polytag.evaluation.operating_point import Target
 from polytag.evaluation.ranking import prior_offsets

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from absl import flags
 
-from polytag.data_processing import demo_digits
+from polytag.data_processing.sources import demo_digits
 from polytag.evaluation.names import shown
 from polytag.support import cli
 from polytag.support.errors import UserError

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from absl import flags
 
-from polytag.data_processing.downloading import Fetcher, FetchError, file_name
 from polytag.data_processing.readers.base import Entry
 from polytag.data_processing.readers.mlimages_list import read_list
 from polytag.data_processing.readers.text import TextFile
+from polytag.data_processing.sources.downloading import Fetcher, FetchError, file_name
 from polytag.support import cli
 from polytag.support.console import progress
 from polytag.support.errors import UserError

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from polytag.data_processing.prediction_inputs import Picture, find_pictures
 from polytag.data_processing.records.manifest import array_header
+from polytag.data_processing.sources.pictures import Picture, find_pictures
 from polytag.support import cli
 from polytag.support.files import atomic_open
 from polytag.support.ownership import Kind, first_lines

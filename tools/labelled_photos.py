@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from absl import flags as absl_flags
 
-from polytag.data_processing.pixel_range import PixelRange, stored_pixel_range
+from polytag.data_processing.images.pixel_range import PixelRange, stored_pixel_range
 from polytag.data_processing.records.manifest import REJECTED
 from polytag.data_processing.records.split import Split, holds_records, open_split
 from polytag.evaluation.matching import by_name

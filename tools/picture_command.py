@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from polytag.data_processing.prediction_inputs import Picture, find_pictures, with_boxes
 from polytag.data_processing.result_pieces import Note, Pieces, joined
+from polytag.data_processing.sources.pictures import Picture, find_pictures, with_boxes
 from polytag.settings.config import Config
 from polytag.settings.defaults import IMAGES_PER_DEVICE
 from polytag.support import cli

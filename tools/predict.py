@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from polytag.data_processing.prediction_inputs import Picture
 from polytag.data_processing.readers.class_files import read_class_list
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.readers.sheet import BLANK_SHEET
 from polytag.data_processing.readers.text import TextFile
+from polytag.data_processing.sources.pictures import Picture
 from polytag.evaluation.selection import Selection
 from polytag.support import cli
 from polytag.support.console import log

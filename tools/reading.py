@@ -7,11 +7,10 @@ from typing import Any
 
 from absl import flags
 
-from polytag.data_processing.bucket_copies import local_copy
 from polytag.data_processing.conversion.converter import convert
 from polytag.data_processing.conversion.label_edits import LabelEdits
 from polytag.data_processing.conversion.settings import Conversion
-from polytag.data_processing.pixel_range import PixelRange, checked_range
+from polytag.data_processing.images.pixel_range import PixelRange, checked_range
 from polytag.data_processing.readers import READERS, open_reader
 from polytag.data_processing.readers.added import WithAdded
 from polytag.data_processing.readers.base import Reader
@@ -22,6 +21,7 @@ from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.split_names import split_meant
 from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.records.manifest import REJECTED, Manifest
+from polytag.data_processing.sources.bucket_copies import local_copy
 from polytag.support import cli
 from polytag.support.buckets import Location
 from polytag.support.console import log

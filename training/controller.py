@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from polytag.data_processing.identity import Identified
+from polytag.data_processing.records.identity import Identified
 from polytag.settings.clock import Clock
 from polytag.settings.config import TrainingConfig
 from polytag.support.arrays import Arrays

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from polytag.data_processing.identity import Identified
 from polytag.data_processing.pipeline.order import BlockOrder, Order
+from polytag.data_processing.records.identity import Identified
 from polytag.data_processing.records.split import Split
 from polytag.settings.config import TrainingConfig
 from polytag.support.errors import UserError

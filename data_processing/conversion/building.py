@@ -14,7 +14,7 @@ from polytag.data_processing.conversion.shard_writer import (
     SplitWriter,
     write_shard,
 )
-from polytag.data_processing.pixel_range import warn_of_doubts
+from polytag.data_processing.images.pixel_range import warn_of_doubts
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.records.manifest import (

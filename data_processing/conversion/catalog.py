@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polytag.data_processing.conversion.near_copies import look_of
 from polytag.data_processing.conversion.tag_census import TagCensus
-from polytag.data_processing.image_files import read_file
-from polytag.data_processing.image_formats import BadImage
-from polytag.data_processing.pixel_range import PixelRange
+from polytag.data_processing.images.files import read_file
+from polytag.data_processing.images.formats import BadImage
+from polytag.data_processing.images.near_duplicates import look_of
+from polytag.data_processing.images.pixel_range import PixelRange
 from polytag.data_processing.readers.base import Entry
 from polytag.data_processing.readers.class_lists import Tag
 from polytag.data_processing.readers.locator import Found, Locator, may_be_one_image

@@ -14,6 +14,7 @@ from polytag.data_processing.conversion import bucket_output
 from polytag.data_processing.conversion.building import finish, write_shards
 from polytag.data_processing.conversion.catalog import Catalog, Item
 from polytag.data_processing.conversion.earlier_output import PLAN, converted_files, listed_names
+from polytag.data_processing.conversion.existing_splits import Inherited, inherit
 from polytag.data_processing.conversion.kept_splits import kept_splits
 from polytag.data_processing.conversion.label_edits import Editor
 from polytag.data_processing.conversion.settings import Conversion
@@ -21,7 +22,6 @@ from polytag.data_processing.conversion.shard_writer import (
     SplitWriter,
     default_shard_size,
 )
-from polytag.data_processing.conversion.sibling import Inherited, inherit
 from polytag.data_processing.conversion.summary import summary, warn_of_odd_tags
 from polytag.data_processing.conversion.validation_split import choose_validation
 from polytag.data_processing.readers.base import Reader

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from polytag.data_processing.conversion.label_edits import LabelEdits
-from polytag.data_processing.pixel_range import PixelRange
+from polytag.data_processing.images.pixel_range import PixelRange
 from polytag.data_processing.readers.split_names import SPLITS
 from polytag.data_processing.records import examples
 from polytag.support.buckets import Location

@@ -18,9 +18,9 @@ import xxhash
 
 from polytag.data_processing.conversion.catalog import Item
 from polytag.data_processing.conversion.earlier_output import PLAN, REJECTED_HEADER, SHARD_NAME
-from polytag.data_processing.image_files import clean_image, read_file
-from polytag.data_processing.image_formats import BadImage
-from polytag.data_processing.pixel_range import Doubt, PixelRange, joined_doubts
+from polytag.data_processing.images.files import clean_image, read_file
+from polytag.data_processing.images.formats import BadImage
+from polytag.data_processing.images.pixel_range import Doubt, PixelRange, joined_doubts
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.records import examples, tfrecord
 from polytag.data_processing.records.fingerprints import fingerprint

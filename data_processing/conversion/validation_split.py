@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from polytag.data_processing.conversion.catalog import Item
-from polytag.data_processing.conversion.links import connected, copy_pairs, equal_keys
-from polytag.data_processing.conversion.near_copies import LOOK
+from polytag.data_processing.images.links import connected, copy_pairs, equal_keys
+from polytag.data_processing.images.near_duplicates import LOOK
 from polytag.data_processing.records.examples import POSITIVE_FROM
 from polytag.support.errors import working_on
 

@@ -5,13 +5,13 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.preprocessing import (
     decode_box,
     evaluation_view,
     to_bytes,
     to_square,
 )
-from polytag.data_processing.squares import Preprocessing
 
 _RGB_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
 # In YIQ, saturation scales the two chroma axes and hue turns them. As matrices on RGB rows:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.augmentation import training_view, unfinished_view
 from polytag.data_processing.pipeline.order import Share, in_sequence
 from polytag.data_processing.pipeline.parsing import parse
 from polytag.data_processing.pipeline.preprocessing import evaluation_view
 from polytag.data_processing.pipeline.record_reading import Records, Windows, read_windows
 from polytag.data_processing.records.split import Split
-from polytag.data_processing.squares import Preprocessing
 from polytag.support.process import cores
 
 # One thread hands a batch's images to this many others and joins the results, at some 50

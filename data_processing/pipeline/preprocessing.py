@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from polytag.data_processing.squares import (
+from polytag.data_processing.images.preprocessing import (
     CENTER_FRACTION,
     CROP_FRACTION,
     GREY_WEIGHTS,

@@ -9,6 +9,8 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
+from polytag.data_processing.images.pixel_range import PixelRange
+from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.file_bytes import FileBytes, refuse_if
 from polytag.data_processing.pipeline.orientation import jpeg_orientation, png_orientation, upright
 from polytag.data_processing.pipeline.preprocessing import (
@@ -22,8 +24,6 @@ from polytag.data_processing.pipeline.preprocessing import (
     to_bytes,
     to_square,
 )
-from polytag.data_processing.pixel_range import PixelRange
-from polytag.data_processing.squares import Preprocessing
 
 _BMP_PALETTE = 14  # Plus the length of the header that follows the file's own.
 _GIF_EXTENSION, _GIF_CONTROL = 0x21, 0xF9

@@ -6,7 +6,7 @@ from polytag.data_processing.readers.annotation_folders import labels_folder, sp
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_files import read_class_list
 from polytag.data_processing.readers.folders import holds_class_folders
-from polytag.data_processing.readers.glimpse import Glimpse
+from polytag.data_processing.readers.format_probe import Glimpse
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.text import TextFile
 from polytag.support.errors import UserError

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from polytag.data_processing.image_formats import ENDINGS
+from polytag.data_processing.images.formats import ENDINGS
 from polytag.data_processing.readers.listing import subfolders, walk_files
 from polytag.data_processing.readers.split_names import split_meant
 

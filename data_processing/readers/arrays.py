@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from polytag.data_processing.pixel_range import PixelRange, scaled
+from polytag.data_processing.images.pixel_range import PixelRange, scaled
 from polytag.data_processing.readers.base import Entry, Glimpse, Reader
 from polytag.data_processing.readers.class_lists import ClassList, Tag
 from polytag.data_processing.records.examples import UNKNOWN, png_bytes

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from polytag.data_processing.readers.class_lists import ClassList, Tag
-from polytag.data_processing.readers.glimpse import Glimpse
+from polytag.data_processing.readers.format_probe import Glimpse
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.text import TextFile
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from polytag.data_processing.readers.class_lists import canonical
 from polytag.data_processing.readers.columns.cell_values import CellValues
-from polytag.data_processing.readers.glimpse import Glimpse
+from polytag.data_processing.readers.format_probe import Glimpse
 from polytag.data_processing.readers.headers import NAME_HEADERS
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.tables.table import as_text, cell_at, filled

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from polytag.data_processing.image_formats import ENDINGS
+from polytag.data_processing.images.formats import ENDINGS
 from polytag.data_processing.readers.annotation_folders import (
     ENDINGS_READ,
     TABLE_ENDINGS,

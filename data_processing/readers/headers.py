@@ -3,7 +3,7 @@
 import enum
 import re
 
-from polytag.data_processing.image_formats import ENDINGS, OTHER_ENDINGS
+from polytag.data_processing.images.formats import ENDINGS, OTHER_ENDINGS
 from polytag.data_processing.readers.text import header_key
 
 # In order of preference. The last two also head much else.

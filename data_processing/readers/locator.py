@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from polytag.data_processing.image_formats import ENDINGS, OTHER_ENDINGS
+from polytag.data_processing.images.formats import ENDINGS, OTHER_ENDINGS
 from polytag.data_processing.readers.listing import ANNOTATION_ENDINGS, walk_files
 from polytag.data_processing.readers.split_names import split_meant
 from polytag.support.console import progress

@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 
-from polytag.data_processing.image_formats import ENDINGS
+from polytag.data_processing.images.formats import ENDINGS
 from polytag.data_processing.readers.annotation_folders import annotation_files, near_of
 from polytag.data_processing.readers.listing import files_in
 from polytag.data_processing.readers.read_options import ReadOptions

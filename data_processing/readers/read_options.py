@@ -4,7 +4,7 @@ import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from polytag.data_processing.pixel_range import PixelRange
+from polytag.data_processing.images.pixel_range import PixelRange
 from polytag.data_processing.readers.class_lists import ClassList, Tag
 from polytag.data_processing.readers.columns.cell_values import CellValues
 from polytag.data_processing.readers.headers import NAME_HEADERS

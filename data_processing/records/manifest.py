@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from polytag.data_processing.pixel_range import PixelRange, checked_range
+from polytag.data_processing.images.pixel_range import PixelRange, checked_range
 from polytag.data_processing.records import examples
 from polytag.data_processing.records.tfrecord import FRAME_BYTES
 from polytag.support.buckets import Location

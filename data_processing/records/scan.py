@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from polytag.data_processing.image_files import clean_image
+from polytag.data_processing.images.files import clean_image
 from polytag.data_processing.records import examples, tfrecord
 from polytag.data_processing.records.fingerprints import fingerprint
 from polytag.data_processing.records.manifest import INDEX_TYPE, Manifest

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from polytag.data_processing.pixel_range import PixelRange, as_flag
+from polytag.data_processing.images.pixel_range import PixelRange, as_flag
 from polytag.data_processing.records.fingerprints import shared
 from polytag.data_processing.records.scan import sound_records
 from polytag.data_processing.records.split import Split

@@ -7,8 +7,8 @@ import numpy as np
 import tensorflow as tf
 from PIL import Image
 
-from polytag.data_processing.photos import decode_photo
-from polytag.data_processing.squares import square
+from polytag.data_processing.images.decoding import decode_photo
+from polytag.data_processing.images.preprocessing import square
 from polytag.support.errors import UserError
 from polytag.tagger.serving.description import OUTPUTS, Description
 from polytag.tagger.serving.network import Network

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from polytag.data_processing.image_formats import BadImage
-from polytag.data_processing.prediction_inputs import Picture, Pictures
+from polytag.data_processing.images.formats import BadImage
+from polytag.data_processing.images.preprocessing import square
 from polytag.data_processing.records.split import Split
-from polytag.data_processing.squares import square
+from polytag.data_processing.sources.pictures import Picture, Pictures
 from polytag.evaluation.figures import FIT
 from polytag.evaluation.matching import by_name
 from polytag.evaluation.metrics import Evaluator

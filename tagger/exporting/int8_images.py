@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from polytag.data_processing.prediction_inputs import Pictures, find_pictures, in_records
 from polytag.data_processing.records.split import Split
+from polytag.data_processing.sources.pictures import Pictures, find_pictures, in_records
 from polytag.settings.config import Config
 from polytag.support.errors import UserError
 from polytag.tagger.datasets import validation_splits

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from polytag.data_processing.squares import Preprocessing
+from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.tagger.exporting.graph import PortableGraph
 from polytag.tagger.serving.description import OUTPUTS, PIXELS
 

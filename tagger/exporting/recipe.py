@@ -1,6 +1,11 @@
 """An export's preprocessing and its rule for tags, in words that another language can follow."""
 
-from polytag.data_processing.squares import CENTER_FRACTION, CROP_FRACTION, GREY_WEIGHTS, RATIOS
+from polytag.data_processing.images.preprocessing import (
+    CENTER_FRACTION,
+    CROP_FRACTION,
+    GREY_WEIGHTS,
+    RATIOS,
+)
 from polytag.tagger.serving.description import Description
 
 _PARTS = {

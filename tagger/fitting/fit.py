@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polytag.data_processing.images.pixel_range import PixelRange
 from polytag.data_processing.labelled import Labelled, read_labelled
-from polytag.data_processing.pixel_range import PixelRange
 from polytag.data_processing.records.fingerprints import shared
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import warn_of_other_ranges, warn_of_overlap

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.split import Split
-from polytag.data_processing.squares import Preprocessing
 from polytag.models.backbones.dinov2 import DINOv2
 from polytag.support.errors import UserError
 from polytag.tagger.frozen_features import Describer, images_at_a_time

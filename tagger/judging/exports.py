@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from polytag.data_processing.image_formats import BadImage
-from polytag.data_processing.pixel_range import stored_pixel_range
-from polytag.data_processing.prediction_inputs import Picture
+from polytag.data_processing.images.formats import BadImage
+from polytag.data_processing.images.pixel_range import stored_pixel_range
+from polytag.data_processing.images.preprocessing import square
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.records.examples import Record
 from polytag.data_processing.records.seen_images import SeenImages
 from polytag.data_processing.records.split import Split
-from polytag.data_processing.squares import square
+from polytag.data_processing.sources.pictures import Picture
 from polytag.evaluation.matching import in_model_order
 from polytag.evaluation.operating_point import stored_target
 from polytag.support.console import progress

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polytag.data_processing.pixel_range import PixelRange
+from polytag.data_processing.images.pixel_range import PixelRange
 from polytag.data_processing.records.seen_images import SeenImages
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.matching import ModelClasses

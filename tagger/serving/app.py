@@ -13,9 +13,9 @@ import python_multipart  # noqa: F401 (Starlette would miss it only at the first
 from fastapi import FastAPI, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from polytag.data_processing.image_formats import BadImage, TooLarge
-from polytag.data_processing.photos import decode_photo
-from polytag.data_processing.squares import square
+from polytag.data_processing.images.decoding import decode_photo
+from polytag.data_processing.images.formats import BadImage, TooLarge
+from polytag.data_processing.images.preprocessing import square
 from polytag.support.console import log
 from polytag.support.process import cores
 from polytag.tagger.serving.batching import Batcher

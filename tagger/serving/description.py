@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from polytag.data_processing.pixel_range import PixelRange, stored_pixel_range
-from polytag.data_processing.squares import CHOICES, Preprocessing
+from polytag.data_processing.images.pixel_range import PixelRange, stored_pixel_range
+from polytag.data_processing.images.preprocessing import CHOICES, Preprocessing
 from polytag.evaluation.selection import Selection
 from polytag.support.errors import DamagedError
 from polytag.support.json_formats import Added, JsonFormat, misfit

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from polytag.data_processing.image_files import read_file
-from polytag.data_processing.image_formats import BadImage
-from polytag.data_processing.photos import decode_photo, from_array, from_pillow
-from polytag.data_processing.pixel_range import Doubt, warn_of_doubts
-from polytag.data_processing.squares import Photo, square
+from polytag.data_processing.images.decoding import decode_photo, from_array, from_pillow
+from polytag.data_processing.images.files import read_file
+from polytag.data_processing.images.formats import BadImage
+from polytag.data_processing.images.pixel_range import Doubt, warn_of_doubts
+from polytag.data_processing.images.preprocessing import Photo, square
 from polytag.support.errors import UserError
 from polytag.support.parallel import in_batches, parallel_map
 from polytag.support.process import cores

@@ -10,8 +10,8 @@ from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
-from polytag.data_processing.image_formats import TooLarge
-from polytag.data_processing.photos import open_photo
+from polytag.data_processing.images.decoding import open_photo
+from polytag.data_processing.images.formats import TooLarge
 
 _MOST_PIXELS_A_SIDE = 65_535  # JPEG's own limit. Resizing a longer line would take gigabytes.
 _FORM_PARTS = 16

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.pipeline.order import BlockOrder, Share
 from polytag.data_processing.records.split import open_split
-from polytag.data_processing.squares import Preprocessing
 from polytag.support.buckets import locate
 from polytag.support.errors import UserError
 from polytag.training.engines.failures import explained_failures

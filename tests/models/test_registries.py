@@ -7,10 +7,10 @@ import pytest
 import safetensors.numpy
 import tensorflow as tf
 
+from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.preprocessing import evaluation_view
 from polytag.data_processing.records.examples import png_bytes
 from polytag.data_processing.records.split import open_split
-from polytag.data_processing.squares import Preprocessing
 from polytag.losses import LOSSES
 from polytag.models.backbones import BACKBONES
 from polytag.models.context import Context

@@ -6,8 +6,8 @@ import pytest
 import tensorflow as tf
 
 from polytag.data_processing.records.split import open_split
-from polytag.data_processing.vector_cache import VectorCache
 from polytag.support.errors import UserError
+from polytag.support.vector_cache import VectorCache
 from polytag.tagger.frozen_features import Describer, FrozenFeatures
 from polytag.tagger.loading import load_pretrained
 from polytag.tagger.preparation import Plan

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from polytag.data_processing.downloading import Fetcher, FetchError, file_name
 from polytag.data_processing.records.examples import png_bytes
 from polytag.data_processing.records.split import open_split
+from polytag.data_processing.sources.downloading import Fetcher, FetchError, file_name
 from tests.helpers import command
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from polytag.data_processing.identity import Identified
+from polytag.data_processing.records.identity import Identified
 from polytag.evaluation.names import main_metric
 from polytag.support.cli import UsageError
 from polytag.support.console import log

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 
-from polytag.data_processing.image_formats import ENDINGS
+from polytag.data_processing.images.formats import ENDINGS
 from polytag.data_processing.readers.headers import NAME_HEADERS, TAG_HEADERS, looks_like_image
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.tables.header_row import (

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.pipeline.order import BlockOrder, Order, Share, in_sequence
 from polytag.data_processing.pipeline.parsing import dense_labels
 from polytag.data_processing.pipeline.read_plans import OFFSET, RECORDS, SHARD, plan_reads
 from polytag.data_processing.records.manifest import INDEX_TYPE
 from polytag.data_processing.records.split import open_split
-from polytag.data_processing.squares import Preprocessing
 
 RECORD = 26  # Bytes, with the frame.
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from polytag.data_processing.photos import decode_photo, from_array
+from polytag.data_processing.images.decoding import decode_photo, from_array
+from polytag.data_processing.images.preprocessing import Preprocessing, square
 from polytag.data_processing.pipeline.preprocessing import over_white
 from polytag.data_processing.pipeline.strict_decoding import strict_view
-from polytag.data_processing.squares import Preprocessing, square
 from tests.awkward import awkward_files, bad_files
 
 pytestmark = [pytest.mark.engines, pytest.mark.filterwarnings("ignore:Corrupt EXIF")]

@@ -3,11 +3,11 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
+from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.data_processing.pipeline import augmentation
 from polytag.data_processing.pipeline.preprocessing import (
     evaluation_view,
 )
-from polytag.data_processing.squares import Preprocessing
 from tests.helpers import encoded
 
 COLOUR = (200, 100, 40)

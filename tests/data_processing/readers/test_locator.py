@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from polytag.data_processing.prediction_inputs import find_pictures
 from polytag.data_processing.readers.locator import Locator
+from polytag.data_processing.sources.pictures import find_pictures
 from tests.helpers import command
 
 

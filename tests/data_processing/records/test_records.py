@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.pipeline.parsing import dense_labels, parse
 from polytag.data_processing.records import examples, tfrecord
 from polytag.data_processing.records.split import open_split
-from polytag.data_processing.squares import Preprocessing
 from polytag.support.errors import UserError
 from tests.helpers import command, train
 

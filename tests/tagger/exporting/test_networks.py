@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 
 import polytag
-from polytag.data_processing.prediction_inputs import in_records
 from polytag.data_processing.records.split import open_split
+from polytag.data_processing.sources.pictures import in_records
 from polytag.models.backbones import BACKBONES
 from polytag.models.context import Context, Traced
 from polytag.models.heads import HEADS, exemplars, kernel

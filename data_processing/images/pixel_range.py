@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from polytag.data_processing.image_formats import open_picture
+from polytag.data_processing.images.formats import open_picture
 from polytag.support.console import log
 
 PixelRange = tuple[float, float]  # The values that become black and white.

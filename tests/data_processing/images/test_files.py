@@ -5,13 +5,13 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from polytag.data_processing import image_files
-from polytag.data_processing.image_files import clean_image
-from polytag.data_processing.image_formats import BadImage
+from polytag.data_processing.images import files
+from polytag.data_processing.images.files import clean_image
+from polytag.data_processing.images.formats import BadImage
+from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.preprocessing import (
     decode_box,
 )
-from polytag.data_processing.squares import Preprocessing
 from tests.helpers import encoded
 
 COLOUR = (200, 100, 40)
@@ -78,10 +78,10 @@ def test_bad_files_are_rejected_with_their_reason(tmp_path, monkeypatch):
         with pytest.raises(BadImage, match=reason):
             clean_image(data)
     with pytest.raises(BadImage, match="missing"):
-        image_files.read_file(tmp_path / "absent.jpg")
+        files.read_file(tmp_path / "absent.jpg")
     with pytest.raises(BadImage, match="locale"):
-        image_files.read_file("\ud800.jpg")
-    monkeypatch.setattr(image_files, "MAX_PIXELS", 4000)
+        files.read_file("\ud800.jpg")
+    monkeypatch.setattr(files, "MAX_PIXELS", 4000)
     with pytest.raises(BadImage, match="limit of 4,000 pixels"):
         clean_image(encoded(noise, "PNG"))
 

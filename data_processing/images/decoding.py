@@ -5,15 +5,15 @@ import threading
 import numpy as np
 from PIL import Image
 
-from polytag.data_processing.image_files import (
+from polytag.data_processing.images.files import (
     as_bad_image,
     as_shown,
     check_pixels,
     is_on_its_side,
 )
-from polytag.data_processing.image_formats import BadImage, open_picture
-from polytag.data_processing.pixel_range import PixelRange, eight_bits, scaled
-from polytag.data_processing.squares import Photo, Preprocessing
+from polytag.data_processing.images.formats import BadImage, open_picture
+from polytag.data_processing.images.pixel_range import PixelRange, eight_bits, scaled
+from polytag.data_processing.images.preprocessing import Photo, Preprocessing
 
 _PILLOW_READS = threading.Lock()  # A picture that is not loaded yet has one place in its file.
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from PIL import Image, ImageCms
 
-from polytag.data_processing.image_formats import BadImage, TooLarge, open_picture
-from polytag.data_processing.pixel_range import PixelRange, eight_bits
+from polytag.data_processing.images.formats import BadImage, TooLarge, open_picture
+from polytag.data_processing.images.pixel_range import PixelRange, eight_bits
 from polytag.support.limits import MAX_IMAGE_BYTES, MAX_PIXELS
 
 # A phone's photo with more pixels is stored as JPEG: as PNG it would be ten times its own size.

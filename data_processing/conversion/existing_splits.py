@@ -5,7 +5,7 @@ import dataclasses
 from typing import NamedTuple
 
 from polytag.data_processing.conversion.settings import Conversion
-from polytag.data_processing.pixel_range import as_flag
+from polytag.data_processing.images.pixel_range import as_flag
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.readers.split_names import SPLITS

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from polytag.data_processing.pixel_range import PixelRange
+from polytag.data_processing.images.pixel_range import PixelRange
 
 CROP_FRACTION, CENTER_FRACTION = 0.8, 224 / 256
 RATIOS = (1, 2, 4, 8)  # Those by which a JPEG decoder can shrink.

@@ -5,8 +5,8 @@ import pillow_heif
 import pytest
 from PIL import Image
 
-from polytag.data_processing.image_files import clean_image
-from polytag.data_processing.image_formats import BadImage
+from polytag.data_processing.images.files import clean_image
+from polytag.data_processing.images.formats import BadImage
 from tests.helpers import encoded
 
 RED = Image.new("RGB", (32, 32), "red")

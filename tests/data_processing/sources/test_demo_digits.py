@@ -1,4 +1,4 @@
-from polytag.data_processing import demo_digits
+from polytag.data_processing.sources import demo_digits
 
 
 def test_demo_splits_share_no_digit_and_list_what_they_show(tmp_path):

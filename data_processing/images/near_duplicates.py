@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polytag.data_processing.image_files import thumbnail
-from polytag.data_processing.pixel_range import PixelRange
+from polytag.data_processing.images.files import thumbnail
+from polytag.data_processing.images.pixel_range import PixelRange
 from polytag.support.console import progress
 
 _SIDE, _COLOUR_SIDE = 12, 4

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from polytag.data_processing.bucket_copies import local_copy
-from polytag.data_processing.image_files import read_file
-from polytag.data_processing.image_formats import ENDINGS, BadImage
-from polytag.data_processing.photos import decode_photo
-from polytag.data_processing.pixel_range import PixelRange
+from polytag.data_processing.images.decoding import decode_photo
+from polytag.data_processing.images.files import read_file
+from polytag.data_processing.images.formats import ENDINGS, BadImage
+from polytag.data_processing.images.pixel_range import PixelRange
+from polytag.data_processing.images.preprocessing import Photo, Preprocessing
 from polytag.data_processing.readers.columns.roles import stated_roles
 from polytag.data_processing.readers.headers import NAME_HEADERS, looks_like_image
 from polytag.data_processing.readers.listing import ANNOTATION_ENDINGS, is_clutter, walk_files
@@ -29,7 +29,7 @@ from polytag.data_processing.records.split import (
     is_shard,
     open_split,
 )
-from polytag.data_processing.squares import Photo, Preprocessing
+from polytag.data_processing.sources.bucket_copies import local_copy
 from polytag.support.buckets import BucketPath, Location, locate, requests_at_a_time
 from polytag.support.console import progress
 from polytag.support.errors import UserError, quoted, working_on

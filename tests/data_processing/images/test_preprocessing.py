@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
-from polytag.data_processing.image_files import clean_image
-from polytag.data_processing.image_formats import BadImage
-from polytag.data_processing.photos import decode_photo, from_array, from_pillow
+from polytag.data_processing.images.decoding import decode_photo, from_array, from_pillow
+from polytag.data_processing.images.files import clean_image
+from polytag.data_processing.images.formats import BadImage
+from polytag.data_processing.images.preprocessing import CHOICES, Preprocessing, square, ten_squares
 from polytag.data_processing.pipeline.preprocessing import evaluation_view
-from polytag.data_processing.squares import CHOICES, Preprocessing, square, ten_squares
 from tests.awkward import awkward_files, bad_files, exif, scene
 from tests.helpers import encoded
 

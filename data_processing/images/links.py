@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polytag.data_processing.conversion.near_copies import MAX_DISTANCE, near_copies
+from polytag.data_processing.images.near_duplicates import MAX_DISTANCE, near_copies
 
 
 def connected(count: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -13,9 +13,9 @@ from typing import Any
 import urllib3
 from urllib3 import exceptions
 
-from polytag.data_processing.http_deadline import deadline_in, seconds_left, with_deadlines
-from polytag.data_processing.image_files import clean_image
-from polytag.data_processing.image_formats import ENDINGS, BadImage
+from polytag.data_processing.images.files import clean_image
+from polytag.data_processing.images.formats import ENDINGS, BadImage
+from polytag.data_processing.sources.http_deadline import deadline_in, seconds_left, with_deadlines
 
 _REDIRECTS, _LONGEST_WAIT = 5, 120
 _WORTH_RETRYING = (408, 429, 500, 502, 503, 504)

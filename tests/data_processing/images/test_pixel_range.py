@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from polytag.data_processing.image_files import clean_image
+from polytag.data_processing.images.files import clean_image
 from polytag.data_processing.records.manifest import read_manifest
 from polytag.data_processing.records.split import open_split
 from polytag.tagger.loading import load_model

@@ -1,0 +1,1 @@
+"""Where images and labels come from: annotations, lists to predict, and downloads."""
