@@ -12,7 +12,7 @@ from typing import Any
 __version__ = "0.1.0"
 
 _PUBLIC = {
-    "load": "tagger.serving.opening",
+    "load": "tagger.inference.opening",
     "train": "api.training",
     "evaluate": "api.training",
     "predict": "api.training",

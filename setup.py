@@ -34,7 +34,7 @@ setup(
     python_requires=">=3.10",
     package_dir={"polytag": "."},
     packages=["polytag", *(f"polytag.{name}" for name in FOLDERS)],
-    package_data=dict.fromkeys(("polytag.evaluation.report", "polytag.tagger.serving"), PAGES),
+    package_data=dict.fromkeys(("polytag.evaluation.report", "polytag.tagger.server"), PAGES),
     cmdclass={"build_py": BuildPackage},
     install_requires=[
         "absl-py>=1.4",

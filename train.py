@@ -28,13 +28,13 @@ def main(argv: Sequence[str]) -> int:
     config = checked_config(flags.parse(argv, __doc__))
     if not config.tfds_name:
         existing_location(config.data_dir, "--data_dir")
-    from polytag.tagger.fitting.recipe import fit_records, is_a_fit
+    from polytag.tagger.fit.recipe import fit_records, is_a_fit
 
     if config.mode == "train" and is_a_fit(config):
         fit_records(config)
         return 0
     load_tensorflow()  # Only now, so that --help and a mistyped flag answer at once.
-    from polytag.tagger.evaluation import evaluate_tagger
+    from polytag.tagger.evaluate.measurement import evaluate_tagger
 
     if config.mode == "eval":
         evaluate_tagger(config)
@@ -44,8 +44,8 @@ def main(argv: Sequence[str]) -> int:
 
 
 def train(config: Config, hooks: Sequence["Hook"] = ()) -> "Run":
-    from polytag.tagger.model_fn import Tagger
-    from polytag.tagger.preparation import prepare
+    from polytag.tagger.model.model_fn import Tagger
+    from polytag.tagger.train.preparation import prepare
     from polytag.training.engines.failures import explained_failures
 
     # Unset flags take the values of the run being resumed, or else follow from data and hardware.

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from polytag.api.guest import as_guest
+from polytag.api.global_state import as_guest
 from polytag.api.keras_callbacks import KerasCallbacks
 from polytag.api.user_model import (
     UserFunction,

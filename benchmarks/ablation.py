@@ -33,11 +33,11 @@ from polytag.models.context import Context
 from polytag.models.heads.base import BIAS
 from polytag.settings.config import make_config
 from polytag.support.arrays import Arrays
-from polytag.tagger import defaults
-from polytag.tagger.loading import load_pretrained
-from polytag.tagger.mining import EpochMiner, image_errors
-from polytag.tagger.starting_weights import prior_log_odds
-from polytag.tagger.trained_model import Classes, TrainedModel
+from polytag.tagger.model.loading import load_pretrained
+from polytag.tagger.model.trained_model import Classes, TrainedModel
+from polytag.tagger.train import defaults
+from polytag.tagger.train.mining import EpochMiner, image_errors
+from polytag.tagger.train.starting_weights import prior_log_odds
 from polytag.training.cluster import Cluster
 from polytag.training.controller import Controller
 from polytag.training.engines import start_engine

@@ -13,11 +13,11 @@ from polytag.support import cli
 from polytag.support.process import load_tensorflow
 
 load_tensorflow()
-from polytag.data_processing.labelled import Labelled
 from polytag.evaluation.estimate import estimate
 from polytag.support.vector_cache import scratch_array
-from polytag.tagger.fitting.head import fit_head
-from polytag.tagger.fitting.regression import Problem
+from polytag.tagger.fit.head import fit_head
+from polytag.tagger.fit.labels import Labelled
+from polytag.tagger.fit.regression import Problem
 
 _TAGS, _ROWS = 3, 8192
 

@@ -39,11 +39,11 @@ from polytag.data_processing.sources.pictures import find_pictures
 from polytag.models.context import Context
 from polytag.settings.config import Config, make_config
 from polytag.support.arrays import initial_value
-from polytag.tagger.defaults import for_tagging
-from polytag.tagger.frozen_features import Describer
-from polytag.tagger.loading import load_pretrained
-from polytag.tagger.prediction import Prediction
-from polytag.tagger.trained_model import untrained_model
+from polytag.tagger.inference.batches import Prediction
+from polytag.tagger.inference.frozen_features import Describer
+from polytag.tagger.model.loading import load_pretrained
+from polytag.tagger.model.trained_model import untrained_model
+from polytag.tagger.train.defaults import for_tagging
 from polytag.train import train as train_tagger
 from polytag.training.engines.devices import set_up_devices
 from polytag.training.engines.predictor import Predictor

@@ -63,7 +63,7 @@ def shrink_network(patch, blocks=(1, 0, 0, 1)):
 
 def know_the_machine(patch):
     """`fit` plans for a fast one, and spends no time on measuring."""
-    from polytag.tagger.fitting import machine, planning
+    from polytag.tagger.fit import machine, planning
 
     fast = machine.Machine("float32", 1e12, 1e12, 1e-4)
     patch.setattr(planning, "measure_machine", lambda *_: fast)
@@ -104,7 +104,7 @@ def train(hooks=(), **settings):
 
 
 def untrained(architecture, depth, class_num, **settings):
-    from polytag.tagger.trained_model import untrained_model
+    from polytag.tagger.model.trained_model import untrained_model
 
     sizes = {"architecture": architecture, "resnet_size": depth, "class_num": class_num}
     return untrained_model(make_config(sizes | settings))
@@ -116,9 +116,9 @@ def shapes_of(model):
 
 def trial(engine, batches, devices=1, values=None, watch=(), change=None, **settings):
     """`change` may replace parts of the tagger."""
-    from polytag.tagger import defaults
-    from polytag.tagger.step_recorder import StepRecorder
-    from polytag.tagger.trained_model import untrained_model
+    from polytag.tagger.doctor.step_recorder import StepRecorder
+    from polytag.tagger.model.trained_model import untrained_model
+    from polytag.tagger.train import defaults
     from polytag.training.cluster import Cluster
     from polytag.training.engines import make_engine
     from polytag.training.engines.devices import Devices

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import urllib3
 import uvicorn
 
-from polytag.tagger.serving.app import make_app
-from polytag.tagger.serving.batching import Batcher
-from polytag.tagger.serving.server import listening_socket, url_of
-from polytag.tagger.serving.uploads import Limits
+from polytag.tagger.server.app import make_app
+from polytag.tagger.server.batching import Batcher
+from polytag.tagger.server.listening import listening_socket, url_of
+from polytag.tagger.server.uploads import Limits
 from tests.helpers import ROOT, as_flags
 
 

@@ -111,7 +111,7 @@ def test_the_manual(workspace, tiny):
 
 def test_the_quick_start_and_fine_tuning(workspace):
     from polytag.support.errors import UserError
-    from polytag.tagger.loading import load_pretrained
+    from polytag.tagger.model.loading import load_pretrained
 
     try:
         load_pretrained("timm/resnet18.a1_in1k")

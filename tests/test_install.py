@@ -42,7 +42,7 @@ def test_the_wheel_holds_only_polytag_and_works_beside_a_users_files(checkout, p
         names = {name for name in wheel.namelist() if ".dist-info/" not in name}
         wheel.extractall(site := project.with_name("site"))
     assert {name.split("/")[0] for name in names} == {"polytag"}
-    assert {"polytag/evaluation/report/page.html", "polytag/tagger/serving/page.js"} < names
+    assert {"polytag/evaluation/report/page.html", "polytag/tagger/server/page.js"} < names
     inside = {name.split("/")[1] for name in names}
     assert not inside & {"tests", "benchmarks", "docs", "setup.py", "polytag.py"}
     shutil.copytree(TRANSFORMERS / "dinov2_swiglu", project / "weights")

@@ -26,7 +26,7 @@ from polytag.tools.labelled_photos import LabelledSource
 from polytag.tools.model_command import DATA_FLAGS, DEVICE_FLAGS, Command
 
 if TYPE_CHECKING:
-    from polytag.tagger.trained_model import TrainedModel
+    from polytag.tagger.model.trained_model import TrainedModel
 
 _TAGS_SHOWN = 200
 
@@ -72,9 +72,9 @@ def _print_point(model: "TrainedModel", point: OperatingPoint, name: str, found:
 
 def _calibrate(command: Command, source: LabelledSource, target: Target | None) -> None:
     config, model = command.config, command.load()
-    from polytag.tagger.evaluation import measure
-    from polytag.tagger.fitting.stored_scores import StoredScores
-    from polytag.tagger.folder import TaggerFolder
+    from polytag.tagger.evaluate.measurement import measure
+    from polytag.tagger.evaluate.out_of_fold import StoredScores
+    from polytag.tagger.model.folder import TaggerFolder
 
     if model.imported:
         raise UserError("thresholds are stored in a polytag model folder, not with a checkpoint")

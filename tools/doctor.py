@@ -44,7 +44,7 @@ def _print_versions() -> None:
 def _examine(asked: Config) -> None:
     import tensorflow as tf
 
-    from polytag.tagger import diagnosis
+    from polytag.tagger.doctor import diagnosis
     from polytag.training.engines.devices import gpu_advice, set_up_devices
 
     cluster = Cluster.from_environment()

@@ -17,11 +17,11 @@ from polytag.support import cli
 from polytag.support.json_formats import JsonFormat
 from polytag.support.replacement import replacing
 from polytag.tagger.datasets import validation_splits
-from polytag.tagger.judging.exports import export_subject
-from polytag.tagger.judging.renaming import renamed
-from polytag.tagger.judging.subject import Subject
-from polytag.tagger.judging.trial import Trial
-from polytag.tagger.serving.opening import export_folder
+from polytag.tagger.evaluate.evaluation import Trial
+from polytag.tagger.evaluate.exports import export_subject
+from polytag.tagger.evaluate.renaming import renamed
+from polytag.tagger.evaluate.subject import Subject
+from polytag.tagger.inference.opening import export_folder
 from polytag.tools import reading
 from polytag.tools.labelled_photos import converted
 from polytag.tools.model_command import DEVICE_FLAGS, MODEL_FLAGS, Command
@@ -38,7 +38,7 @@ def _subject(command: Command, other: str = "") -> Subject:
             raise cli.UsageError(f"--{min(changes)} is for a model folder, and {path} is an export")
         return export_subject(path, folder, command.start_devices)
     model = command.load(other)
-    from polytag.tagger.judging.folders import model_subject
+    from polytag.tagger.evaluate.folders import model_subject
 
     return model_subject(path, model, command.config)
 

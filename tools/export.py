@@ -19,8 +19,8 @@ from pathlib import Path
 
 from polytag.support import cli
 from polytag.support.errors import UserError, working_on
-from polytag.tagger.exporting.folder import new_export
-from polytag.tagger.serving.description import FILES
+from polytag.tagger.export.folder import new_export
+from polytag.tagger.model.description import FILES
 from polytag.tools import reading
 from polytag.tools.labelled_photos import converted, define_reading
 from polytag.tools.model_command import Command
@@ -56,8 +56,8 @@ def main(argv: Sequence[str]) -> None:
                 annotations, Path(stack.enter_context(tempfile.TemporaryDirectory()))
             )
         model = command.load()
-        from polytag.tagger.exporting.export import export
-        from polytag.tagger.exporting.int8_images import int8_images
+        from polytag.tagger.export.int8_images import int8_images
+        from polytag.tagger.export.steps import export
         from polytag.training.engines.failures import explained_failures
 
         images = (

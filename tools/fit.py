@@ -26,8 +26,8 @@ from polytag.settings.config import Config
 from polytag.support import cli
 from polytag.support.errors import UserError, quoted
 from polytag.support.process import load_tensorflow
-from polytag.tagger.fitting.budget import Budget
-from polytag.tagger.fitting.folder import FitFolder
+from polytag.tagger.fit.budget import Budget
+from polytag.tagger.model.fit_folder import FitFolder
 from polytag.tools import reading
 
 _BORROWED = {
@@ -52,8 +52,8 @@ def _from_names(values: absl_flags.FlagValues, config: Config, budget: Budget) -
         return
     with (folder := FitFolder(config.model_dir)).held():
         load_tensorflow()
-        from polytag.tagger.fitting.fit import Fit
-        from polytag.tagger.trained_model import Classes
+        from polytag.tagger.fit.steps import Fit
+        from polytag.tagger.model.trained_model import Classes
 
         classes = Classes(listed.names, parents=listed.parents)
         Fit(config, folder, budget).from_names(classes, reading.pixel_range(values))
@@ -88,7 +88,7 @@ def _from_images(values: absl_flags.FlagValues, config: Config, budget: Budget) 
     with folder.held(with_records=True):
         training, held_out = _converted(values, reader, records)
         load_tensorflow()  # Only now, since conversion forks.
-        from polytag.tagger.fitting.fit import Fit
+        from polytag.tagger.fit.steps import Fit
 
         Fit(config, folder, budget).from_records(training, held_out)
 

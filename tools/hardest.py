@@ -27,9 +27,9 @@ _HEADER = ("name", "error", "kept")
 
 def _write_scores(config: Config, path: Path) -> None:
     load_tensorflow()
-    from polytag.tagger import mining
     from polytag.tagger.datasets import training_split
-    from polytag.tagger.trained_model import described_model
+    from polytag.tagger.model.trained_model import described_model
+    from polytag.tagger.train import mining
     from polytag.training.checkpoints import Checkpoints
     from polytag.training.model_folder import ModelFolder
     from polytag.training.resume import was_trained_on

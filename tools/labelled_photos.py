@@ -16,14 +16,14 @@ from polytag.evaluation.matching import by_name
 from polytag.support import cli
 from polytag.support.console import log
 from polytag.support.errors import UserError
-from polytag.tagger.serving.description import DESCRIPTION, FORMAT
-from polytag.tagger.serving.opening import export_folder
+from polytag.tagger.inference.opening import export_folder
+from polytag.tagger.model.description import DESCRIPTION, FORMAT
 from polytag.tools import reading
 from polytag.tools.model_command import Command
 from polytag.training.model_folder import ModelFolder
 
 if TYPE_CHECKING:
-    from polytag.tagger.fitting.stored_scores import StoredScores
+    from polytag.tagger.evaluate.out_of_fold import StoredScores
 
 
 def define_reading(command: Command, **renamed: str) -> absl_flags.FlagValues:
@@ -91,7 +91,7 @@ class LabelledSource:
             yield
 
     def _means_own_photos(self, prefers_them: bool) -> bool:
-        from polytag.tagger.fitting.folder import FitFolder
+        from polytag.tagger.model.fit_folder import FitFolder
 
         config = self._command.config
         if self._converted or config.given & {"data_dir", "tfds_name", "eval_split"}:
@@ -102,10 +102,10 @@ class LabelledSource:
 
     def for_model(self, stored: "StoredScores", prefers_own: bool = False) -> Chosen:
         """Records at `--data_dir`'s default go before a fit's photos, unless `prefers_own`."""
-        from polytag.tagger.evaluation import splits_for
-        from polytag.tagger.fitting.folder import FitFolder
-        from polytag.tagger.fitting.results import SPLIT
-        from polytag.tagger.own_records import own_splits
+        from polytag.tagger.evaluate.measurement import splits_for
+        from polytag.tagger.fit.results import SPLIT
+        from polytag.tagger.model.fit_folder import FitFolder
+        from polytag.tagger.model.own_records import own_splits
 
         model, config = stored.model, self._command.config
         for name, split in self._converted.items():

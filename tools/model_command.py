@@ -12,7 +12,7 @@ from polytag.support import cli
 from polytag.support.process import load_tensorflow
 
 if TYPE_CHECKING:
-    from polytag.tagger.trained_model import TrainedModel
+    from polytag.tagger.model.trained_model import TrainedModel
 
 MODEL_FLAGS = ("model_dir", "weights", "scores", "image_size", "resize")
 DEVICE_FLAGS = ("batch_size", "visiable_gpu", "num_gpus")
@@ -51,7 +51,7 @@ class Command:
     def load(self, other: str = "") -> "TrainedModel":
         """The model of `--model_dir` with the flags that change it, or else the `other` one."""
         self.start_devices()
-        from polytag.tagger.evaluation import model_for_use
-        from polytag.tagger.loading import load_model
+        from polytag.tagger.evaluate.measurement import model_for_use
+        from polytag.tagger.model.loading import load_model
 
         return load_model(other) if other else model_for_use(self.config)

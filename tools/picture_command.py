@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from polytag.data_processing.result_pieces import Note, Pieces, joined
 from polytag.data_processing.sources.pictures import Picture, find_pictures, with_boxes
 from polytag.settings.config import Config
 from polytag.settings.defaults import IMAGES_PER_DEVICE
@@ -16,12 +15,13 @@ from polytag.support.errors import UserError
 from polytag.support.files import atomic_table, is_stream
 from polytag.support.ownership import Kind, claim, table_kind
 from polytag.support.replacement import replacing
+from polytag.tagger.inference.result_pieces import Note, Pieces, joined
 from polytag.tools import reading
 from polytag.tools.model_command import DEVICE_FLAGS, Command
 
 if TYPE_CHECKING:
-    from polytag.tagger.batch_job import BatchJob
-    from polytag.tagger.trained_model import TrainedModel
+    from polytag.tagger.inference.batch_job import BatchJob
+    from polytag.tagger.model.trained_model import TrainedModel
 
 # ML-Images' scripts pass these; here they are only checked against the model.
 _DESCRIPTIVE = ("class_num", "resnet_size", "data_format", "pretrain_ckpt")
@@ -69,8 +69,8 @@ class PictureCommand(Command):
     def _start(self, form: ResultFormat, ten_crop: bool, boxes: str) -> tuple["BatchJob", Pieces]:
         model = self.load()
         model.pixel_range = self._pixel_range or model.pixel_range
-        from polytag.tagger.batch_job import BatchJob
-        from polytag.tagger.prediction import Prediction
+        from polytag.tagger.inference.batch_job import BatchJob
+        from polytag.tagger.inference.batches import Prediction
 
         chosen = form.prepare(model), ten_crop, model.config.scores, model.config.loss
         pictures = find_pictures(self.values.images, self.values.image_root)

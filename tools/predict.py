@@ -24,7 +24,7 @@ from polytag.support import cli
 from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.files import atomic_open, is_stream
-from polytag.tagger import tag_files
+from polytag.tagger.inference import tag_files
 from polytag.tools.picture_command import PictureCommand
 
 
@@ -75,7 +75,7 @@ class TagFile:
 
 
 def _choose_photos(command: PictureCommand) -> None:
-    from polytag.tagger.sheet_to_label import SheetToLabel
+    from polytag.tagger.evaluate.sheet_to_label import SheetToLabel
 
     values, result = command.values, Path(command.values.result)
     for name in ("top_k_pred", "threshold", "boxes", "hierarchy", "dictionary"):

@@ -28,13 +28,13 @@ from polytag.tools.model_command import DATA_FLAGS, DEVICE_FLAGS, Command
 if TYPE_CHECKING:
     from polytag.evaluation.report.page import Report
     from polytag.evaluation.report.scored import ScoredSplit
-    from polytag.tagger.trained_model import TrainedModel
+    from polytag.tagger.model.trained_model import TrainedModel
 
 
 def _training_split(model: "TrainedModel", command: Command) -> Split | None:
     """That beside the evaluated records, or else the model's own."""
-    from polytag.tagger.fitting.folder import FitFolder
-    from polytag.tagger.own_records import own_splits
+    from polytag.tagger.model.fit_folder import FitFolder
+    from polytag.tagger.model.own_records import own_splits
 
     config = command.config
     if command.values.images or not holds_records(folder := locate(config.data_dir) / "train"):
@@ -52,8 +52,8 @@ def _scored_training(
     model: "TrainedModel", command: Command, evaluated: Split
 ) -> "ScoredSplit | None":
     from polytag.evaluation.report.scored import ScoredSplit
-    from polytag.tagger.evaluation import score_split
-    from polytag.tagger.fitting.stored_scores import StoredScores
+    from polytag.tagger.evaluate.measurement import score_split
+    from polytag.tagger.evaluate.out_of_fold import StoredScores
 
     config, most = command.config, command.values.train_images
     if not most or config.tfds_name or (split := _training_split(model, command)) is None:
@@ -79,9 +79,9 @@ def _report(command: Command, source: LabelledSource) -> "Report":
     from polytag.evaluation.report.page import Report
     from polytag.evaluation.report.scored import ScoredSplit
     from polytag.evaluation.report.suspects import find_suspects
-    from polytag.tagger.evaluation import measure
-    from polytag.tagger.fitting.stored_scores import StoredScores
-    from polytag.tagger.own_records import seen_images
+    from polytag.tagger.evaluate.measurement import measure
+    from polytag.tagger.evaluate.out_of_fold import StoredScores
+    from polytag.tagger.model.own_records import seen_images
     from polytag.training.model_folder import HISTORY, ModelFolder
 
     name, split, places = source.for_model(stored := StoredScores.of(model, config))

@@ -16,10 +16,10 @@ from polytag.support import cli
 from polytag.support.console import log
 from polytag.support.extras import needing
 from polytag.support.limits import MAX_IMAGE_BYTES, MAX_PIXELS
-from polytag.tagger.serving.batching import Batcher
-from polytag.tagger.serving.description import Description
-from polytag.tagger.serving.network import Network
-from polytag.tagger.serving.opening import export_folder, open_export
+from polytag.tagger.inference.opening import export_folder, open_export
+from polytag.tagger.inference.runtime import Network
+from polytag.tagger.model.description import Description
+from polytag.tagger.server.batching import Batcher
 from polytag.tools.model_command import DEVICE_FLAGS, Command
 
 
@@ -30,7 +30,7 @@ def _opened(command: Command) -> tuple[Description, Network]:
             raise cli.UsageError(f"--{fixed[0]} is for a model folder, and {folder} is an export")
         return open_export(folder)
     model = command.load()
-    from polytag.tagger.serving.tensorflow_network import TensorFlowNetwork, description_of
+    from polytag.tagger.inference.tensorflow_runtime import TensorFlowNetwork, description_of
 
     return description_of(model), TensorFlowNetwork(model, config.model_dir, command.devices.names)
 
@@ -49,8 +49,9 @@ def main(argv: Sequence[str]) -> None:
     if not values.host:
         raise cli.UsageError("--host is empty; 0.0.0.0 listens on every address")
     with needing("serve", "`polytag serve`"):
-        from polytag.tagger.serving import app, server
-        from polytag.tagger.serving.uploads import Limits
+        from polytag.tagger.server import app
+        from polytag.tagger.server import listening as server
+        from polytag.tagger.server.uploads import Limits
 
     description, network = _opened(command)
     size, channels = description.preprocessing.size, description.preprocessing.channels

@@ -11,7 +11,7 @@ from polytag.models.keras_copy import keras_model
 from polytag.models.ops import dense
 from polytag.models.regions import pool_regions
 from polytag.support.errors import UserError
-from polytag.tagger.loading import load_pretrained, recognise
+from polytag.tagger.model.loading import load_pretrained, recognise
 from polytag.training.step.variable_store import ConstantStore
 from tests.helpers import (
     reference,

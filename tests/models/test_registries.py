@@ -16,7 +16,7 @@ from polytag.models.backbones import BACKBONES
 from polytag.models.context import Context
 from polytag.models.heads import HEADS
 from polytag.models.heads.base import KERNEL
-from polytag.tagger.loading import load_model
+from polytag.tagger.model.loading import load_model
 from polytag.train import train
 from tests.helpers import (
     CLASSES,

@@ -12,10 +12,10 @@ from polytag.models import transformer_ops
 from polytag.models.context import Context
 from polytag.models.transformer_ops import TransformerLayers
 from polytag.support.errors import UserError
-from polytag.tagger import hub
-from polytag.tagger.class_names import TextEncoder
-from polytag.tagger.fitting import choice
-from polytag.tagger.loading import load_model, load_pretrained
+from polytag.tagger.fit import choice
+from polytag.tagger.fit.class_names import TextEncoder
+from polytag.tagger.model import hub
+from polytag.tagger.model.loading import load_model, load_pretrained
 from polytag.training.engines.devices import Devices
 from polytag.training.step.variable_store import ConstantStore
 from tests.helpers import (
@@ -184,7 +184,7 @@ def test_fine_tuning_resumes_exactly_and_the_model_is_used_everywhere(data, tmp_
 
 def test_each_block_has_a_share_of_the_next_ones_rate(data, tmp_path):
     from polytag.settings.config import make_config
-    from polytag.tagger.preparation import prepare
+    from polytag.tagger.train.preparation import prepare
 
     flags = {"data_dir": data, "model_dir": tmp_path, "pretrain_ckpt": PAIR, "recipe": "finetune"}
     rate = prepare(make_config(flags)).model.model_fn.relative_rate

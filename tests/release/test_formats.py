@@ -10,7 +10,7 @@ import pytest
 import polytag
 from polytag.data_processing.records.split import open_split
 from polytag.models.backbones import resnet
-from polytag.tagger.loading import load_model
+from polytag.tagger.model.loading import load_model
 from polytag.training.weights_file import read_weights, write_weights
 from tests.helpers import ROOT, command, contents, history
 

@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from polytag.tagger import speeds
+from polytag.tagger.doctor import speeds
 from tests.helpers import command
 
 pytestmark = pytest.mark.usefixtures("tiny")

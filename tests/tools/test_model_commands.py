@@ -11,8 +11,8 @@ from PIL import Image
 
 from polytag.data_processing.records.split import open_split
 from polytag.settings.config import make_config
-from polytag.tagger.evaluation import score_split
-from polytag.tagger.loading import load_model
+from polytag.tagger.evaluate.measurement import score_split
+from polytag.tagger.model.loading import load_model
 from tests.helpers import CLASSES, coloured_images, command, read_csv
 
 WITHOUT_POLYTAG = """

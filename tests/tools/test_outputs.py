@@ -23,7 +23,7 @@ from PIL import Image
 
 from polytag import flags
 from polytag.support import cli
-from polytag.tagger import tag_files
+from polytag.tagger.inference import tag_files
 from polytag.tools import demo
 from polytag.tools.commands import COMMANDS
 from tests import helpers
@@ -161,7 +161,7 @@ def world(_world, tiny, known_machine, tmp_path, monkeypatch):
 
     monkeypatch.setattr(demo, "_polytag", instead_of_the_demos_commands)
     # It writes nothing, and takes as long as the export.
-    monkeypatch.setattr("polytag.tagger.exporting.comparison.compare_saved_model", lambda *_: 0)
+    monkeypatch.setattr("polytag.tagger.export.comparison.compare_saved_model", lambda *_: 0)
     monkeypatch.chdir(shutil.copytree(_world, tmp_path / "world", symlinks=True))
     return tmp_path / "world"
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from PIL import Image
 
-from polytag.tagger import batch_job
+from polytag.tagger.inference import batch_job
 from tests.helpers import coloured_images, command, contents, flip
 
 

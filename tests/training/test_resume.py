@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from polytag.support.errors import UserError
-from polytag.tagger.loading import load_model
-from polytag.tagger.validation import Validator
+from polytag.tagger.model.loading import load_model
+from polytag.tagger.train.validation import Validator
 from tests.helpers import (
     ROOT,
     TINY,
@@ -26,7 +26,7 @@ from tests.helpers import (
 pytestmark = pytest.mark.usefixtures("tiny")
 DIES_IN_VALIDATION = """
 import os, sys, pytest, tests.helpers
-from polytag.tagger.validation import Validator
+from polytag.tagger.train.validation import Validator
 from polytag.train import main
 tests.helpers.shrink_network(pytest.MonkeyPatch())
 Validator.validate = lambda *_: os._exit(9)

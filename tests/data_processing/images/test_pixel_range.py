@@ -10,7 +10,7 @@ from PIL import Image
 from polytag.data_processing.images.files import clean_image
 from polytag.data_processing.records.manifest import read_manifest
 from polytag.data_processing.records.split import open_split
-from polytag.tagger.loading import load_model
+from polytag.tagger.model.loading import load_model
 from tests.helpers import TINY, TRANSFORMERS, coloured_images, command, encoded, read_json
 
 RAMP = np.arange(4096, dtype=np.uint16).reshape(64, 64)

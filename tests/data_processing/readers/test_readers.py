@@ -21,7 +21,7 @@ from polytag.data_processing.records.manifest import read_manifest
 from polytag.data_processing.records.split import open_split
 from polytag.support import limits
 from polytag.support.errors import UserError
-from polytag.tagger.loading import load_model
+from polytag.tagger.model.loading import load_model
 from tests.helpers import command, history, train
 
 TAGS = {

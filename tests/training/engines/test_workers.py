@@ -8,7 +8,7 @@ import pytest
 
 from polytag.losses.adaptive import NEG_COUNT, POS_COUNT
 from polytag.support.errors import UserError
-from polytag.tagger.validation import Validator
+from polytag.tagger.train.validation import Validator
 from polytag.training.cluster import Cluster
 from tests.helpers import (
     TRANSFORMERS,

@@ -1,0 +1,1 @@
+"""Checks the devices, and finds the settings at which they train fastest."""

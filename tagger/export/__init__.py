@@ -1,0 +1,1 @@
+"""Writes a tagger in the formats that other programs run."""

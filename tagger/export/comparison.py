@@ -1,0 +1,82 @@
+"""Compares an export, as its runtime loads it, with the model."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from PIL import Image
+
+from polytag.data_processing.images.decoding import decode_photo
+from polytag.data_processing.images.preprocessing import square
+from polytag.support.errors import UserError
+from polytag.tagger.inference.runtime import Network
+from polytag.tagger.model.description import OUTPUTS, Description
+
+Outputs = tuple[np.ndarray, np.ndarray]  # Scores and features.
+TOLERANCE = 1e-3
+_BROKEN_INT8 = 0.5  # Its features' error, as a share of their length.
+
+
+def _probe_files(size: int) -> list[bytes]:
+    """Patches of colour: a PNG, and JPEGs of which one is large and lies on its side."""
+    random, files = np.random.RandomState(0), []
+    for kind, scale, orientation in (("PNG", 1, 1), ("JPEG", 1, 1), ("JPEG", 3, 6)):
+        coarse = Image.fromarray(random.randint(0, 256, (6, 8, 3), np.uint8))
+        exif, buffer = Image.Exif(), io.BytesIO()
+        exif[0x0112] = orientation
+        coarse.resize((size * scale * 4 // 3, size * scale)).save(buffer, kind, exif=exif)
+        files.append(buffer.getvalue())
+    return files
+
+
+def _probe_squares(description: Description) -> np.ndarray:
+    settings = description.preprocessing
+    photos = (decode_photo(data, settings) for data in _probe_files(settings.size))
+    return np.stack([square(photo, settings) for photo in photos])
+
+
+def _relative_error(found: np.ndarray, expected: np.ndarray) -> float:
+    return float(np.linalg.norm(found - expected) / max(float(np.linalg.norm(expected)), 1e-12))
+
+
+def _check(found: Outputs, expected: Outputs, what: str) -> float:
+    """The features are compared too, since such pictures may score next to 0 for every tag."""
+    if not all(np.isfinite(values).all() for values in expected):
+        raise UserError("the model's outputs are not finite, so nothing was exported")
+    same_shapes = [each.shape for each in found] == [each.shape for each in expected]
+    gap = float(abs(found[0] - expected[0]).max()) if same_shapes else np.inf
+    error = _relative_error(found[1], expected[1]) if same_shapes else np.inf
+    if not (gap <= TOLERANCE and error <= TOLERANCE):
+        raise UserError(
+            f"{what} does not match the model, so nothing was exported: its scores differ by up to "
+            f"{gap:.2g}, and its features by {error:.2g} of their length"
+        )
+    return gap
+
+
+def compare_saved_model(folder: Path, description: Description, reference: Network) -> float:
+    """Returns the largest difference of a score. Raises UserError if that is too large."""
+    loaded = tf.saved_model.load(str(folder))
+    files = tf.constant(_probe_files(description.preprocessing.size))
+    found = loaded.signatures["serving_default"](image_bytes=files)
+    scores, features = (found[name].numpy() for name in OUTPUTS)
+    return _check((scores, features), reference(_probe_squares(description)), "the SavedModel")
+
+
+def compare_network(network: Network, description: Description, reference: Network) -> float:
+    """The same for a network that takes squares, in batches of two sizes."""
+    squares = _probe_squares(description)
+    batches = squares, squares[:1]
+    return max(_check(network(each), reference(each), "the converted network") for each in batches)
+
+
+def check_int8(network: Network, squares: np.ndarray, reference: Network) -> None:
+    """Rounding moves every output, so this only tells a broken model from a sound one."""
+    found, expected = network(squares), reference(squares)
+    error = _relative_error(found[1], expected[1])
+    if not (error <= _BROKEN_INT8 and np.isfinite(found[0]).all()):
+        raise UserError(
+            f"this network does not bear 8 bits, so nothing was exported: its features differ by "
+            f"{error:.2g} of their length. Export it without --quantize"
+        )

@@ -1,0 +1,91 @@
+"""A tagger as a plain TensorFlow graph from pixels to scores and features, for the converters.
+
+Its weights stand beside it, since a converter would copy them many times.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from polytag.models.context import Context
+from polytag.support.arrays import Arrays
+from polytag.tagger.model.description import OUTPUTS, PIXELS
+from polytag.tagger.model.trained_model import TrainedModel
+from polytag.training.step.variable_store import ConstantStore
+
+
+@dataclass
+class PortableGraph:
+    definition: tf.compat.v1.GraphDef
+    weights: Arrays  # By the name of the placeholder that stands for each.
+
+    def inputs(self) -> dict[str, np.ndarray]:
+        return {f"{name}:0": value for name, value in self.weights.items()}
+
+    def run(self, names: Sequence[str], squares: np.ndarray) -> Iterator[list[np.ndarray]]:
+        """The values of these tensors, an image at a time."""
+        with tf.Graph().as_default() as graph:
+            tf.import_graph_def(self.definition, name="")
+        with _on_the_cpu(graph) as session:
+            for pixels in squares:
+                yield session.run(list(names), self.inputs() | {f"{PIXELS}:0": pixels[None]})
+
+
+def _on_the_cpu(graph: tf.Graph) -> Any:
+    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+    # TensorFlow 2.15's optimizer takes some weights for constants, and crashes if they are fed.
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return tf.compat.v1.Session(graph=graph, config=config)
+
+
+def _downstream(graph: tf.Graph, sources: set[str]) -> set[str]:
+    reached = set(sources)
+    for op in graph.get_operations():  # Each comes after its inputs.
+        if any(tensor.op.name in reached for tensor in op.inputs):
+            reached.add(op.name)
+    return reached
+
+
+def _folded(graph: tf.Graph, weights: Arrays) -> PortableGraph:
+    """What follows from weights alone, such as a kernel with its batch norm, becomes a weight."""
+    varying = _downstream(graph, {PIXELS})
+    fixed = _downstream(graph, set(weights)) - varying
+    uses = [
+        (op.name, place, tensor)
+        for op in graph.get_operations()
+        for place, tensor in enumerate(op.inputs)
+        if op.name in varying and tensor.op.name in fixed
+    ]
+    with _on_the_cpu(graph) as session:
+        feeds = {f"{name}:0": value for name, value in weights.items()}
+        values = session.run([tensor for _, _, tensor in uses], feeds)
+    with graph.as_default():
+        names = [tf.compat.v1.placeholder(t.dtype, t.shape, "weight").op.name for _, _, t in uses]
+    definition = graph.as_graph_def()
+    nodes = {node.name: node for node in definition.node}
+    for (user, place, _), name in zip(uses, names, strict=True):
+        nodes[user].input[place] = name
+    needed = tf.compat.v1.graph_util.extract_sub_graph(definition, list(OUTPUTS))
+    kept = {node.name for node in needed.node}
+    return PortableGraph(needed, {n: v for n, v in zip(names, values, strict=True) if n in kept})
+
+
+def portable_graph(model: TrainedModel) -> PortableGraph:
+    store, settings, weights = ConstantStore(0, model.weights), model.preprocessing, {}
+
+    def weight(name: str, shape: Sequence[int], *_: Any, **__: Any) -> tf.Tensor:
+        tensor = tf.compat.v1.placeholder(tf.float32, shape, "saved")
+        weights[tensor.op.name] = store.saved(name, shape)
+        return tensor
+
+    with tf.Graph().as_default() as graph:
+        shape = [None, settings.size, settings.size, settings.channels]
+        pixels = tf.compat.v1.placeholder(tf.uint8, shape, PIXELS)
+        with tf.name_scope("network"):
+            found = model.model_fn.predictions({"image": pixels}, Context(weight, portable=True))
+        for name in OUTPUTS:
+            tf.identity(found[name], name)
+    return _folded(graph, weights)

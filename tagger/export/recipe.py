@@ -1,0 +1,85 @@
+"""An export's preprocessing and its rule for tags, in words that another language can follow."""
+
+from polytag.data_processing.images.preprocessing import (
+    CENTER_FRACTION,
+    CROP_FRACTION,
+    GREY_WEIGHTS,
+    RATIOS,
+)
+from polytag.tagger.model.description import Description
+
+_PARTS = {
+    "crop": f"Take round({CROP_FRACTION} * height) by round({CROP_FRACTION} * width) pixels",
+    "center": f"Take a square of round({CENTER_FRACTION} * min(height, width)) pixels a side",
+}
+_CENTRES = "With step = old size / new size, new pixel i has its centre at c = (i + 0.5) * step"
+_SMOOTHED = (
+    "Old pixel j weighs K((j + 0.5 - c) / max(step, 1)), and the weights of the pixels within the "
+    "image are divided by their sum. Do the rows, then the columns, in floats"
+)
+_RESIZING = {
+    "bilinear": "interpolate linearly between the two nearest old pixels (pixel j's centre is "
+    "j + 0.5; repeat the edge), without any smoothing",
+    "bicubic": f"K is Keys' cubic kernel with a = -0.5. {_SMOOTHED}",
+    "lanczos3": f"K is Lanczos' kernel with 3 lobes. {_SMOOTHED}",
+    "nearest": "take the old pixel floor(c)",
+}
+
+
+def _shrinking(description: Description) -> str:
+    settings = description.preprocessing
+    ratio = (
+        f"Let r be the largest of {', '.join(map(str, RATIOS[1:]))} for which the shorter side is "
+        f"at least r * {settings.size}, or else 1."
+    )
+    if settings.shrink == "blocks":
+        return (
+            f"{ratio} Replace each block of r by r pixels with its mean, rounded half up. Rows and "
+            "columns that are left over at the bottom and the right are dropped."
+        )
+    grey = ", as its luma alone" if settings.channels == 1 else ""
+    return (
+        f"For a JPEG only: {ratio} Decode the file at 1/r of its size (libjpeg's scale_denom)"
+        f"{grey}, turn it upright, and take the same part, with its top, left, height and width "
+        "each divided by r and rounded down."
+    )
+
+
+def preprocessing_steps(description: Description) -> list[str]:
+    settings, size = description.preprocessing, description.preprocessing.size
+    low, high = description.pixel_range or (0, 65535)
+    deep = f"A value v of over 8 bits becomes round(255 * (v - {low:.10g}) / {high - low:.10g})"
+    deep += ", clipped." if description.pixel_range else "; 16-bit colour keeps its high byte."
+    steps = [
+        "Decode the first frame to 8-bit RGB, a JPEG as libjpeg-turbo does by default. Apply no "
+        f"colour profile, except that of a CMYK image. {deep}",
+        "Turn it upright by its EXIF orientation, and blend any transparency over white.",
+    ]
+    if part := _PARTS.get(settings.resize):
+        steps.append(f"{part}, at least 1, with top and left at half the rest, rounded down.")
+    steps.append(_shrinking(description))
+    if settings.channels == 1:
+        steps.append("Make it grey: round({} R + {} G + {} B).".format(*GREY_WEIGHTS))
+    target = f"{size} by {size} pixels, whatever its shape"
+    if settings.resize == "pad":
+        target = f"round(side * {size} / longer side) for each side, at least 1"
+    steps.append(f"Resize it to {target}. {_CENTRES}: {_RESIZING[settings.interpolation]}.")
+    steps.append("Clip the values to 0..255, and round them half up. Sizes round half to even.")
+    if settings.resize == "pad":
+        steps.append(f"Centre it on a black square of {size} pixels; top and left round down.")
+    steps.append(
+        f"Stack the squares as uint8 [images, {size}, {size}, {settings.channels}]. Do not "
+        "normalise them: the network does."
+    )
+    return steps
+
+
+def tagging_rule(description: Description) -> str:
+    listed = "the classes whose `scores` reach their `thresholds`"
+    listed = (
+        listed if description.thresholds is not None else f"its best {description.top_k} classes"
+    )
+    if description.ranking_offsets is None:
+        return f"An image gets {listed}."
+    logit = "log(score)" if description.softmax else "log(score / (1 - score))"
+    return f"An image gets {listed}, ranked by {logit} + `ranking_offsets`."

@@ -1,1 +1,0 @@
-"""A tagger in the formats that other programs run."""

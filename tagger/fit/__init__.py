@@ -1,0 +1,1 @@
+"""Makes a finished model from labelled images, within a time budget."""

@@ -1,0 +1,100 @@
+"""Which backbone, at which size, is the most accurate that the time allows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from polytag.models.backbones.base import Backbone
+from polytag.models.backbones.dinov2 import DINOv2
+from polytag.models.backbones.siglip import SigLIP
+from polytag.models.backbones.siglip_dinov2 import SigLIPWithDINOv2
+from polytag.tagger.fit import regression
+from polytag.tagger.fit.budget import in_words
+from polytag.tagger.fit.machine import Machine
+
+SIGLIP = "google/siglip-base-patch16-224@7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"
+DINOV2_BASE = "facebook/dinov2-base@f9e44c814b77203eaa57a6bdbbd535f21ede1415"
+DINOV2_SMALL = "facebook/dinov2-small@ed25f3a31f01632728cabb09d1542f84ab7b0056"
+MEGABYTES = {SIGLIP: 813, DINOV2_BASE: 346, DINOV2_SMALL: 88}
+_SMALL = DINOv2(hidden_size=384, attention_heads=6, mlp_size=1536)
+_TEXT_MULTIPLY_ADDS = 5.5e9  # Of one name, in SigLIP's base model.
+_SECONDS_PER_CELL = 1e-6  # For thresholds, metrics and the report, by image and class.
+_SECONDS_TO_LOAD_AND_SAVE = 12.0
+_PLANNED_SHARE = 0.9  # Of the time left, since speeds vary.
+
+
+@dataclass(frozen=True)
+class Candidate:
+    source: str  # As `--pretrain_ckpt` takes it.
+    backbone: Backbone  # With its sizes, from which its time follows.
+    image_size: int
+    needs_names: bool = False  # Without names, a cheaper one is as good.
+
+    def __str__(self) -> str:
+        names = (part.partition("@")[0] for part in self.source.split("+"))
+        return f"{' + '.join(names)} at {self.image_size} px"
+
+
+# The most accurate first; docs/fit.md has the measurements.
+LADDER = [
+    Candidate(f"{SIGLIP}+{DINOV2_BASE}", SigLIPWithDINOv2.of(SigLIP(), DINOv2()), 224),
+    Candidate(f"{SIGLIP}+{DINOV2_SMALL}", SigLIPWithDINOv2.of(SigLIP(), _SMALL), 224),
+    Candidate(SIGLIP, SigLIP(), 224),
+    Candidate(SIGLIP, SigLIP(), 192, needs_names=True),
+    Candidate(SIGLIP, SigLIP(), 160, needs_names=True),
+    *(Candidate(DINOV2_SMALL, _SMALL, size) for size in (224, 196, 168, 140, 112)),
+]
+FOR_NAMES_ALONE = LADDER[2]
+
+
+def sizes_of(source: str, backbone: Backbone, size: int) -> list[Candidate]:
+    """A backbone that the user chose: from its usual size down to half of that."""
+    step = max(backbone.size_step, size // 8 // backbone.size_step * backbone.size_step)
+    sizes = range(size, (size - 1) // 2, -step) if backbone.multiply_adds(size) else [size]
+    return [Candidate(source, backbone, each) for each in sizes]
+
+
+@dataclass(frozen=True)
+class Workload:
+    machine: Machine
+    images: int  # To train on.
+    other_images: int  # To evaluate on.
+    classes: int
+    named: bool
+
+    def per_image(self, candidate: Candidate) -> float:
+        network = candidate.backbone.multiply_adds(candidate.image_size)
+        return network / self.machine.network_rate + self.machine.decoding_seconds
+
+    def solving(self, candidate: Candidate, images: int) -> float:
+        """The seconds from features to a saved model."""
+        width = 4 * getattr(candidate.backbone, "hidden_size", 512)  # At most.
+        products = regression.multiply_adds(images, width, self.classes)
+        rest = _SECONDS_PER_CELL * images * self.classes + _SECONDS_TO_LOAD_AND_SAVE
+        return 2 * products / self.machine.solver_rate + rest
+
+    def seconds(self, candidate: Candidate) -> float:
+        reads = self.named and isinstance(candidate.backbone, SigLIP)
+        names = reads * self.classes * _TEXT_MULTIPLY_ADDS / self.machine.solver_rate
+        features = (self.images + self.other_images) * self.per_image(candidate)
+        return names + features + self.solving(candidate, self.images)
+
+
+def _reasons(found: Sequence[Candidate], place: int, work: Workload, left: float) -> Iterator[str]:
+    needed = work.seconds(found[place])
+    if not found[place].backbone.multiply_adds(found[place].image_size):
+        yield "it was asked for, and its speed is not known in advance"
+    elif needed > left:
+        yield f"it is the fastest, though all images need about {in_words(needed)}"
+    else:
+        best = "the most accurate that fits" if len(found) > 1 else "the only one allowed"
+        yield f"it is {best}: about {in_words(needed)} of the {in_words(left)} left"
+    if place:
+        yield f"{found[place - 1]} would need {in_words(work.seconds(found[place - 1]))}"
+
+
+def choose(candidates: Sequence[Candidate], work: Workload, left: float) -> tuple[Candidate, str]:
+    """The first that fits into `left` seconds, or else the last; and why."""
+    found = [each for each in candidates if work.named or not each.needs_names] or candidates
+    fitting = (at for at, each in enumerate(found) if work.seconds(each) <= _PLANNED_SHARE * left)
+    place = next(fitting, len(found) - 1)
+    return found[place], "; ".join(_reasons(found, place, work, left))

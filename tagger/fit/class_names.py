@@ -1,0 +1,96 @@
+"""Class names as vectors of SigLIP's text tower. Only making a model needs them, not using it."""
+
+import re
+import string
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import sentencepiece
+import tensorflow as tf
+
+from polytag.data_processing.records.fingerprints import fingerprint
+from polytag.models.context import Context
+from polytag.models.siglip_text import TextTower
+from polytag.support.arrays import digest_of
+from polytag.support.console import progress
+from polytag.support.errors import UserError
+from polytag.support.vector_cache import VectorCache
+from polytag.tagger.model import hub
+from polytag.training.engines.devices import Devices
+from polytag.training.engines.predictor import Predictor
+from polytag.training.step.model_fn import ModelFn, Params, StepSpec
+from polytag.training.weights_file import read_weights
+
+TOKENIZER = "spiece.model"
+_TEXTS_AT_A_TIME = 32
+_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+
+
+class NameVectors(NamedTuple):
+    """A class's logit is the unit summary of an image times its column of `kernel`, plus `bias`."""
+
+    kernel: np.ndarray
+    bias: float
+
+
+def caption(name: str) -> str:
+    """The tokenizer drops punctuation, which would run the words of `sea_lion` together."""
+    return f"a photo of {re.sub(r'[-_/|:;,.]+', ' ', name)}."
+
+
+@dataclass
+class _Reader(ModelFn):
+    tower: TextTower
+
+    def build(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
+        return StepSpec(self.tower(features, Context(params.variable)))
+
+
+class TextEncoder:
+    """`weights` is a SigLIP model's safetensors file, with its tokenizer beside it."""
+
+    def __init__(self, weights: Path) -> None:
+        tensors = read_weights(weights)
+        try:
+            if not (found := TextTower.recognise(tensors, hub.read_config(weights))):
+                raise ValueError("it has no text tower")
+            self._tower, self._weights = found
+            self._scale = float(np.exp(tensors["logit_scale"].item()))
+            self._bias = float(tensors["logit_bias"].item())
+            model = weights.with_name(TOKENIZER).read_bytes()
+            self._tokenizer = sentencepiece.SentencePieceProcessor(model_proto=model)
+        except (LookupError, ValueError, RuntimeError) as error:
+            raise UserError(f"{weights} and its {TOKENIZER} cannot read names: {error}") from None
+
+    def _ids(self, text: str) -> list[int]:
+        """The end-of-text token also pads."""
+        plain = " ".join(text.lower().translate(_NO_PUNCTUATION).split())
+        ids = self._tokenizer.encode(plain.encode(errors="replace"))[: self._tower.tokens - 1]
+        return ids + [self._tokenizer.eos_id()] * (self._tower.tokens - len(ids))
+
+    def vectors(self, texts: Sequence[str], devices: Devices) -> np.ndarray:
+        """A unit vector for each text."""
+        ids = np.array([self._ids(text) for text in texts], np.int32)
+        keys = np.array([fingerprint(row.tobytes()) for row in ids], np.uint64)
+        cache = VectorCache((self._tower, digest_of(self._weights)), self._tower.output_size)
+        missing = np.flatnonzero(~cache.read(keys)[1])
+        parts = [
+            missing[at : at + _TEXTS_AT_A_TIME] for at in range(0, len(missing), _TEXTS_AT_A_TIME)
+        ]
+        outputs = Predictor(_Reader(self._tower), devices).run(
+            self._weights,
+            ((ids[part],) for part in parts),
+            (tf.TensorSpec([None, self._tower.tokens], tf.int32),),
+        )
+        with progress(total=len(missing), desc="class names", unit="name") as bar:
+            for part, batch in zip(parts, outputs, strict=True):
+                cache.add(keys[part], batch["predictions"])
+                bar.update(len(part))
+        return cache.read(keys)[0]
+
+    def of_names(self, names: Sequence[str], devices: Devices) -> NameVectors:
+        vectors = self.vectors([caption(name) for name in names], devices)
+        return NameVectors(self._scale * vectors.T, self._bias)

@@ -1,0 +1,168 @@
+"""Decides a fit's backbone, size and precision, and fetches the weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from polytag.data_processing.records.split import Split
+from polytag.models.backbones.siglip import SigLIP
+from polytag.settings.config import Config
+from polytag.support.console import log
+from polytag.support.errors import UserError
+from polytag.tagger.fit import choice as ladder
+from polytag.tagger.fit.budget import Budget
+from polytag.tagger.fit.choice import Candidate, Workload
+from polytag.tagger.fit.class_names import TOKENIZER, NameVectors, TextEncoder
+from polytag.tagger.fit.machine import measure_machine
+from polytag.tagger.model import hub
+from polytag.tagger.model.fit_folder import Choice, FitFolder
+from polytag.tagger.model.loading import load_pretrained, parts_of
+from polytag.tagger.model.trained_model import TrainedModel
+from polytag.training.engines.devices import Devices
+
+
+def _on_hub(part: str) -> bool:
+    return hub.is_hub_name(part) and not Path(part).exists()
+
+
+def _is_at_hand(source: str) -> bool:
+    return all(hub.is_cached(part) or not _on_hub(part) for part in parts_of(source))
+
+
+@dataclass
+class Planner:
+    config: Config
+    folder: FitFolder
+    devices: Devices
+    budget: Budget
+
+    def _fetch(self, source: str) -> str:
+        """Downloads what the cache lacks. Returns `source` with revisions and absolute paths."""
+        found = []
+        for part in parts_of(source):
+            if not _on_hub(part):
+                found.append(str(Path(part).expanduser().absolute()))
+                continue
+            if not hub.is_cached(part):
+                size = f" ({ladder.MEGABYTES[part]} MB)" if part in ladder.MEGABYTES else ""
+                log.info("downloading %s%s from Hugging Face, outside --minutes", part, size)
+            with self.budget.paused():
+                found.append(hub.pinned(part))
+                hub.download_weights(found[-1])
+        return "+".join(found)
+
+    def _candidates(self, loaded: TrainedModel | None) -> Sequence[Candidate]:
+        config, size = self.config, self.config.image_size
+        if loaded and "image_size" in config.given:
+            loaded.backbone.check_size(size)
+            return [Candidate(config.pretrain_ckpt, loaded.backbone, size)]
+        if loaded:
+            return ladder.sizes_of(config.pretrain_ckpt, loaded.backbone, loaded.config.image_size)
+        if "image_size" not in config.given:
+            return ladder.LADDER
+        able = {c.source: c.backbone for c in ladder.LADDER if not size % c.backbone.size_step}
+        if not able:
+            raise UserError(f"--image_size={size} must be a multiple of 14 or 16, or left unset")
+        return [Candidate(source, backbone, size) for source, backbone in able.items()]
+
+    def _workload(self, split: Split, other_images: int) -> Workload:
+        given = "precision" in self.config.given
+        precisions = [self.config.precision] if given else ["float32", "bfloat16"]
+        machine = measure_machine(self.devices, split, precisions)
+        log.info(
+            "measured on %s: %.0f billion multiply-adds a second in %s",
+            *(self.devices, machine.network_rate / 1e9, machine.precision),
+        )
+        return Workload(machine, len(split), other_images, split.class_num, split.manifest.named)
+
+    def _choose(self, split: Split, other_images: int) -> tuple[Choice, TrainedModel]:
+        config, work = self.config, self._workload(split, other_images)
+        loaded = (
+            load_pretrained(self._fetch(config.pretrain_ckpt)) if config.pretrain_ckpt else None
+        )
+        candidates = self._candidates(loaded)
+        best, why = ladder.choose(candidates, work, self.budget.left)
+        log.info("chose %s: %s", best, why)
+        try:
+            source = self._fetch(best.source)
+        except hub.HubError as error:
+            if not (cached := [each for each in candidates if _is_at_hand(each.source)]):
+                raise
+            log.warning("%s", str(error).partition("\n")[0])
+            best, why = ladder.choose(cached, work, self.budget.left)
+            source, why = self._fetch(best.source), f"of the cached weights, {why}"
+            log.info("chose %s instead: %s", best, why)
+        model = loaded or load_pretrained(source)
+        rounds = bool(best.backbone.multiply_adds(best.image_size)) or "precision" in config.given
+        return Choice(
+            source=source,
+            image_size=best.image_size,
+            resize=config.resize if "resize" in config.given else "squash",
+            precision=work.machine.precision if rounds else "float32",
+            minutes=config.minutes,
+            why=why,
+            seconds_per_image=work.per_image(best),
+            solving_seconds=work.solving(best, len(split)),
+            shrink=config.shrink,
+        ), model
+
+    def _is_overruled(self, earlier: Choice) -> bool:
+        given = self.config.explicit()
+        if any(given.get(n, v) != v for n, v in vars(earlier).items() if n != "minutes"):
+            return True
+        asked = given.get("pretrain_ckpt", earlier.source)
+        unpinned = "+".join(part.partition("@")[0] for part in parts_of(earlier.source))
+        return asked != unpinned and self._fetch(asked) != earlier.source
+
+    def plan(self, split: Split, other_images: int) -> tuple[Choice, TrainedModel, bool]:
+        """The choice, its pretrained model, and whether the folder's model has made it before."""
+        earlier = self.folder.earlier_choice(self.config.minutes)
+        if earlier is None or self._is_overruled(earlier):
+            choice, model = self._choose(split, other_images)
+            self.folder.write_plan(choice)
+            return choice, model, False
+        log.info(
+            "keeping this folder's choice of %s at %d px; a new --model_dir chooses again",
+            *(earlier.source, earlier.image_size),
+        )
+        fit = self.folder.read_fit()
+        refits = fit is not None and fit["choice"] == vars(earlier)
+        return earlier, load_pretrained(self._fetch(earlier.source)), refits
+
+    def for_names_alone(self) -> tuple[Choice, TrainedModel]:
+        config, why = self.config, "it has a text tower, and there are only names"
+        model = load_pretrained(
+            source := self._fetch(config.pretrain_ckpt or ladder.FOR_NAMES_ALONE.source)
+        )
+        if not isinstance(model.backbone, SigLIP):
+            raise UserError(f"{source} has no text tower, which names alone need; take a SigLIP")
+        shape = config.with_defaults(image_size=model.config.image_size, resize="squash")
+        model.backbone.check_size(shape.image_size)
+        log.info("chose %s: %s", Candidate(source, model.backbone, shape.image_size), why)
+        return Choice(
+            source,
+            shape.image_size,
+            shape.resize,
+            "float32",
+            config.minutes,
+            why,
+            0,
+            0,
+            config.shrink,
+        ), model
+
+    def name_vectors(self, choice: Choice, names: Sequence[str]) -> NameVectors | None:
+        """None unless the weights come with a text tower's tokenizer."""
+        if _on_hub(first := parts_of(choice.source)[0]):
+            with self.budget.paused():
+                try:
+                    hub.download(first, TOKENIZER)
+                except hub.HubError as error:
+                    log.warning("%s", str(error).partition("\n")[0])
+                weights = hub.download_weights(first)
+        else:
+            weights = Path(first, hub.WEIGHTS) if Path(first).is_dir() else Path(first)
+        if not weights.with_name(TOKENIZER).exists():
+            log.warning("class names are not used: %s comes without %s", first, TOKENIZER)
+            return None
+        return TextEncoder(weights).of_names(names, self.devices)

@@ -1,1 +1,0 @@
-"""`polytag fit` and `--recipe=auto`: from records and a time budget to a finished model."""

@@ -1,0 +1,1 @@
+"""Opens a model or an export, and runs it over images. Only TensorFlow's runtimes import it."""

@@ -1,0 +1,103 @@
+"""The features of a backbone that does not learn, computed once for each image."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from polytag.data_processing.pipeline.input_fn import RecordInput
+from polytag.data_processing.pipeline.order import RECORDS_PER_READ
+from polytag.data_processing.records.split import Split
+from polytag.models.backbones.base import Backbone
+from polytag.models.context import Context, Traced
+from polytag.support.arrays import digest_of
+from polytag.support.console import log, progress
+from polytag.support.vector_cache import VectorCache
+from polytag.tagger.model.trained_model import TrainedModel
+from polytag.training.engines.devices import Devices
+from polytag.training.engines.predictor import Predictor
+from polytag.training.step.model_fn import ModelFn, Params, StepSpec
+
+# Raise it when the same weights and preprocessing come to give other features.
+_CACHE_VERSION = 1
+
+
+def images_at_a_time(devices: Devices) -> int:
+    return 64 if devices.gpus else 16
+
+
+@dataclass
+class Describer(ModelFn):
+    """Predicts the channel means of every map. The last of them are the pooled feature."""
+
+    backbone: Backbone
+    precision: str
+
+    def build(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
+        context = Context(params.variable, precision=self.precision)
+        return StepSpec(self.backbone(features["image"], context).means())
+
+
+def _in_mixed_order(positions: np.ndarray) -> np.ndarray:
+    """So that a pass that ends early has a fair sample, even of records sorted by class."""
+    lots = np.random.RandomState(0).rand(-(-len(positions) // RECORDS_PER_READ))
+    return positions[np.argsort(np.repeat(lots, RECORDS_PER_READ)[: len(positions)], kind="stable")]
+
+
+class FrozenFeatures:
+    """Of `model`'s backbone and preprocessing, in `precision`."""
+
+    def __init__(self, model: TrainedModel, devices: Devices, precision: str = "float32") -> None:
+        self._preprocessing, self._threads = (
+            model.preprocessing,
+            model.config.num_preprocess_threads,
+        )
+        variables, size = Traced(), self._preprocessing.size
+        with tf.Graph().as_default():
+            images = tf.zeros([1, size, size, self._preprocessing.channels], tf.uint8)
+            found = model.backbone(images, Context(variables))
+        self.widths = tuple(each.shape[3] for each in found.maps)
+        self._weights = {name: model.weights[name] for name in variables}
+        self._batch_size = images_at_a_time(devices)
+        self._predictor = Predictor(Describer(model.backbone, precision), devices, paired=True)
+        recipe = (repr(model.backbone), digest_of(self._weights), self._preprocessing, precision)
+        # It is no part of the preprocessing's `repr`, so that older models find their features.
+        shrink = () if self._preprocessing.shrink == "jpeg" else (self._preprocessing.shrink,)
+        self._cache = VectorCache((_CACHE_VERSION, *recipe, *shrink), sum(self.widths))
+
+    def _compute(self, split: Split, positions: np.ndarray, deadline: float) -> None:
+        source = RecordInput(split, self._preprocessing, threads=self._threads)
+        images = source.evaluation(self._batch_size, positions).map(lambda features, _: (features,))
+        fingerprints, done = split.fingerprints()[positions], 0
+        with progress(total=len(positions), desc="features") as bar:
+            for batch in self._predictor.run(self._weights, images):
+                rows = batch["predictions"]
+                self._cache.add(fingerprints[done : (done := done + len(rows))], rows)
+                bar.update(len(rows))
+                if time.monotonic() > deadline:
+                    break
+
+    def pooled(self, means: np.ndarray) -> np.ndarray:
+        return means[:, -self.widths[-1] :]
+
+    def of(
+        self,
+        split: Split,
+        deadline: float = math.inf,
+        announce: Callable[[int], None] = lambda missing: None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each image's `Features.means`, and a mask of those that were done by the deadline."""
+        fingerprints = split.fingerprints()
+        vectors, found = self._cache.read(fingerprints)
+        log.info("features: %d of %d images are in the cache", found.sum(), len(found))
+        announce(int((~found).sum()))
+        if found.all():
+            return vectors, found
+        del vectors
+        firsts = np.sort(np.unique(fingerprints, return_index=True)[1])
+        self._compute(split, _in_mixed_order(firsts[~found[firsts]]), deadline)
+        return self._cache.read(fingerprints)

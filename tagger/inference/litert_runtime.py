@@ -1,0 +1,31 @@
+"""Runs model.tflite in LiteRT."""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from polytag.support.extras import needing
+from polytag.support.process import cores
+from polytag.tagger.model.description import OUTPUTS, PIXELS
+
+
+def interpreter_type() -> Any:
+    with needing("litert", "LiteRT"):
+        from ai_edge_litert.interpreter import Interpreter
+    return Interpreter
+
+
+class LiteRtNetwork:
+    batch_size = lanes = 1  # A batch of another size has all tensors allocated anew.
+
+    def __init__(self, path: Path) -> None:
+        interpreter = interpreter_type()(str(path), num_threads=cores())
+        self._run, self._lock = interpreter.get_signature_runner(), threading.Lock()
+
+    def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        with self._lock:
+            found = self._run(**{PIXELS: pixels})
+        scores, features = (found[name] for name in OUTPUTS)
+        return scores, features

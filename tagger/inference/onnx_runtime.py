@@ -1,0 +1,49 @@
+"""Runs model.onnx in ONNX Runtime."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from polytag.support.extras import needing
+from polytag.support.process import cores
+from polytag.tagger.model.description import OUTPUTS, PIXELS
+
+_GPU, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+# The runtime packs kernels into new memory, and the old is not given back. That gains about a
+# tenth of the speed for 1.7 times the weights' memory, which only a small model is worth.
+_LARGEST_PACKED = 300_000_000
+
+
+@functools.cache
+def runtime() -> Any:
+    """The module `onnxruntime`, which would by default report its use to Microsoft."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    with needing("onnx", "ONNX"):
+        import onnxruntime
+    return onnxruntime
+
+
+class OnnxNetwork:
+    """A CPU takes two small batches at a time: threads that share an op wait for each other."""
+
+    def __init__(self, path: Path, gpu: bool = True) -> None:
+        """It takes a GPU if onnxruntime-gpu is installed."""
+        on_gpu = gpu and _GPU in runtime().get_available_providers()
+        self.lanes, self.batch_size = (1, 32) if on_gpu else (min(2, cores()), 2)
+        options = runtime().SessionOptions()
+        # The count includes one caller. The runtime's own would ignore a container's share.
+        options.intra_op_num_threads = cores() - self.lanes + 1
+        options.log_severity_level = 4  # Errors come as exceptions too.
+        options.enable_mem_pattern = False  # It would keep a block for each size of batch.
+        # Idle threads would spin, on the cores that decode the next images.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        if path.stat().st_size > _LARGEST_PACKED:
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        self._session = runtime().InferenceSession(path, options, [_GPU, CPU] if on_gpu else [CPU])
+
+    def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores, features = self._session.run(OUTPUTS, {PIXELS: pixels})
+        return scores, features

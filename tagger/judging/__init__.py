@@ -1,1 +1,0 @@
-"""What `evaluate` does with any model or export."""

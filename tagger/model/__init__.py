@@ -1,0 +1,1 @@
+"""A tagger's network, its description, its folder, and pretrained weights."""

@@ -1,0 +1,225 @@
+"""A tagger with its classes and weights, and how model.json describes it."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from polytag.data_processing.images.pixel_range import PixelRange, stored_pixel_range
+from polytag.data_processing.images.preprocessing import Preprocessing
+from polytag.data_processing.records.manifest import Manifest
+from polytag.data_processing.records.split import Split
+from polytag.evaluation.figures import BEST_EPOCH, FIT, PRIOR, chosen_on
+from polytag.evaluation.operating_point import Target
+from polytag.evaluation.ranking import prior_offsets
+from polytag.losses import LOSSES
+from polytag.losses.base import Loss
+from polytag.models.backbones import BACKBONES
+from polytag.models.backbones.base import Backbone
+from polytag.models.context import Context, Traced
+from polytag.models.heads import HEADS, exemplars
+from polytag.models.heads.base import Head
+from polytag.settings.config import Config, make_config, stored_config, stored_misfit, with_tuples
+from polytag.support.arrays import Arrays, digest_of
+from polytag.support.errors import DamagedError, UserError
+from polytag.support.json_formats import misfit
+from polytag.tagger.model.model_fn import Tagger
+from polytag.training.model_folder import ModelFolder
+
+_DEFAULT_TAGS = 5
+_CHOICES = ("resnet_size", "head", "loss", "resize", "shrink", "scores")
+_DESCRIBED = {
+    "network": {"architecture": str, "class_num": int},
+    "classes": {
+        "names": [str],
+        "named": bool,
+        "parents": [float],
+        "positives": [int],
+        "known": [int],
+    },
+}
+# model.json's "network" has its own names for three fields, and these settings for every head.
+_STORED_AS = {"resnet_size": "depth", "image_channels": "channels", "batch_norm_epsilon": "epsilon"}
+_STORED_SETTINGS = (
+    "architecture",
+    "class_num",
+    "head",
+    "csra_lambda",
+    "csra_temperature",
+    "cosine_scale",
+)
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: list[str]
+    named: bool = True  # False if the names are only indices.
+    parents: list[int] = field(default_factory=list)
+    positives: list[int] = field(default_factory=list)  # In the training set.
+    known: list[int] = field(default_factory=list)
+    renumbered: bool = False  # The indices in its annotations mean other classes than these.
+
+    @classmethod
+    def of(cls, data: Manifest) -> "Classes":
+        counts = data.positives, data.known
+        return cls(data.classes, data.named, data.parents, *counts, data.renumbered)
+
+    @classmethod
+    def unnamed(cls, count: int) -> "Classes":
+        return cls([str(index) for index in range(count)], named=False)
+
+
+@dataclass
+class TrainedModel:
+    backbone: Backbone
+    config: Config
+    classes: Classes
+    weights: Arrays = field(default_factory=dict)
+    engine: str = ""
+    step: int = -1
+    weights_file: str = ""  # The name of the file in the model folder that they are from.
+    thresholds: np.ndarray | None = None
+    target: Target | None = None  # What they were tuned for, if not F1.
+    # What validation images chose (see `figures`), and a sample of them; version 1 has their name.
+    choices: dict[str, str] = field(default_factory=dict)
+    imported: bool = False  # From another program's weights, and not from a model folder.
+    pixel_range: PixelRange | None = None  # As its training images were converted.
+    skipped: int = 0  # Tensors of the source that are no weights of the network.
+
+    @property
+    def head(self) -> Head:
+        sizes = HEADS.load(self.config.head).sizes_in(self.weights)
+        return HEADS.create(self.config.head, {**self.config.values(), **sizes})
+
+    @property
+    def loss(self) -> Loss:
+        return LOSSES.create(self.config.loss, self.config.values())
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        config, backbone = self.config, self.backbone
+        return Preprocessing(
+            size=config.image_size,
+            channels=backbone.image_channels,
+            resize=config.resize,
+            interpolation=backbone.interpolation,
+            shrink=config.shrink,
+        )
+
+    @property
+    def model_fn(self) -> Tagger:
+        second = exemplars.Exemplars(self.config.class_num, exemplars.count(self.weights))
+        return Tagger(
+            self.backbone,
+            self.head,
+            self.loss,
+            self.config,
+            second if self.config.exemplars else None,
+        )
+
+    def trace(self) -> tuple[Traced, int]:
+        """The variables of the backbone and the head, and the pooled feature's width."""
+        size, variables = self.config.image_size, Traced()
+        with tf.Graph().as_default():
+            images = tf.compat.v1.placeholder(
+                tf.uint8, [1, size, size, self.backbone.image_channels]
+            )
+            features = self.backbone(images, Context(variables))
+            self.head(features, Context(variables))
+        return variables, features.pooled.shape[1]
+
+    def digest(self) -> str:
+        """Of the weights with their exemplars. Whatever is derived from them records it."""
+        return digest_of(self.weights)
+
+    def provenance(self) -> dict[str, Any]:
+        return {"file": self.weights_file, "step": self.step, "digest": self.digest()}
+
+    def with_exemplars(self, fitted: Arrays) -> "TrainedModel":
+        """With these in place of its own. Thresholds are for the scores that tuned them only."""
+        kept = {
+            name: sample
+            for name, sample in self.choices.items()
+            if name in (BEST_EPOCH, FIT, PRIOR)
+        }
+        weights = exemplars.without(self.weights) | fitted
+        return dataclasses.replace(
+            self, weights=weights, thresholds=None, target=None, choices=kept
+        )
+
+    def without_exemplars(self) -> "TrainedModel":
+        return self.with_exemplars({})
+
+    def tagging_rule(self, regions: bool = False) -> tuple[np.ndarray | None, int]:
+        """What lists an image's tags unless the user says: thresholds, or else a number of them."""
+        if self.thresholds is None or (self.loss.single_label and not self.target) or regions:
+            return None, _DEFAULT_TAGS
+        return self.thresholds, 0
+
+    def chosen_on(self, name: str, split: Split) -> list[str]:
+        return chosen_on(self.choices, name, split)
+
+    def ranking_offsets(self) -> np.ndarray | float:
+        """Added to the logits when an image's classes are ranked."""
+        if not self.config.prior_adjust:
+            return 0.0
+        if not self.classes.positives:
+            raise UserError("--prior_adjust needs class frequencies, which imported weights lack")
+        return prior_offsets(self.classes.positives, self.classes.known, self.config.prior_adjust)
+
+    def description(self) -> dict[str, Any]:
+        network = {name: getattr(self.config, name) for name in _STORED_SETTINGS}
+        network |= {_STORED_AS.get(name, name): v for name, v in vars(self.backbone).items()}
+        images = self.preprocessing.description()
+        if self.pixel_range:
+            images["pixel_range"] = list(self.pixel_range)
+        classes = {k: v for k, v in vars(self.classes).items() if v or k != "renumbered"}
+        return {"network": network, "preprocessing": images, "classes": classes}
+
+
+def untrained_model(config: Config) -> TrainedModel:
+    backbone = BACKBONES.create(config.architecture, config.values())
+    return TrainedModel(backbone, config, Classes.unnamed(config.class_num))
+
+
+def _described(description: dict[str, Any]) -> TrainedModel:
+    """Raises ValueError, or what a backbone's constructor does, if the description is not sound."""
+    if cause := misfit(description, _DESCRIBED):
+        raise ValueError(cause)
+    stored = with_tuples(description["network"])
+    stored |= {name: stored[key] for name, key in _STORED_AS.items() if key in stored}
+    if cause := stored_misfit(stored):
+        raise ValueError(cause)
+    backbone = BACKBONES.create(stored["architecture"], stored)
+    config = stored_config(description["flags"] | stored, description["given"])
+    classes, count = Classes(**description["classes"]), config.class_num
+    lengths = {
+        len(values) or count for values in (classes.parents, classes.positives, classes.known)
+    }
+    if lengths | {len(classes.names)} != {count} or not all(
+        -1 <= p < count for p in classes.parents
+    ):
+        raise ValueError(f"its lists of classes are not those of {count} classes")
+    make_config({name: getattr(config, name) for name in _CHOICES})
+    scaling = {"mean": list(backbone.mean), "std": list(backbone.std)}
+    if cause := misfit(scaling, {"mean": [float], "std": [float]}):
+        raise ValueError(cause)
+    if not (backbone.mean and backbone.std and all(backbone.std) and config.image_size):
+        raise ValueError("its preprocessing is not sound")
+    model = TrainedModel(backbone, config, classes, engine=description["engine"])
+    model.pixel_range = stored_pixel_range(description)
+    return model
+
+
+def described_model(description: dict[str, Any], folder: ModelFolder) -> TrainedModel:
+    """The model of a folder's model.json, without weights."""
+    if "network" not in description and "classes" not in description:
+        raise UserError(
+            f"{folder.path} holds a model_fn's own network; use polytag.predict with it"
+        )
+    try:
+        return _described(description)
+    except (ValueError, TypeError, KeyError) as error:
+        raise DamagedError(folder.description, error) from None

@@ -1,0 +1,1 @@
+"""Tags images over HTTP."""

@@ -1,0 +1,127 @@
+"""The web application of `polytag serve`."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from importlib import resources
+from typing import Annotated, Any
+
+import numpy as np
+import python_multipart  # noqa: F401 (Starlette would miss it only at the first form.)
+from fastapi import FastAPI, HTTPException, Query, Request, Response
+from pydantic import BaseModel, Field
+
+from polytag.data_processing.images.decoding import decode_photo
+from polytag.data_processing.images.formats import BadImage, TooLarge
+from polytag.data_processing.images.preprocessing import square
+from polytag.support.console import log
+from polytag.support.process import cores
+from polytag.tagger.model.description import Description
+from polytag.tagger.server.batching import Batcher
+from polytag.tagger.server.uploads import Admission, Limits, check_size
+
+_PAGE = {
+    "/": ("page.html", "text/html"),
+    "/page.css": ("page.css", "text/css"),
+    "/page.js": ("page.js", "text/javascript"),
+}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src blob: data:",
+    "X-Content-Type-Options": "nosniff",
+}
+_FILE = {"type": "string", "format": "binary"}
+_FORM = {"type": "object", "properties": {"image": _FILE}, "required": ["image"]}
+_BODY = {
+    "description": "An image file, by itself or as the one file of a form.",
+    "required": True,
+    "content": {
+        "application/octet-stream": {"schema": _FILE},
+        "multipart/form-data": {"schema": _FORM},
+    },
+}
+_REFUSALS = {
+    400: "The body is no image that polytag reads, or a damaged one",
+    408: "The body came too slowly",
+    413: "The body or the image is too large",
+    503: "The queue is full",
+}
+
+
+class Tagged(BaseModel):
+    tags: dict[str, float] = Field(description="Each tag's score from 0 to 1, the best first.")
+
+
+class Health(BaseModel):
+    status: str
+    classes: int = Field(description="How many tags the model knows.")
+    queued: int = Field(description="The images at work.")
+
+
+class Refusal(BaseModel):
+    detail: str
+
+
+def _add_page(app: FastAPI, route: str, name: str, media_type: str) -> None:
+    content = (resources.files("polytag.tagger.server") / name).read_bytes()
+
+    @app.get(route, include_in_schema=False)
+    async def page() -> Response:
+        return Response(content, headers=_PAGE_HEADERS, media_type=media_type)
+
+
+def make_app(description: Description, batcher: Batcher, limits: Limits) -> FastAPI:
+    admission, decoders = Admission(limits), ThreadPoolExecutor(cores())
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with decoders, contextlib.closing(batcher):
+            yield
+
+    def squared(data: bytes) -> np.ndarray:
+        photo = decode_photo(data, description.preprocessing, description.pixel_range)
+        return square(photo, description.preprocessing)
+
+    # FastAPI's own documentation pages load their scripts from the internet.
+    app = FastAPI(title="polytag", version="1", docs_url=None, redoc_url=None, lifespan=lifespan)
+    refusals: dict[Any, Any] = {
+        status: {"model": Refusal, "description": cause} for status, cause in _REFUSALS.items()
+    }
+
+    @app.post(
+        "/tag", response_model=Tagged, responses=refusals, openapi_extra={"requestBody": _BODY}
+    )
+    async def tag(
+        request: Request,
+        top_k: Annotated[int | None, Query(ge=1, description="List this many.")] = None,
+        threshold: Annotated[
+            float | None, Query(ge=0, le=1, description="List those that score this; 0 lists all.")
+        ] = None,
+    ) -> Response:
+        """Tags an image. By default a tag is listed if it reaches its tuned threshold."""
+        async with admission.image_of(request) as data:
+            try:
+                await asyncio.to_thread(check_size, data, limits)  # It waits for no decoder.
+                pixels = await asyncio.wrap_future(decoders.submit(squared, data))
+            except BadImage as error:
+                raise HTTPException(
+                    413 if isinstance(error, TooLarge) else 400, str(error)
+                ) from None
+            try:
+                scores = await asyncio.wrap_future(batcher.submit(pixels))
+            except Exception as error:  # Left to uvicorn, it would also close the connection.
+                log.error("the model failed: %s", error)
+                raise HTTPException(500, "the model failed; see the server's log") from None
+        (tags,) = description.tags(scores[None], top_k, threshold)
+        # In ASCII, since a class that is named after a folder need not be valid Unicode.
+        return Response(json.dumps({"tags": tags}), media_type="application/json")
+
+    @app.get("/health")
+    async def health() -> Health:
+        """Answers once the model is loaded, however busy it is."""
+        return Health(status="ok", classes=len(description.classes), queued=admission.queued)
+
+    for route, (name, media_type) in _PAGE.items():
+        _add_page(app, route, name, media_type)
+    return app

@@ -1,1 +1,0 @@
-"""A model in use: in a program, or behind a server. An export needs no TensorFlow here."""

@@ -1,0 +1,1 @@
+"""What train.py adds to the trainer: recipes, validation and mining."""

@@ -1,0 +1,127 @@
+"""Every backbone and every head converts, in float32 and in int8."""
+
+import dataclasses
+import json
+
+import numpy as np
+import onnx
+import pytest
+import tensorflow as tf
+
+import polytag
+from polytag.api.tagger import LoadedTagger
+from polytag.data_processing.records.split import open_split
+from polytag.data_processing.sources.pictures import in_records
+from polytag.models.backbones import BACKBONES
+from polytag.models.context import Context, Traced
+from polytag.models.heads import HEADS, exemplars, kernel
+from polytag.tagger.export import calibration, onnx_file, onnx_int8
+from polytag.tagger.export.int8_images import Int8Images
+from polytag.tagger.export.steps import export
+from polytag.tagger.inference.opening import open_export
+from polytag.tagger.inference.tensorflow_runtime import TensorFlowNetwork, description_of
+from polytag.tagger.model.loading import load_pretrained
+from polytag.tagger.model.trained_model import Classes
+from tests.helpers import CLASSES, TRANSFORMERS, coloured_images, ruled_weights, untrained
+
+pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("four_stages")]
+NETWORKS = {
+    "mlimages": {"head": "csra", "exemplars": True},
+    "standard": {"head": "linear", "loss": "softmax", "image_channels": 1},
+    "vit": {"head": "cosine"},
+    "dinov2": {"head": "linear", "exemplars": True, "image_size": 24},
+    "siglip": {"head": "csra"},
+    "siglip_dinov2": {"head": "kernel"},
+}
+SOURCES = {"siglip_dinov2": f"{TRANSFORMERS / 'siglip'}+{TRANSFORMERS / 'dinov2_swiglu'}"}
+MOST_ERROR = {"onnx": 0.12, "litert": 0.05}  # LiteRT has twice the levels, and a range per image.
+IMAGES = coloured_images(7, seed=3)[0]
+
+
+def model_of(name):
+    """Weights that it lacks follow a rule."""
+    settings = {"image_size": 16, "class_num": 5, "loss": "bce"} | NETWORKS[name]
+    if name in ("mlimages", "standard"):
+        model = untrained(name, 18, **settings)
+    else:
+        model = load_pretrained(SOURCES.get(name, str(TRANSFORMERS / name)))
+        model.config = dataclasses.replace(model.config, **settings)
+    own = {name: value for name, value in model.weights.items() if not name.startswith("logits")}
+    model.weights = {kernel.POINTS: range(80), kernel.NAME_KERNEL: range(16)}
+    model.weights |= {exemplars.POINTS: range(80)}
+    size, channels = model.preprocessing.size, model.preprocessing.channels
+    with tf.Graph().as_default():
+        pixels = tf.zeros((1, size, size, channels), tf.uint8)
+        model.model_fn.predictions({"image": pixels}, Context(traced := Traced()))
+    model.weights = ruled_weights({name: shape for name, (shape, _) in traced.items()}) | own
+    if kernel.CALIBRATION in model.weights:  # The rule's slope would flatten the scores.
+        model.weights[kernel.CALIBRATION] = np.float32([1, 0])
+    return dataclasses.replace(model, classes=Classes(CLASSES), imported=True)
+
+
+def original(model):
+    return LoadedTagger(description_of(model), TensorFlowNetwork(model, ""))
+
+
+def test_the_cases_cover_every_backbone_and_head():
+    assert set(NETWORKS) == set(BACKBONES)
+    assert {case["head"] for case in NETWORKS.values()} == set(HEADS)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_it_gives_the_models_outputs_in_batches_of_any_size(name, tmp_path):
+    model = model_of(name)
+    size, channels = model.preprocessing.size, model.preprocessing.channels
+    squares = np.random.RandomState(0).randint(0, 256, (37, size, size, channels), np.uint8)
+    expected = TensorFlowNetwork(model, "")(squares)
+    assert expected[0].std(0).max() > 1e-3
+    for kind in ("onnx", "litert"):
+        (tmp_path / kind).mkdir()
+        export(model, "", kind, tmp_path / kind)
+        description, network = open_export(tmp_path / kind)
+        assert description.classes == CLASSES
+        for count in (1, 37, 2):
+            for found, wanted in zip(network(squares[:count]), expected, strict=True):
+                np.testing.assert_allclose(found, wanted[:count], atol=1e-4, rtol=1e-4)
+    written = onnx.load(tmp_path / "onnx/model.onnx")
+    onnx.checker.check_model(written, full_check=True)
+    assert {node.domain for node in written.graph.node} == {""}
+    assert json.loads(written.metadata_props[0].value) == CLASSES
+
+
+@pytest.mark.parametrize("kind", ["onnx", "litert"])
+@pytest.mark.parametrize("name", ["mlimages", "siglip_dinov2"])
+def test_int8_stays_close(name, kind, data, tmp_path, monkeypatch):
+    for module in (calibration, onnx_int8):
+        monkeypatch.setattr(module, "SMALLEST_KERNEL", 200)
+    model, samples = model_of(name), in_records(open_split(data / "train"))
+    findings = export(model, "", kind, tmp_path, Int8Images(samples, None, False))
+    found, expected = polytag.load(tmp_path).features(IMAGES), original(model).features(IMAGES)
+    assert 1e-4 < np.linalg.norm(found - expected) / np.linalg.norm(expected) < MOST_ERROR[kind]
+    assert "cost in mAP is not known" in findings[-1]
+    if name == "mlimages":
+        (written,) = tmp_path.glob("model.*")
+        assert written.stat().st_size < sum(value.nbytes for value in model.weights.values()) / 3
+    if kind == "onnx":
+        onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
+        graph = onnx.load(tmp_path / "model.onnx").graph
+        stored = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+        kernels = {n.output[0]: stored.get(n.input[0]) for n in graph.node if n.input} | stored
+        rounded = {n.output[0] for n in graph.node if n.input and n.input[0].endswith("/levels")}
+        integer = [
+            kernels[node.input[1]]
+            for node in graph.node
+            if node.op_type == "MatMulInteger"
+            or (node.op_type == "Conv" and node.input[0] in rounded)
+        ]
+        # A CPU without VNNI adds two products with inputs up to 255 in 16 bits.
+        assert 2 * 255 * max(int(abs(k).max()) for k in integer if k is not None) < 2**15
+
+
+def test_weights_that_are_too_large_for_one_file_go_beside_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(onnx_file, "_MOST_IN_ONE_FILE", 1000)
+    export(model := model_of("standard"), "", "onnx", tmp_path)
+    sizes = [(tmp_path / name).stat().st_size for name in ("model.onnx", "model.onnx.data")]
+    assert sizes[0] < sizes[1] / 10
+    found = polytag.load(tmp_path).scores(IMAGES)
+    np.testing.assert_allclose(found, original(model).scores(IMAGES), atol=1e-5)

@@ -1,0 +1,73 @@
+import re
+
+import pytest
+
+from polytag.data_processing.records.split import open_split
+from polytag.support.errors import UserError
+from polytag.tagger.fit import choice, machine
+from polytag.tagger.fit.budget import Budget
+from polytag.tagger.fit.choice import LADDER, Workload, choose
+from polytag.tagger.fit.fine_tuning import affordable_epochs
+from polytag.tagger.fit.machine import Machine
+from polytag.tagger.model.fit_folder import Choice
+from polytag.training.engines.devices import Devices
+
+LAPTOP = Machine("float32", 60e9, 70e9, 1e-3)
+
+
+def chosen(minutes, images=4500, named=True):
+    return choose(LADDER, Workload(LAPTOP, images, 0, 260, named), 60 * minutes)
+
+
+def test_more_time_never_takes_a_worse_backbone():
+    places = [LADDER.index(chosen(minutes)[0]) for minutes in range(1, 120)]
+    assert places == sorted(places, reverse=True) and (places[0], places[-1]) == (
+        len(LADDER) - 1,
+        0,
+    )
+
+
+@pytest.mark.parametrize("minutes", [5, 10, 20, 45])
+def test_the_choice_fits_and_the_reason_names_the_next_better(minutes):
+    candidate, why = chosen(minutes)
+    assert Workload(LAPTOP, 4500, 0, 260, True).seconds(candidate) < 60 * minutes
+    assert f"{LADDER[LADDER.index(candidate) - 1]} would need" in why
+
+
+def test_it_says_when_nothing_fits():
+    assert "all images need about" in chosen(10, images=10**6)[1]
+
+
+def test_bare_indices_do_not_pay_for_a_small_siglip():
+    assert (chosen(15)[0].source, chosen(15, named=False)[0].source) == (
+        choice.SIGLIP,
+        choice.DINOV2_SMALL,
+    )
+
+
+def test_every_rung_is_pinned_and_has_a_size_that_its_patches_divide():
+    for candidate in LADDER:
+        candidate.backbone.check_size(candidate.image_size)
+        assert all(re.fullmatch(r".+@[0-9a-f]{40}", part) for part in candidate.source.split("+"))
+
+
+@pytest.mark.parametrize(
+    ("images", "per_image", "pays"), [(4500, 0.2, False), (4500, 1e-3, True), (500, 1e-3, False)]
+)
+def test_only_a_fast_machine_with_enough_images_fine_tunes(images, per_image, pays):
+    plan = Choice("", 224, "squash", "float32", 10, "", per_image, 20, "blocks")
+    assert bool(affordable_epochs(plan, images, Budget(10))[0]) == pays
+
+
+def test_an_emulated_precision_is_neither_measured_nor_taken(data, monkeypatch):
+    monkeypatch.setattr(machine, "is_emulated", lambda precision: True)
+    assert machine._network_rate(Devices(), "bfloat16") == 0
+    with pytest.raises(UserError, match="--precision=bfloat16 is not built into"):
+        machine.measure_machine(Devices(), open_split(data / "val"), ["bfloat16"])
+
+
+@pytest.mark.engines
+def test_the_machine_is_measured(data, monkeypatch):
+    monkeypatch.setattr(machine, "_PROBE_SIZE", 14)
+    found = machine.measure_machine(Devices(), open_split(data / "val"), ["float32", "bfloat16"])
+    assert found.precision in ("float32", "bfloat16") and min(found[1:]) > 0

@@ -1,0 +1,143 @@
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.metrics import average_precision_score
+
+from polytag.evaluation.estimate import as_test_sets, estimate, too_few_labels
+from polytag.models.heads import kernel
+from polytag.tagger.fit import regression
+from polytag.tagger.fit.class_names import NameVectors, caption
+from polytag.tagger.fit.head import calibration, fit_head
+from polytag.tagger.fit.labels import Labelled
+from polytag.tagger.fit.regression import Problem, regress
+
+
+def problem(features, labels, units=None):
+    units = np.arange(len(labels)) if units is None else units
+    listed = scipy.sparse.csr_matrix(np.float32(labels))
+    return Problem(
+        np.float32(features), Labelled(listed, np.zeros(len(labels), "f"), np.uint64(units))
+    )
+
+
+def tagged(count, classes=6, noise=0.1, seed=0):
+    """Each tag adds its own direction to the feature."""
+    random = np.random.RandomState(seed)
+    labels = np.float32(random.rand(count, classes) < 0.05)
+    return labels @ np.eye(classes, 32) + noise * random.randn(count, 32), labels
+
+
+def everything(task):
+    return np.arange(len(task.features))
+
+
+@pytest.fixture(params=["exact", "landmarks"])
+def method(request, monkeypatch):
+    if request.param == "landmarks":
+        monkeypatch.setattr(regression, "MAX_EXEMPLARS", 100)
+        monkeypatch.setattr(regression, "LANDMARKS", 100)
+
+
+@given(st.lists(st.integers(0, 9), min_size=4, max_size=20).filter(lambda u: len(set(u)) > 1))
+def test_an_estimate_is_that_of_a_regression_without_the_unit(units):
+    random, units = np.random.RandomState(len(units)), np.array(units)
+    task = problem(random.randn(len(units), 5), random.rand(len(units), 2) < 0.5, units)
+    solution = regress(task, rows := everything(task))
+    points, targets = task.points(rows), task.targets(rows)
+    for unit in set(units):
+        # On unit vectors, exp(2 (cosine - 1)) is scikit-learn's kernel with gamma 1.
+        others = KernelRidge(alpha=solution.ridge, kernel="rbf", gamma=1)
+        others.fit(points[units != unit], targets[units != unit])
+        found = solution.left_out(rows[units == unit])
+        np.testing.assert_allclose(found, others.predict(points[units == unit]), atol=2e-3)
+
+
+def test_copies_do_not_tell_each_other_their_labels(method):
+    random = np.random.RandomState(0)
+    twice = [np.tile(part, (2, 1)) for part in (random.randn(150, 32), random.rand(150, 4) < 0.3)]
+    precisions = []
+    for units in (np.arange(300) % 150, random.permutation(300)):
+        scores = regress(task := problem(*twice, units), everything(task)).left_out(
+            everything(task)
+        )
+        precisions.append(average_precision_score(twice[1], scores))
+    assert precisions[0] < 0.42 < precisions[1]
+
+
+def test_tags_are_learned_beside_unknown_labels(method):
+    features, labels = tagged(600)
+    hidden = np.where(np.random.RandomState(1).rand(*labels.shape) < 0.3, -1, labels)
+    solution = regress(task := problem(features, hidden), everything(task))
+    assert average_precision_score(labels, solution.left_out(everything(task))) > 0.9
+    assert len(solution.points) == regression.point_count(600, 6)
+
+
+def test_noisier_labels_get_a_higher_ridge():
+    features, labels = tagged(400)
+    flipped = np.abs(labels - (np.random.RandomState(1).rand(*labels.shape) < 0.2))
+    clean, noisy = (regress(problem(features, y), np.arange(400)).ridge for y in (labels, flipped))
+    assert clean < noisy
+
+
+def test_past_the_limit_memory_does_not_grow_with_the_square():
+    assert regression.point_count(16_000, 260) == 16_000
+    assert regression.point_count(10**6, 1000) == regression.point_count(16_001, 1000) == 4096
+
+
+def test_names_weigh_as_much_as_they_tell():
+    features, labels = tagged(300, classes=24, noise=0.2)
+    labels[:, 0] = 0  # A tag without photos.
+    weights = []
+    for vectors in (np.eye(32, 24), np.roll(np.eye(32, 24), 1, 1)):
+        fit = fit_head(
+            problem(features, labels),
+            NameVectors(20 * np.float32(vectors), -5),
+            np.arange(300),
+            False,
+        )
+        weights.append(fit.weights[kernel.NAME_WEIGHT].mean())
+        if len(weights) == 1:
+            assert (
+                average_precision_score(features[:, 0] > 0.7, fit.logits(np.arange(300))[:, 0])
+                > 0.8
+            )
+    assert weights[0] > 0.2 and weights[1] < 0.03
+
+
+@pytest.mark.parametrize("single", [False, True])
+def test_calibration_finds_the_true_line(single):
+    random = np.random.RandomState(0)
+    odds = random.randn(5000, 4)
+    if single:
+        labels = np.eye(4)[(2 * odds + random.gumbel(size=odds.shape)).argmax(1)]
+    else:
+        labels = np.float32(2 * odds - 1 + random.logistic(size=odds.shape) > 0)
+    labels[::3] = -1
+    np.testing.assert_allclose(
+        calibration(odds, labels, single), [2, 0 if single else -1], atol=0.12
+    )
+
+
+def test_a_name_is_read_as_words():
+    assert caption("sea_lion/pup") == "a photo of sea lion pup."
+
+
+def test_the_estimate_is_the_mean_over_test_sets_of_one_size():
+    random = np.random.RandomState(0)
+    scores, labels = np.float32(random.rand(1500, 3)), np.float32(random.rand(1500, 3) < 0.2)
+    sets = as_test_sets(random.permutation(1500))
+    found = estimate((scores[rows], labels[rows]) for rows in sets)
+    each = [average_precision_score(labels[rows], scores[rows]) for rows in sets]
+    assert found == pytest.approx((np.mean(each), min(each), max(each), 3, 500))
+
+
+@pytest.mark.parametrize(
+    ("positives", "units", "cause"),
+    [([9, 9, 0], 40, ""), ([9, 2, 0], 40, "only 1 of 3 tags"), ([9, 9, 9], 5, "not 5")],
+)
+def test_too_few_labels_are_told(positives, units, cause):
+    found = too_few_labels(np.array(positives), np.arange(60) % units)
+    assert cause in found and bool(cause) == bool(found)
