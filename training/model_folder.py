@@ -20,8 +20,8 @@ DESCRIPTION = JsonFormat(
     version=4,
     schema={"engine": str, "data": str, "flags": dict, "given": dict},
     added={
-        "content": Added(2, str, ""),
-        "order": Added(3, str, "lanes"),
+        "content": Added(4, str, ""),
+        "order": Added(4, str, "lanes"),
         "images": Added(4, int, 0),
     },
 )

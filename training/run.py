@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from polytag.settings.clock import Clock
 from polytag.settings.config import TrainingConfig
 from polytag.support.arrays import Arrays
@@ -18,15 +16,6 @@ from polytag.training.weights_file import write_weights
 
 Results = dict[str, dict[str, float]]  # The metrics of each validation set.
 Reader = Callable[[Iterable[str]], Arrays]
-
-
-class _Weights(dict[str, np.ndarray]):
-    """A hook may still ask for a Keras part's variable by its place: `parts/body/0`."""
-
-    former_names: dict[str, str]
-
-    def __missing__(self, name: str) -> np.ndarray:
-        return self[self.former_names[name]]
 
 
 @dataclass
@@ -77,9 +66,7 @@ class Run:
         """The model's weights; their moving average, if the run keeps one."""
         sources = model_weights(self.variables.names(), self.variables.training_only, averaged)
         values = self.variables.read(sources.values())
-        found = _Weights({name: values[source] for name, source in sources.items()})
-        found.former_names = self.variables.store.former_names
-        return found
+        return {name: values[source] for name, source in sources.items()}
 
     @property
     def keeps_best(self) -> bool:

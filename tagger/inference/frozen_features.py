@@ -65,9 +65,8 @@ class FrozenFeatures:
         self._batch_size = images_at_a_time(devices)
         self._predictor = Predictor(Describer(model.backbone, precision), devices, paired=True)
         recipe = (repr(model.backbone), digest_of(self._weights), self._preprocessing, precision)
-        # It is no part of the preprocessing's `repr`, so that older models find their features.
-        shrink = () if self._preprocessing.shrink == "jpeg" else (self._preprocessing.shrink,)
-        self._cache = VectorCache((_CACHE_VERSION, *recipe, *shrink), sum(self.widths))
+        shrink = self._preprocessing.shrink  # The preprocessing's `repr` leaves it out.
+        self._cache = VectorCache((_CACHE_VERSION, *recipe, shrink), sum(self.widths))
 
     def _compute(self, split: Split, positions: np.ndarray, deadline: float) -> None:
         source = RecordInput(split, self._preprocessing, threads=self._threads)

@@ -34,7 +34,7 @@ FORMAT = JsonFormat(
     version=3,
     schema={"classes": [str], "thresholds": (list, type(None)), "preprocessing": dict},
     added={
-        "files": Added(2, dict, dict.fromkeys(FILES["savedmodel"], "")),  # Without digests.
+        "files": Added(3, dict, dict.fromkeys(FILES["savedmodel"], "")),  # Without digests.
         "format": Added(3, str, "savedmodel"),
     },
 )

@@ -39,15 +39,9 @@ class Choice:
 
 
 _CHOICE = {item.name: item.type for item in dataclasses.fields(Choice)}
-_SINCE_VERSION_2 = {"shrink": "jpeg"}  # With what version 1 means.
-_ANY_CHOICE = {name: kind for name, kind in _CHOICE.items() if name not in _SINCE_VERSION_2}
-_PLAN = JsonFormat("a fit's plan", 2, {"choice": _ANY_CHOICE})
-_FIT = JsonFormat("a fit's description", 2, {"choice": _ANY_CHOICE, "images": int, "digests": dict})
+_PLAN = JsonFormat("a fit's plan", 2, {"choice": _CHOICE})
+_FIT = JsonFormat("a fit's description", 2, {"choice": _CHOICE, "images": int, "digests": dict})
 _KEY = FINGERPRINT_TYPE.descr
-
-
-def _migrated(content: dict[str, Any]) -> dict[str, Any]:
-    return content | {"choice": _SINCE_VERSION_2 | content["choice"]}
 
 
 def _is_keyed(path: Path) -> bool:
@@ -117,14 +111,12 @@ class FitFolder(ModelFolder):
             shutil.rmtree(self.work)
 
     def read_fit(self) -> dict[str, Any] | None:
-        return _migrated(_FIT.read(self.fit)) if self.holds_a_fit() else None
+        return _FIT.read(self.fit) if self.holds_a_fit() else None
 
     def earlier_choice(self, minutes: float) -> Choice | None:
         """That of an unfinished run with this budget, or else that of a model with photos."""
-        plan, fit = (
-            _migrated(_PLAN.read(self._plan, "delete it")) if self._plan.exists() else None,
-            self.read_fit(),
-        )
+        plan = _PLAN.read(self._plan, "delete it") if self._plan.exists() else None
+        fit = self.read_fit()
         if plan and plan["choice"]["minutes"] == minutes:
             fit = plan
         elif not fit or not fit["images"]:

@@ -167,4 +167,3 @@ def test_paths_are_the_same_under_any_numbering_and_either_keras(tmp_path, engin
     ]
     learned = {name for name in names.found if "seed" not in name}
     assert learned == {f"parts/p/{path}" for path in [*expected, "conv1d/kernel"]}
-    assert names.found["parts/p/0"] is names.found["parts/p/sequential/dense/kernel"]

@@ -28,7 +28,6 @@ class VariableStore:
         self.decayed: set[str] = set()
         self.parts: dict[str, Any] = {}
         self.initialized: set[str] = set()  # The names that `values` lacked.
-        self.former_names: dict[str, str] = {}
         self._pending = dict(values)
         self._strategy = strategy
 
@@ -101,7 +100,6 @@ class VariableStore:
 
     def _take_over(self, former: str, name: str) -> None:
         """Version 1 named a part's variables by their place. Their slots and averages follow."""
-        self.former_names[former] = name
         if former in self._pending:
             for key in [key for key in self._pending if f"/{key}".endswith(f"/{former}")]:
                 self._pending[key.removesuffix(former) + name] = self._pending.pop(key)

@@ -110,15 +110,8 @@ def test_a_refit_keeps_the_choice_and_the_old_model_and_computes_only_new_photos
     assert digests == [first, second.digest()] and load_model("m").config.image_size == 8
 
 
-def test_a_fit_from_before_shrink_was_a_flag_keeps_its_way_in_a_refit(labels):
+def test_a_refit_shrinks_images_as_the_first_fit_did(labels):
     assert fit(shrink="jpeg") == 0
-    before = predicted()
-    for name, version, part in (("fit.json", 1, "choice"), ("model.json", 3, "flags")):
-        content = read_json(Path("m", name)) | {"format_version": version}
-        del content["checksum"], content[part]["shrink"]
-        content.get("given", {}).pop("shrink", None)
-        Path("m", name).write_text(json.dumps(content))
-    assert predicted() == before
     write_labels("train.csv", labels[:70])
     assert fit(pretrain_ckpt=None) == 0
     assert load_model("m").preprocessing.shrink == "jpeg"
