@@ -44,7 +44,7 @@ def main(argv: Sequence[str]) -> int:
 
 
 def train(config: Config, hooks: Sequence["Hook"] = ()) -> "Run":
-    from polytag.tagger.model.model_fn import Tagger
+    from polytag.tagger.model.model_fn import TaggerModelFn
     from polytag.tagger.train.preparation import prepare
     from polytag.training.engines.failures import explained_failures
 
@@ -57,7 +57,7 @@ def train(config: Config, hooks: Sequence["Hook"] = ()) -> "Run":
         return plan.records(plan.split).training(share, batch_size)
 
     # Images to logits to a loss. The engine adds gradients, the learning rate and the optimizer.
-    model_fn = Tagger(model.backbone, model.head, model.loss, config)
+    model_fn = TaggerModelFn(model.backbone, model.head, model.loss, config)
 
     # The engine steps, as a tf.estimator or natively; the controller validates, saves and stops.
     with explained_failures(config.model_dir, plan.splits, engine.cluster.workers > 1):

@@ -23,7 +23,7 @@ _KERAS_SEEDS = ("generator", "global_random_seed", "global_seed_generator")
 
 
 @contextlib.contextmanager
-def as_guest() -> Iterator[None]:
+def preserving_global_state() -> Iterator[None]:
     with messages_shown(), warnings.catch_warnings(), contextlib.ExitStack() as afterwards:
         afterwards.callback(random.setstate, random.getstate())
         afterwards.callback(np.random.set_state, np.random.get_state(legacy=False))

@@ -12,11 +12,11 @@ from polytag.data_processing.images.decoding import decode_photo, from_array, fr
 from polytag.data_processing.images.files import read_file
 from polytag.data_processing.images.formats import BadImage
 from polytag.data_processing.images.pixel_range import Doubt, warn_of_doubts
-from polytag.data_processing.images.preprocessing import Photo, square
+from polytag.data_processing.images.preprocessing import Photo, preprocess
 from polytag.support.errors import UserError
 from polytag.support.parallel import in_batches, parallel_map
 from polytag.support.process import cores
-from polytag.tagger.inference.runtime import Network
+from polytag.tagger.inference.runtime import Runtime
 from polytag.tagger.model.description import Description
 
 Tags = dict[str, float]
@@ -38,7 +38,7 @@ class LoadedTagger:
     method takes one, or any iterable of them, and raises UserError for one that it cannot use.
     """
 
-    def __init__(self, description: Description, network: Network) -> None:
+    def __init__(self, description: Description, network: Runtime) -> None:
         self._description, self._network = description, network
 
     def __repr__(self) -> str:
@@ -78,14 +78,14 @@ class LoadedTagger:
                 raise UserError(f"{name[:1000]}: {error}") from None
             if photo.doubt:
                 doubts.append((name, 1, *photo.doubt))
-            return square(photo, self._description.preprocessing)
+            return preprocess(photo, self._description.preprocessing)
 
         if alone:
             yield network(prepare((0, images))[None])
         else:
             squares = parallel_map(prepare, enumerate(images), cores(), ahead=network.batch_size)
             batches = in_batches(squares, network.batch_size)
-            yield from parallel_map(network, map(np.stack, batches), network.lanes, ahead=1)
+            yield from parallel_map(network, map(np.stack, batches), network.concurrency, ahead=1)
         warn_of_doubts(doubts, self._description.pixel_range)
 
     def _rows(self, images: Any, output: int, width: int) -> np.ndarray:

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from polytag.api.global_state import as_guest
+from polytag.api.global_state import preserving_global_state
 from polytag.api.keras_callbacks import KerasCallbacks
 from polytag.api.user_model import (
     UserFunction,
@@ -118,7 +118,7 @@ def _measure(
     return results
 
 
-@as_guest()
+@preserving_global_state()
 def train(
     model_fn: UserFunction,
     data: Any,
@@ -208,7 +208,7 @@ def _infer(
     )
 
 
-@as_guest()
+@preserving_global_state()
 def evaluate(
     model_fn: UserFunction, data: Any, *, model_dir: str | Path, **settings: Any
 ) -> dict[str, float]:
@@ -217,7 +217,7 @@ def evaluate(
     return _measure(model, outputs, "val", None)
 
 
-@as_guest()
+@preserving_global_state()
 def predict(
     model_fn: UserFunction, features: Any, *, model_dir: str | Path, **settings: Any
 ) -> Any:

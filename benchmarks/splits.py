@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
-from polytag.data_processing.images.near_duplicates import LOOK, near_copies
+from polytag.data_processing.images.near_duplicates import PERCEPTUAL_HASH, near_copies
 from polytag.data_processing.records import manifest
 from polytag.data_processing.records.split import open_split
 from polytag.data_processing.records.statistics import warn_of_overlap
@@ -50,14 +50,17 @@ def _write_all(folder: Path, images: int) -> str:
     """The first thumbnails return at the end, changed about as much as by resizing."""
     _write_split(folder / "train", images, 0)
     _write_split(folder / "val", max(_SHARD, images // 10), 1)
-    looks, random = np.memmap(folder / "looks", LOOK, "w+", shape=images), np.random.default_rng(0)
-    looks["pixels"] = 1
+    hashes, random = (
+        np.memmap(folder / "hashes", PERCEPTUAL_HASH, "w+", shape=images),
+        np.random.default_rng(0),
+    )
+    hashes["pixels"] = 1
     for start in range(0, images, 1 << 16):
-        part = looks["cells"][start : start + (1 << 16)]
+        part = hashes["cells"][start : start + (1 << 16)]
         part[:] = random.integers(8, 248, part.shape, np.uint8)
-    first = looks["cells"][:_PLANTED]
-    looks["cells"][-_PLANTED:] = first + random.integers(-6, 7, first.shape)
-    looks.flush()
+    first = hashes["cells"][:_PLANTED]
+    hashes["cells"][-_PLANTED:] = first + random.integers(-6, 7, first.shape)
+    hashes.flush()
     return f"made up {images:,} images"
 
 
@@ -67,9 +70,9 @@ def _overlap(folder: Path, images: int) -> str:
 
 
 def _search(folder: Path, images: int) -> str:
-    pairs = near_copies(np.asarray(np.memmap(folder / "looks", LOOK, "r")))
+    pairs = near_copies(np.asarray(np.memmap(folder / "hashes", PERCEPTUAL_HASH, "r")))
     found = int((pairs.right - pairs.left == images - _PLANTED).sum())
-    mapped = images * LOOK.itemsize / 1e9
+    mapped = images * PERCEPTUAL_HASH.itemsize / 1e9
     return f"found {found:,} of {_PLANTED:,} near-copies, in {mapped:.1f} GB of mapped thumbnails"
 
 

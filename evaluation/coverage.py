@@ -12,7 +12,7 @@ from scipy import special
 
 from polytag.support.console import progress
 
-_SHARPNESS = 2.0  # Of the likeness, as in the kernel head.
+_SHARPNESS = 2.0  # Of the RBF kernel, as in the kernel head.
 AT_A_TIME = 5000  # Images that are compared with each other.
 
 

@@ -17,22 +17,22 @@ from polytag.support.console import log
 from polytag.support.extras import needing
 from polytag.support.limits import MAX_IMAGE_BYTES, MAX_PIXELS
 from polytag.tagger.inference.opening import export_folder, open_export
-from polytag.tagger.inference.runtime import Network
+from polytag.tagger.inference.runtime import Runtime
 from polytag.tagger.model.description import Description
 from polytag.tagger.server.batching import Batcher
 from polytag.tools.model_command import DEVICE_FLAGS, Command
 
 
-def _opened(command: Command) -> tuple[Description, Network]:
+def _opened(command: Command) -> tuple[Description, Runtime]:
     config = command.config
     if folder := export_folder(Path(config.model_dir).expanduser()):
         if fixed := sorted(config.given - {"mode", "model_dir", "batch_size"}):
             raise cli.UsageError(f"--{fixed[0]} is for a model folder, and {folder} is an export")
         return open_export(folder)
     model = command.load()
-    from polytag.tagger.inference.tensorflow_runtime import TensorFlowNetwork, description_of
+    from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime, description_of
 
-    return description_of(model), TensorFlowNetwork(model, config.model_dir, command.devices.names)
+    return description_of(model), TensorFlowRuntime(model, config.model_dir, command.devices.names)
 
 
 def main(argv: Sequence[str]) -> None:

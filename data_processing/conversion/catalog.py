@@ -18,7 +18,7 @@ import numpy as np
 from polytag.data_processing.conversion.tag_census import TagCensus
 from polytag.data_processing.images.files import read_file
 from polytag.data_processing.images.formats import BadImage
-from polytag.data_processing.images.near_duplicates import look_of
+from polytag.data_processing.images.near_duplicates import perceptual_hash
 from polytag.data_processing.images.pixel_range import PixelRange
 from polytag.data_processing.readers.base import Entry
 from polytag.data_processing.readers.class_lists import Tag
@@ -46,7 +46,7 @@ class Item(NamedTuple):
     data: bytes | None
     group: str
     digest: bytes | None
-    look: bytes | None = None  # For finding its resized and re-encoded copies.
+    perceptual: bytes | None = None  # Its perceptual hash, which finds resized copies.
     problem: str = ""  # Why the name leads to no one file.
 
 
@@ -102,7 +102,7 @@ class Catalog:
         self._db = sqlite3.connect("")
         self._db.executescript(
             """PRAGMA journal_mode = OFF; PRAGMA cache_size = -4000;
-            CREATE TABLE looks (entry INTEGER PRIMARY KEY, look BLOB);
+            CREATE TABLE hashes (entry INTEGER PRIMARY KEY, perceptual BLOB);
             CREATE TABLE entries (place BLOB, name BLOB, rest BLOB, digest BLOB, data BLOB,
                                   listed BLOB, problem BLOB, split INTEGER);"""
         )
@@ -197,10 +197,10 @@ class Catalog:
                 self._db.executemany(store, found)
                 bar.update(len(found))
 
-    def find_looks(self, workers: int, pixel_range: PixelRange | None) -> None:
-        store = "INSERT INTO looks (look, entry) VALUES (?, ?)"
-        look = functools.partial(look_of, pixel_range=pixel_range)
-        self._examine(look, store, workers, "finding near-copies")
+    def hash_perceptually(self, workers: int, pixel_range: PixelRange | None) -> None:
+        store = "INSERT INTO hashes (perceptual, entry) VALUES (?, ?)"
+        perceptual = functools.partial(perceptual_hash, pixel_range=pixel_range)
+        self._examine(perceptual, store, workers, "finding near-copies")
 
     def hash_contents(self, workers: int, merge_copies: bool) -> None:
         """With `merge_copies`, files with the same bytes become one item."""
@@ -274,9 +274,9 @@ class Catalog:
         return found | {name: by_file[file] for name, file in files.items() if file in by_file}
 
     def items(self, indices: dict[Tag, int], with_data: bool = True) -> Iterator[Item]:
-        """Each image once, in shuffled order: `with_data`, or else with its look."""
-        looks = "NULL, (SELECT look FROM looks WHERE entry = entries.rowid)"
-        data = "data, NULL" if with_data else looks
+        """Each image once, in shuffled order: `with_data`, or else with its perceptual hash."""
+        hashes = "NULL, (SELECT perceptual FROM hashes WHERE entry = entries.rowid)"
+        data = "data, NULL" if with_data else hashes
         rows = self._db.execute(
             f"SELECT place, name, rest, digest, {data}, problem FROM entries ORDER BY place, rowid"
         )
@@ -288,8 +288,15 @@ class Catalog:
                 # Sorted so that the highest of a repeated class's values comes last.
                 labels = {indices[tag]: value for tag, value in sorted(pairs, key=_VALUE)}
                 parts.append((labels, unlisted))
-            _, name, _, digest, image, look, problem = listings[0]
+            _, name, _, digest, image, perceptual, problem = listings[0]
             group = "\0".join(sorted({rest[3] for rest in rests if rest[3]}))
             labels, unlisted = merge_labels(parts)
-            described = rests[0][2], sum(rest[4] for rest in rests), image, group, digest, look
+            described = (
+                rests[0][2],
+                sum(rest[4] for rest in rests),
+                image,
+                group,
+                digest,
+                perceptual,
+            )
             yield Item(_text(name), labels, unlisted, *described, _text(problem or b""))

@@ -145,7 +145,7 @@ class _Source:
             return masks
         if not self.reader.merges_copies:
             self.catalog.hash_contents(workers, merge_copies=False)
-        self.catalog.find_looks(workers, settings.pixel_range)
+        self.catalog.hash_perceptually(workers, settings.pixel_range)
         chosen, items = given["train"].copy(), itertools.compress(self.items(False), given["train"])
         chosen[given["train"]] = choose_validation(
             items, len(self.classes.names), settings.val_fraction, settings.seed

@@ -18,7 +18,7 @@ from polytag.support.errors import UserError
 from polytag.support.files import entries
 
 
-def _sibling(settings: Conversion) -> tuple[Manifest, str] | None:
+def _existing_split(settings: Conversion) -> tuple[Manifest, str] | None:
     """A split beside the output: `train`, if there are several."""
     if settings.stands_alone:
         return None
@@ -43,8 +43,8 @@ class Inherited(NamedTuple):
 def inherit(settings: Conversion, reader: Reader, writes_several: bool) -> Inherited:
     """Gives the reader the classes, unless the conversion changes them."""
     origin, final = "--classes", None
-    if sibling := _sibling(dataclasses.replace(settings, splits=SPLITS * writes_several)):
-        other, beside = sibling
+    if existing := _existing_split(dataclasses.replace(settings, splits=SPLITS * writes_several)):
+        other, beside = existing
         names = other.classes, other.class_ids, other.parents, other.named, other.renumbered
         if settings.edits.change_classes:
             is_training = writes_several or settings.output.name == "train"

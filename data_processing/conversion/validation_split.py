@@ -15,7 +15,7 @@ import numpy as np
 
 from polytag.data_processing.conversion.catalog import Item
 from polytag.data_processing.images.links import connected, copy_pairs, equal_keys
-from polytag.data_processing.images.near_duplicates import LOOK
+from polytag.data_processing.images.near_duplicates import PERCEPTUAL_HASH
 from polytag.data_processing.records.examples import POSITIVE_FROM
 from polytag.support.errors import working_on
 
@@ -66,16 +66,16 @@ def _find_units(items: Iterable[Item], seed: int) -> _Units:
             own_keys.append(keys[-len(links)])
             tags.extend(index for index, value in item.labels.items() if value >= POSITIVE_FROM)
             ends.append(len(tags))
-            file.write(item.look or bytes(LOOK.itemsize))
+            file.write(item.perceptual or bytes(PERCEPTUAL_HASH.itemsize))
         file.flush()
-        looks = np.asarray(np.memmap(file, LOOK, "r"))
-        pairs = equal_keys(np.asarray(keys), np.asarray(owners)), copy_pairs(looks)
+        hashes = np.asarray(np.memmap(file, PERCEPTUAL_HASH, "r"))
+        pairs = equal_keys(np.asarray(keys), np.asarray(owners)), copy_pairs(hashes)
         del keys, owners
-        unit = connected(len(looks), *(np.concatenate(side) for side in zip(*pairs, strict=True)))
+        unit = connected(len(hashes), *(np.concatenate(side) for side in zip(*pairs, strict=True)))
         # The largest picture draws for its unit, since the copies that come later are smaller.
         # Of equal ones the keys' low bits decide, which say nothing about the lot.
         order = np.lexsort(
-            (np.asarray(own_keys).astype(np.uint32), looks["bytes"], looks["pixels"], unit)
+            (np.asarray(own_keys).astype(np.uint32), hashes["bytes"], hashes["pixels"], unit)
         )
     drawing = order[np.diff(unit[order], append=-1) != 0]
     drawing = drawing[np.argsort(np.asarray(own_keys)[drawing], kind="stable")]

@@ -22,9 +22,9 @@ def equal_keys(keys: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.nda
     return owners[order[linked]], owners[order[linked + 1]]
 
 
-def copy_pairs(looks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Too large a family is one of look-alikes, such as scanned forms: there, less passes."""
-    count, (left, right, distance) = len(looks), near_copies(looks)
+def copy_pairs(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns pairs of near-copies. Look-alikes, such as scanned forms, must be closer to count."""
+    count, (left, right, distance) = len(hashes), near_copies(hashes)
     largest = min(max(20, count // 100), count // 2)
     for limit in [*(MAX_DISTANCE / 2**halvings for halvings in range(1, 6)), -1]:
         family = connected(count, left, right)

@@ -16,7 +16,9 @@ from polytag.support.console import progress
 
 _SIDE, _COLOUR_SIDE = 12, 4
 _GREY = _SIDE * _SIDE
-LOOK = np.dtype([("cells", "u1", _GREY + 3 * _COLOUR_SIDE**2), ("pixels", "<u4"), ("bytes", "<u4")])
+PERCEPTUAL_HASH = np.dtype(
+    [("cells", "u1", _GREY + 3 * _COLOUR_SIDE**2), ("pixels", "<u4"), ("bytes", "<u4")]
+)
 # Copies differ by at most this share of their contrast, to which the floor's grey levels are added.
 MAX_DISTANCE, _CONTRAST_FLOOR = 0.2, 8
 _ORDERS, _NEIGHBOURS, _MAX_DIFFERING_BITS, _CHUNK = 24, 4, 12, 1 << 16
@@ -29,8 +31,8 @@ class Pairs(NamedTuple):
     distance: np.ndarray
 
 
-def look_of(data: bytes, pixel_range: PixelRange | None = None) -> bytes | None:
-    """One `LOOK`: brightness in a fine grid and colour in a coarse one. None for a bad picture."""
+def perceptual_hash(data: bytes, pixel_range: PixelRange | None = None) -> bytes | None:
+    """Returns brightness on a fine grid and colour on a coarse one, or None for a bad picture."""
     if (found := thumbnail(data, _SIDE, pixel_range)) is None:
         return None
     picture, pixels = found
@@ -53,11 +55,11 @@ def _planes() -> np.ndarray:
     return planes.reshape(64, _GREY).T.astype(np.float32)
 
 
-def _codes(looks: np.ndarray) -> np.ndarray:
-    codes, planes = np.empty((len(looks), 8), np.uint8), _planes()
-    for rows in _chunks(len(looks)):
+def _codes(hashes: np.ndarray) -> np.ndarray:
+    codes, planes = np.empty((len(hashes), 8), np.uint8), _planes()
+    for rows in _chunks(len(hashes)):
         # Off-centre planes give a flat picture bits that noise does not flip.
-        sides = looks["cells"][rows, :_GREY].astype(np.float32) @ planes > 8 * planes[0]
+        sides = hashes["cells"][rows, :_GREY].astype(np.float32) @ planes > 8 * planes[0]
         codes[rows] = np.packbits(sides, axis=1)
     return codes
 
@@ -95,19 +97,19 @@ def _neighbours(codes: np.ndarray, number: int) -> Iterator[tuple[np.ndarray, np
             yield order[gap:][rows][close], order[:-gap][rows][close]
 
 
-def near_copies(looks: np.ndarray) -> Pairs:
-    """Pairs of positions in `looks`: enough to link all copies of a picture, but not every pair."""
-    codes, count = _codes(looks), len(looks)
+def near_copies(hashes: np.ndarray) -> Pairs:
+    """Returns enough pairs of positions to link all copies of a picture, but not every pair."""
+    codes, count = _codes(hashes), len(hashes)
     linked = np.zeros(0, np.int64)  # As lower position x count + higher position.
     for number in progress(range(_ORDERS), desc="comparing", unit="pass"):
         found = [linked]
         for one, other in _neighbours(codes, number):
-            first, second = looks[one], looks[other]
+            first, second = hashes[one], hashes[other]
             alike = distances(first["cells"], second["cells"]) <= MAX_DISTANCE
             alike &= (first["pixels"] > 0) & (second["pixels"] > 0)
             found.append((np.minimum(one, other) * count + np.maximum(one, other))[alike])
         linked = np.unique(np.concatenate(found))
     left, right = np.divmod(linked, max(1, count))
-    cells = looks["cells"]
+    cells = hashes["cells"]
     apart = (distances(cells[left[rows]], cells[right[rows]]) for rows in _chunks(len(left)))
     return Pairs(left, right, np.concatenate([np.zeros(0), *apart]))

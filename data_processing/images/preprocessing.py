@@ -1,6 +1,6 @@
-"""How a picture becomes the square that a network takes, in NumPy and Pillow.
+"""Turns a picture into a model's input, in NumPy and Pillow.
 
-`pipeline/preprocessing.py` makes the same squares in TensorFlow. The arithmetic here follows it,
+`pipeline/preprocessing.py` makes the same inputs in TensorFlow. The arithmetic here follows it,
 down to the use of float32, since a head can turn a level's difference into another score.
 """
 
@@ -136,10 +136,13 @@ def _resized(picture: Image.Image, height: int, width: int, method: str) -> np.n
     return np.dstack([np.asarray(band.resize((width, height), _FILTERS[method])) for band in bands])
 
 
-def square(
+def preprocess(
     photo: Photo, settings: Preprocessing, place: tuple[float, float] = _CENTRE
 ) -> np.ndarray:
-    """uint8 [size, size, channels]. `place` moves a crop, from (0, 0) at the top left to (1, 1)."""
+    """Returns the model input, uint8 [size, size, channels].
+
+    `place` moves a crop, from (0, 0) at the top left to (1, 1).
+    """
     part, size = _part(photo, settings, place), settings.size
     if settings.channels == 1 and part.mode == "RGB":
         part = _as_grey(part)
@@ -154,8 +157,8 @@ def square(
     return result
 
 
-def ten_squares(photo: Photo, settings: Preprocessing) -> np.ndarray:
-    """The crop in each corner and in the centre, and then each of them mirrored."""
+def ten_crops(photo: Photo, settings: Preprocessing) -> np.ndarray:
+    """Returns the crop in each corner and in the centre, and then each of them mirrored."""
     places = (0, 0), (0, 1), (1, 0), (1, 1), _CENTRE
-    squares = np.stack([square(photo, settings, place) for place in places])
-    return np.concatenate([squares, squares[:, :, ::-1]])
+    crops = np.stack([preprocess(photo, settings, place) for place in places])
+    return np.concatenate([crops, crops[:, :, ::-1]])

@@ -6,7 +6,7 @@ from polytag.data_processing.readers.annotation_folders import labels_folder, sp
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_files import read_class_list
 from polytag.data_processing.readers.folders import holds_class_folders
-from polytag.data_processing.readers.format_probe import Glimpse
+from polytag.data_processing.readers.format_probe import FormatProbe
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.text import TextFile
 from polytag.support.errors import UserError
@@ -37,11 +37,11 @@ READERS: Registry[Reader] = Registry(
 )
 
 
-def _detect(glimpse: Glimpse) -> str:
+def _detect(probe: FormatProbe) -> str:
     for name in reversed(READERS):
-        if READERS.load(name).claims(glimpse):
+        if READERS.load(name).claims(probe):
             return name
-    raise UserError(f"{glimpse.path} holds no annotations in a known format; see --format")
+    raise UserError(f"{probe.path} holds no annotations in a known format; see --format")
 
 
 def _described_by(path: Path, options: ReadOptions) -> Path:
@@ -69,8 +69,8 @@ def open_reader(
             path = inner
         elif of_pictures and holds_class_folders(path):
             name = "folders"
-    glimpse = Glimpse(path, options)
-    name = name or _detect(glimpse)
+    probe = FormatProbe(path, options)
+    name = name or _detect(probe)
     reader = READERS.load(name)(path, options)
-    reader.glimpse = glimpse
+    reader.probe = probe
     return name, reader

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from polytag.data_processing.images.pixel_range import PixelRange, scaled
-from polytag.data_processing.readers.base import Entry, Glimpse, Reader
+from polytag.data_processing.readers.base import Entry, FormatProbe, Reader
 from polytag.data_processing.readers.class_lists import ClassList, Tag
 from polytag.data_processing.records.examples import UNKNOWN, png_bytes
 from polytag.support.errors import UserError
@@ -41,8 +41,8 @@ class ArrayReader(Reader):
     holds_images = True
 
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
-        return glimpse.path.suffix.lower() == ".npz" and not glimpse.path.is_dir()
+    def claims(cls, probe: FormatProbe) -> bool:
+        return probe.path.suffix.lower() == ".npz" and not probe.path.is_dir()
 
     def _pick(self, arrays: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         split = self.options.split

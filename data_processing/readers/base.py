@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from polytag.data_processing.readers.class_lists import ClassList, Tag
-from polytag.data_processing.readers.format_probe import Glimpse
+from polytag.data_processing.readers.format_probe import FormatProbe
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.text import TextFile
 
@@ -41,7 +41,7 @@ class Reader:
     _has_warned = False
 
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
+    def claims(cls, probe: FormatProbe) -> bool:
         """Whether this looks like its format. It raises UserError for a file that is ambiguous."""
         return False
 
@@ -57,13 +57,13 @@ class Reader:
         return []
 
     @cached_property
-    def glimpse(self) -> Glimpse:
-        return Glimpse(self.path, self.options)
+    def probe(self) -> FormatProbe:
+        return FormatProbe(self.path, self.options)
 
     def text(self, path: Path | None = None) -> TextFile:
         """Of many files in Windows' encoding, only the first gets a warning."""
         if path is None or path == self.path:
-            return self.glimpse.file
+            return self.probe.file
         file = TextFile(path, self.options.encoding, warns=not self._has_warned)
         self._has_warned |= file.is_windows
         return file

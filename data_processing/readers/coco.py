@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from polytag.data_processing.readers.base import Entry, Glimpse, Reader
+from polytag.data_processing.readers.base import Entry, FormatProbe, Reader
 from polytag.data_processing.readers.class_lists import ClassList, canonical, distinct
 from polytag.data_processing.readers.headers import Topic, topic_of
 from polytag.data_processing.readers.json_files import items
@@ -46,11 +46,11 @@ def _categories(file: TextFile) -> tuple[dict[str, str], str | None]:
 
 class CocoReader(Reader):
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
-        keys = glimpse.document_keys
+    def claims(cls, probe: FormatProbe) -> bool:
+        keys = probe.document_keys
         if keys.get("categories") != "objects" or keys.get("images") not in ("objects", "list"):
             return False
-        first = None if "annotations" in keys else next(items(glimpse.file, "images.item"), None)
+        first = None if "annotations" in keys else next(items(probe.file, "images.item"), None)
         return not (isinstance(first, dict) and Topic.TAGS in map(topic_of, first))
 
     def _names(
@@ -67,7 +67,7 @@ class CocoReader(Reader):
 
     def entries(self) -> Iterator[Entry]:
         file = self.text()
-        if self.glimpse.outline.kind != "object":
+        if self.probe.outline.kind != "object":
             raise UserError(f"{self.path} is not COCO, which is one JSON object")
         categories, root = _categories(file)
         ids = {key: key for key in categories}  # So that all images share one copy of each.

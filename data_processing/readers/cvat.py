@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from polytag.data_processing.readers.base import Glimpse
+from polytag.data_processing.readers.base import FormatProbe
 from polytag.data_processing.readers.class_lists import plain_classes
 from polytag.data_processing.readers.table_reader import TableReader
 from polytag.data_processing.readers.tables.table import Row, Table
@@ -25,8 +25,8 @@ def _attributes(image: Any) -> dict[str, list[str]]:
 
 class CvatReader(TableReader):
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
-        root = re.search(r"<([a-zA-Z][\w:]*)", glimpse.start) if glimpse.start[:1] == "<" else None
+    def claims(cls, probe: FormatProbe) -> bool:
+        root = re.search(r"<([a-zA-Z][\w:]*)", probe.start) if probe.start[:1] == "<" else None
         return bool(root and root[1].lower() == "annotations")
 
     def _children(self) -> Iterator[Any]:

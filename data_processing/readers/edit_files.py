@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from polytag.data_processing.readers.class_lists import canonical
 from polytag.data_processing.readers.columns.cell_values import CellValues
-from polytag.data_processing.readers.format_probe import Glimpse
+from polytag.data_processing.readers.format_probe import FormatProbe
 from polytag.data_processing.readers.headers import NAME_HEADERS
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.tables.table import as_text, cell_at, filled
@@ -46,7 +46,7 @@ def _rows(
     titles = ",".join(title for names in columns.values() for title in names)
     options = ReadOptions(Path(os.devnull), encoding=encoding, label_columns=titles)
     with working_on(path):
-        table = Glimpse(path, options).table
+        table = FormatProbe(path, options).table
         places = [table.column(names) for names in columns.values()]
         if None in places:
             raise UserError(f"{path} needs a header with the columns {','.join(columns)}")

@@ -21,7 +21,7 @@ _START, _FILES_LOOKED_AT = 1 << 16, 50
 
 
 @dataclass
-class Glimpse:
+class FormatProbe:
     path: Path
     options: ReadOptions
     warns: bool = True  # Not of a folder's files, which the reader opens again.
@@ -97,16 +97,16 @@ class Glimpse:
         return document_table(self.file, self.outline, self.options)
 
     @cached_property
-    def inside(self) -> list["Glimpse"]:
+    def inside(self) -> list["FormatProbe"]:
         """The first annotation files of a folder."""
         names = annotation_files(self.path) if self.container == "folder" else ()
         first = itertools.islice(names, _FILES_LOOKED_AT)
-        return [Glimpse(self.path / name, self.options, warns=False) for name in first]
+        return [FormatProbe(self.path / name, self.options, warns=False) for name in first]
 
-    def inside_ending(self, *endings: str) -> list["Glimpse"]:
+    def inside_ending(self, *endings: str) -> list["FormatProbe"]:
         return [each for each in self.inside if each.path.suffix.lower() in endings]
 
-    def are_beside_pictures(self, files: list["Glimpse"]) -> bool:
+    def are_beside_pictures(self, files: list["FormatProbe"]) -> bool:
         """Whether most of these files in the folder have a picture's name."""
         near, find = near_of(self.path, self.options.images), self.options.locator.find
         names = (each.path.relative_to(self.path).with_suffix("").as_posix() for each in files)

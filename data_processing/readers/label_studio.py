@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from polytag.data_processing.readers.base import Glimpse
+from polytag.data_processing.readers.base import FormatProbe
 from polytag.data_processing.readers.headers import looks_like_image
 from polytag.data_processing.readers.json_files import items
 from polytag.data_processing.readers.table_reader import TableReader
@@ -38,18 +38,16 @@ def _answers(task: dict[str, Any]) -> dict[str, list[Any]] | None:
 
 class LabelStudioReader(TableReader):
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
-        if not (
-            glimpse.is_json and re.search(r'"(annotations|completions)"\s*:\s*\[', glimpse.start)
-        ):
+    def claims(cls, probe: FormatProbe) -> bool:
+        if not (probe.is_json and re.search(r'"(annotations|completions)"\s*:\s*\[', probe.start)):
             return False
-        if glimpse.outline.kind == "object":
-            return glimpse.outline.keys.get("data") == "object"
-        first = next(items(glimpse.file, "item"), None)
+        if probe.outline.kind == "object":
+            return probe.outline.keys.get("data") == "object"
+        first = next(items(probe.file, "item"), None)
         return isinstance(first, dict) and isinstance(first.get("data"), dict)
 
     def _tasks(self) -> Iterator[tuple[str, dict[str, Any]]]:
-        is_one = self.glimpse.outline.kind == "object"
+        is_one = self.probe.outline.kind == "object"
         for where, task in values(self.text()) if is_one else listed(self.text())():
             if not (isinstance(task, dict) and isinstance(task.get("data"), dict)):
                 raise UserError(f"{where}: a task of Label Studio has `data`, and this has none")

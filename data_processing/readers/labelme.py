@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from polytag.data_processing.readers.base import Entry, Glimpse, Reader
+from polytag.data_processing.readers.base import Entry, FormatProbe, Reader
 from polytag.data_processing.readers.class_lists import Tag
 from polytag.data_processing.readers.json_files import load_json
 from polytag.data_processing.readers.per_image import PerImageFiles
@@ -15,8 +15,8 @@ _NO_CLASSES = ("__ignore__", "_background_")
 
 class LabelMeReader(Reader):
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
-        first = next(iter(glimpse.inside_ending(".json")), glimpse)
+    def claims(cls, probe: FormatProbe) -> bool:
+        first = next(iter(probe.inside_ending(".json")), probe)
         return '"shapes"' in first.start and first.document_keys.get("shapes") in (
             "list",
             "objects",

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from polytag.data_processing.readers.annotation_folders import is_annotation
-from polytag.data_processing.readers.base import Entry, Glimpse, Reader
+from polytag.data_processing.readers.base import Entry, FormatProbe, Reader
 from polytag.data_processing.readers.class_lists import Tag
 from polytag.data_processing.readers.columns.cell_values import is_label_value
 from polytag.data_processing.readers.columns.headerless import look_like_boxes, look_like_flags
@@ -94,24 +94,24 @@ def _is_list(table: Table, has_classes: bool) -> bool:
 
 class ListReader(Reader):
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
-        options = glimpse.options
+    def claims(cls, probe: FormatProbe) -> bool:
+        options = probe.options
         has_splits = options.split_column not in ("", "none")
         if options.label_columns or options.value_column or options.group_column or has_splits:
             return False
-        if glimpse.container == "folder":
-            first = next((each for each in glimpse.inside if each.start), None)
-            return cls.claims(first) if first else not glimpse.inside
-        if glimpse.container != "text" or glimpse.is_json or not glimpse.table.sample:
+        if probe.container == "folder":
+            first = next((each for each in probe.inside if each.start), None)
+            return cls.claims(first) if first else not probe.inside
+        if probe.container != "text" or probe.is_json or not probe.table.sample:
             return False
-        table, has_classes = glimpse.table, bool(options.classes or options.class_num)
+        table, has_classes = probe.table, bool(options.classes or options.class_num)
         image = column_named(table, options.image_column, "--image_column")
         is_usual = image in (None, _first_column(table)) and not options.cell_values.labels
         return is_usual and _is_list(table, has_classes)
 
     def entries(self) -> Iterator[Entry]:
         if not self.path.is_dir():
-            yield from _entries(self.glimpse.text_table)
+            yield from _entries(self.probe.text_table)
             return
         names = list(filter(is_annotation, walk_files(self.path)))
         if (

@@ -14,7 +14,7 @@ from polytag.data_processing.readers.annotation_folders import (
     near_of,
     split_folders,
 )
-from polytag.data_processing.readers.base import Entry, Glimpse, Reader
+from polytag.data_processing.readers.base import Entry, FormatProbe, Reader
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.readers.columns.roles import NoLabels
 from polytag.data_processing.readers.listing import files_in, subfolders
@@ -101,8 +101,8 @@ class FilesReader(_PartsReader):
     """Files named after splits are those splits. Any others must be pieces of one table."""
 
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
-        return bool(glimpse.inside)
+    def claims(cls, probe: FormatProbe) -> bool:
+        return bool(probe.inside)
 
     def _paths(self) -> list[Path]:
         every = [self.path / name for name in annotation_files(self.path)]
@@ -141,9 +141,9 @@ class SplitsReader(FilesReader):
     """Each split's folder is read as if it were the whole."""
 
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
-        is_folder = glimpse.container == "folder"
-        return is_folder and (_has_metadata(glimpse.path) or bool(split_folders(glimpse.path)))
+    def claims(cls, probe: FormatProbe) -> bool:
+        is_folder = probe.container == "folder"
+        return is_folder and (_has_metadata(probe.path) or bool(split_folders(probe.path)))
 
     def _open_parts(self) -> Iterator[_Part]:
         folders, loose = split_folders(self.path), _loose_tables(self.path)

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
-from polytag.data_processing.readers.base import Entry, Glimpse
+from polytag.data_processing.readers.base import Entry, FormatProbe
 from polytag.data_processing.readers.table_reader import TableReader
 from polytag.data_processing.readers.tables.table import Row, Table, as_text, cell_at
 from polytag.data_processing.readers.text import header_key
@@ -37,11 +37,11 @@ class SheetReader(TableReader):
     form = "tags"
 
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
-        return not glimpse.path.is_dir() and None not in _columns(glimpse.table)
+    def claims(cls, probe: FormatProbe) -> bool:
+        return not probe.path.is_dir() and None not in _columns(probe.table)
 
     def open(self) -> Table:
-        name, tags, note = _columns(table := self.glimpse.table)
+        name, tags, note = _columns(table := self.probe.table)
         if name is None or tags is None:
             raise UserError(f"{self.path} needs the columns {HEADER[0]} and {HEADER[1]}")
 
@@ -64,7 +64,7 @@ class SheetReader(TableReader):
 
     def entries(self) -> Iterator[Entry]:
         yield from super().entries()
-        tags = _columns(table := self.glimpse.table)[1]
+        tags = _columns(table := self.probe.table)[1]
         if blank := [where for where, cells in table.rows() if not as_text(cell_at(cells, tags))]:
             log.warning(
                 "%s: blank rows are left out, %d in all; write %s for a photo without tags",

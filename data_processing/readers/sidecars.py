@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from polytag.data_processing.readers.annotation_folders import CAPTION_ENDINGS
-from polytag.data_processing.readers.base import Entry, Glimpse
+from polytag.data_processing.readers.base import Entry, FormatProbe
 from polytag.data_processing.readers.headers import looks_like_image
 from polytag.data_processing.readers.json_files import load_json
 from polytag.data_processing.readers.per_image import PerImageFiles
@@ -16,25 +16,25 @@ from polytag.support.errors import UserError
 _NAME = "the file's name"
 
 
-def _endings(glimpse: Glimpse) -> tuple[str, ...]:
+def _endings(probe: FormatProbe) -> tuple[str, ...]:
     """Of the kind of file that most pictures have; none if these are lists or tables."""
-    kinds = sorted([(".json",), CAPTION_ENDINGS], key=lambda e: -len(glimpse.inside_ending(*e)))
+    kinds = sorted([(".json",), CAPTION_ENDINGS], key=lambda e: -len(probe.inside_ending(*e)))
     for endings in kinds:
-        files = glimpse.inside_ending(*endings)
+        files = probe.inside_ending(*endings)
         words = (each.start.split(maxsplit=1) for each in files[:5])
         lists = sum(looks_like_image(first[0]) for first in words if first)
-        if lists * 2 < len(files[:5]) and glimpse.are_beside_pictures(files):
+        if lists * 2 < len(files[:5]) and probe.are_beside_pictures(files):
             return endings
     return ()
 
 
 class SidecarReader(TableReader):
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
-        return bool(_endings(glimpse))
+    def claims(cls, probe: FormatProbe) -> bool:
+        return bool(_endings(probe))
 
     def open(self) -> Table:
-        if not (endings := _endings(self.glimpse)):
+        if not (endings := _endings(self.probe)):
             raise UserError(f"{self.path} has no .txt or .json files that are named like pictures")
         files = self._files = PerImageFiles(self.path, endings, self.options)
         self.near = files.near

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator
 
-from polytag.data_processing.readers.base import Entry, Glimpse, Reader
+from polytag.data_processing.readers.base import Entry, FormatProbe, Reader
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.readers.columns.class_cells import ClassCells
 from polytag.data_processing.readers.columns.label_columns import decide_roles
@@ -29,11 +29,11 @@ class TableReader(Reader):
     near = ""
 
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
-        return not glimpse.path.is_dir()
+    def claims(cls, probe: FormatProbe) -> bool:
+        return not probe.path.is_dir()
 
     def open(self) -> Table:
-        return self.glimpse.table
+        return self.probe.table
 
     @functools.cached_property
     def table(self) -> Table:
@@ -131,7 +131,7 @@ class TagsReader(TableReader):
     form = "tags"
 
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
+    def claims(cls, probe: FormatProbe) -> bool:
         return False
 
 
@@ -147,5 +147,5 @@ class JsonLinesReader(TagsReader):
     form = ""
 
     def open(self) -> Table:
-        is_array = self.glimpse.start.startswith("[")
-        return self.glimpse.table if is_array else lines_table(self.glimpse.file, self.options)
+        is_array = self.probe.start.startswith("[")
+        return self.probe.table if is_array else lines_table(self.probe.file, self.options)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from polytag.data_processing.readers.base import Entry, Glimpse, Reader
+from polytag.data_processing.readers.base import Entry, FormatProbe, Reader
 from polytag.data_processing.readers.class_lists import ClassList, distinct
 from polytag.data_processing.records.tfds import PreparedDataset
 
@@ -13,8 +13,8 @@ class TfdsReader(Reader):
     holds_images = True
 
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
-        return (glimpse.path / "dataset_info.json").exists()
+    def claims(cls, probe: FormatProbe) -> bool:
+        return (probe.path / "dataset_info.json").exists()
 
     def entries(self) -> Iterator[Entry]:
         split = PreparedDataset(str(self.path), self.options.tfds_data_dir).open(self.options.split)

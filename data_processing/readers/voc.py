@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from polytag.data_processing.readers.base import Entry, Glimpse, Reader
+from polytag.data_processing.readers.base import Entry, FormatProbe, Reader
 from polytag.data_processing.readers.class_lists import Tag
 from polytag.data_processing.readers.cvat import CvatReader
 from polytag.data_processing.readers.per_image import PerImageFiles
@@ -17,9 +17,9 @@ _DIFFICULT |= {"1": True, "1.0": True, "true": True}
 
 class VocReader(Reader):
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
-        first = next(iter(glimpse.inside_ending(".xml")), None)
-        return not CvatReader.claims(first) if first else glimpse.start.startswith("<")
+    def claims(cls, probe: FormatProbe) -> bool:
+        first = next(iter(probe.inside_ending(".xml")), None)
+        return not CvatReader.claims(first) if first else probe.start.startswith("<")
 
     def _read(self, path: Path) -> tuple[str, dict[Tag, float]]:
         *_, (_, root) = elements(self.text(path))

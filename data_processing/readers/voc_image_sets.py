@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from polytag.data_processing.readers.base import Entry, Glimpse, Reader
+from polytag.data_processing.readers.base import Entry, FormatProbe, Reader
 from polytag.data_processing.readers.listing import files_in
 from polytag.data_processing.readers.split_names import split_meant
 from polytag.data_processing.records.examples import UNKNOWN
@@ -26,12 +26,12 @@ def _class_and_part(path: Path) -> tuple[str, str]:
 
 class ImageSetsReader(Reader):
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
+    def claims(cls, probe: FormatProbe) -> bool:
         """A class index is never -1."""
-        if (folder := _main_folder(glimpse.path)) != glimpse.path:
-            glimpse = Glimpse(folder, glimpse.options)
-        files = [each for each in glimpse.inside_ending(".txt") if each.path.parent == folder]
-        files += [glimpse] if folder.suffix == ".txt" and _class_and_part(folder)[1] else []
+        if (folder := _main_folder(probe.path)) != probe.path:
+            probe = FormatProbe(folder, probe.options)
+        files = [each for each in probe.inside_ending(".txt") if each.path.parent == folder]
+        files += [probe] if folder.suffix == ".txt" and _class_and_part(folder)[1] else []
         texts = [each.start.splitlines()[:50] for each in files]
         found = [[_LINE.fullmatch(line) for line in lines if line.strip()] for lines in texts]
         return any(all(lines) and any(m and m[2] == "-1" for m in lines) for lines in found)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from polytag.data_processing.readers.annotation_folders import CLASS_FILES
-from polytag.data_processing.readers.base import Entry, Glimpse, Reader
+from polytag.data_processing.readers.base import Entry, FormatProbe, Reader
 from polytag.data_processing.readers.class_files import read_class_list
 from polytag.data_processing.readers.class_lists import Tag
 from polytag.data_processing.readers.headers import looks_like_image
@@ -27,8 +27,8 @@ def _class_of(line: str) -> int | None:
 
 class YoloReader(Reader):
     @classmethod
-    def claims(cls, glimpse: Glimpse) -> bool:
-        lines = [e.start.partition("\n")[0] for e in glimpse.inside_ending(".txt") if e.start]
+    def claims(cls, probe: FormatProbe) -> bool:
+        lines = [e.start.partition("\n")[0] for e in probe.inside_ending(".txt") if e.start]
         boxes = [line for line in lines if "." in line.replace(",", ".") and ":" not in line]
         return sum(_class_of(line) is not None for line in boxes) * 2 > len(lines)
 

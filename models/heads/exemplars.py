@@ -1,7 +1,7 @@
 """Kernel ridge regression on the training images, as a second opinion beside the head.
 
 A head has one direction per class, which a handful of positives barely determines. This scores
-an image by its likeness to each training image instead, in colour and texture as well as content.
+an image by its similarity to each training image instead, in colour and texture as well as content.
 """
 
 import functools
@@ -32,7 +32,7 @@ def without(weights: Arrays) -> Arrays:
     return {name: value for name, value in weights.items() if not name.startswith(PREFIX)}
 
 
-def likeness(points: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+def rbf_kernel(points: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
     return tf.exp(SHARPNESS * (tf.matmul(points, others, transpose_b=True) - 1))
 
 
@@ -61,7 +61,7 @@ class Exemplars(FittedHead):
         prior = labels.mean(0)
         with tf.device("/device:CPU:0"):  # A GPU's reduced precision would spoil the solve.
             points = tf.math.l2_normalize((descriptors - centre) * scale, 1)
-            system = likeness(points, points)
+            system = rbf_kernel(points, points)
             system = tf.linalg.set_diag(system, tf.linalg.diag_part(system) + _RIDGE)
             coefficients = tf.linalg.cholesky_solve(tf.linalg.cholesky(system), labels - prior)
         found = {POINTS: points.numpy(), COEFFICIENTS: coefficients.numpy()}
@@ -76,7 +76,7 @@ class Exemplars(FittedHead):
         points = tf.math.l2_normalize(
             (descriptors - saved(CENTRE, [width])) * saved(SCALE, [width]), 1
         )
-        alike = likeness(points, saved(POINTS, [self.count, width]))
+        alike = rbf_kernel(points, saved(POINTS, [self.count, width]))
         estimate = tf.matmul(alike, saved(COEFFICIENTS, [self.count, self.class_num]))
         return soft_log_odds(estimate + saved(PRIOR, [self.class_num]))
 

@@ -13,7 +13,7 @@ import tensorflow as tf
 from polytag.models.backbones.base import Features
 from polytag.models.context import Context
 from polytag.models.heads.base import HEAD, Head
-from polytag.models.heads.exemplars import likeness, soft_log_odds
+from polytag.models.heads.exemplars import rbf_kernel, soft_log_odds
 from polytag.support.arrays import Arrays
 
 CENTRE, SCALE, POINTS, COEFFICIENTS, PRIOR, CALIBRATION = (
@@ -50,7 +50,9 @@ class Kernel(Head):
             if not self.point_count:
                 return by_name
         scaled = (features.pooled - saved(CENTRE, [width])) * saved(SCALE, [width])
-        alike = likeness(tf.math.l2_normalize(scaled, 1), saved(POINTS, [self.point_count, width]))
+        alike = rbf_kernel(
+            tf.math.l2_normalize(scaled, 1), saved(POINTS, [self.point_count, width])
+        )
         estimate = tf.matmul(alike, saved(COEFFICIENTS, [self.point_count, classes]))
         estimate += saved(PRIOR, [classes])
         if self.name_width:

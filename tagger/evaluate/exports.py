@@ -8,7 +8,7 @@ import numpy as np
 
 from polytag.data_processing.images.formats import BadImage
 from polytag.data_processing.images.pixel_range import stored_pixel_range
-from polytag.data_processing.images.preprocessing import square
+from polytag.data_processing.images.preprocessing import preprocess
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.records.examples import Record
 from polytag.data_processing.records.seen_images import SeenImages
@@ -37,7 +37,7 @@ def _portable(folder: Path) -> Runner:
             photo = Picture(record.name, data=record.image).load(settings, None)
         except BadImage as error:
             raise UserError(f"the record {record.name}: {error}") from None
-        return record, square(photo, settings)
+        return record, preprocess(photo, settings)
 
     def score(batch: list[tuple[Record, np.ndarray]]) -> tuple[list[Record], np.ndarray]:
         return [record for record, _ in batch], network(np.stack([s for _, s in batch]))[0]

@@ -11,7 +11,7 @@ import numpy as np
 from polytag.data_processing.images.files import clean_image
 from polytag.data_processing.images.formats import BadImage
 from polytag.data_processing.images.links import connected, copy_pairs
-from polytag.data_processing.images.near_duplicates import LOOK, look_of
+from polytag.data_processing.images.near_duplicates import PERCEPTUAL_HASH, perceptual_hash
 from polytag.data_processing.readers.sheet import HEADER, NO_TAGS
 from polytag.data_processing.records.fingerprints import fingerprint
 from polytag.data_processing.sources.pictures import Picture
@@ -22,13 +22,13 @@ from polytag.support.errors import UserError
 from polytag.support.files import atomic_table
 from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
-from polytag.tagger.fit.labels import looks_in
+from polytag.tagger.fit.labels import perceptual_hashes
 
 _GUESSES, _CANDIDATES_PER_PHOTO, _MOST_COMPARED = 5, 10, 200_000
 
 
 def _row_type(width: int) -> np.dtype:
-    fields = [("key", "<u8"), ("weight", "<f4"), ("look", LOOK)]
+    fields = [("key", "<u8"), ("weight", "<f4"), ("look", PERCEPTUAL_HASH)]
     return np.dtype([*fields, ("feature", "<f4", (width,))])
 
 
@@ -52,13 +52,16 @@ class SheetToLabel:
         with contextlib.suppress(BadImage):
             data = picture.content()
             data = clean_image(data, 0, self._model.pixel_range).data if picture.path else data
-        return fingerprint(data), look_of(data) or bytes(LOOK.itemsize)
+        return fingerprint(data), perceptual_hash(data) or bytes(PERCEPTUAL_HASH.itemsize)
 
     def encode(self, pictures: list[Picture], rows: Any) -> bytes:
         scores, names = rows["scores"], self._model.classes.names
         found = np.zeros(len(pictures), _row_type(width := rows["features"].shape[1]))
-        keys, looks = zip(*parallel_map(self._identity, pictures, cores()), strict=True)
-        found["key"], found["look"] = np.array(keys, "<u8"), np.frombuffer(b"".join(looks), LOOK)
+        keys, hashes = zip(*parallel_map(self._identity, pictures, cores()), strict=True)
+        found["key"], found["look"] = (
+            np.array(keys, "<u8"),
+            np.frombuffer(b"".join(hashes), PERCEPTUAL_HASH),
+        )
         found["weight"], found["feature"] = uncertainty(scores), rows["features"]
         notes = (
             "; ".join(f"{names[at]} {own[at]:.2f}" for at in best)
@@ -93,17 +96,17 @@ class SheetToLabel:
                 parts = [rows]
         return (*drawn(), known) if parts else (np.zeros(0), [], 0)
 
-    def _distinct(self, looks: np.ndarray) -> np.ndarray:
+    def _distinct(self, hashes: np.ndarray) -> np.ndarray:
         """One of each family of near-copies, unless the model's own records have one."""
         from polytag.tagger.model.fit_folder import FitFolder
         from polytag.tagger.model.own_records import own_splits
 
         training, held_out = own_splits(self._model, FitFolder(self._model_dir))
         splits = (split for split in (training, *held_out.values()) if split)
-        labelled = [looks_in(split) for split in splits if len(split) <= _MOST_COMPARED]
-        every = np.concatenate([*labelled, looks])
+        labelled = [perceptual_hashes(split) for split in splits if len(split) <= _MOST_COMPARED]
+        every = np.concatenate([*labelled, hashes])
         family = connected(len(every), *copy_pairs(every))
-        return np.flatnonzero((family == np.arange(len(every)))[-len(looks) :])
+        return np.flatnonzero((family == np.arange(len(every)))[-len(hashes) :])
 
     def write(self, chunks: Iterable[bytes], paths: list[Path]) -> None:
         rows, texts, known = self._candidates(chunks)

@@ -1,7 +1,7 @@
 """Prepares a graph's kernels for eight bits, from what they are given on sample images.
 
 - A transformer has a few channels that are far larger than the rest, which would then get almost
-  no levels. Half of that imbalance moves into the kernel (SmoothQuant, Xiao et al. 2023).
+  no range. Half of that imbalance moves into the kernel (SmoothQuant, Xiao et al. 2023).
 - Rounding a kernel shifts its mean output. The bias takes that back (Nagel et al. 2019).
 
 The kernels come out as floats that eight bits hold exactly, so storing them loses no more.
@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.support.console import progress
-from polytag.tagger.export.eight_bits import SMALLEST_KERNEL, TOP_LEVEL, quantized
+from polytag.tagger.export.eight_bits import LARGEST_VALUE, SMALLEST_KERNEL, quantized
 from polytag.tagger.export.graph import PortableGraph
 
 _MOST_IMBALANCE = 100.0  # So that a channel which the samples leave silent is not blown up.
@@ -24,15 +24,15 @@ def _tensor(node_input: str) -> str:
 
 
 def _statistics(
-    graph: PortableGraph, names: list[str], squares: np.ndarray
+    graph: PortableGraph, names: list[str], images: np.ndarray
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Of each channel of these tensors: the mean, and the largest magnitude."""
     found = dict.fromkeys(names, (np.zeros(1, np.float32),) * 2)
-    results = graph.run([_tensor(name) for name in names], squares)
-    for values in progress(results, total=len(squares), desc="calibrating"):
+    results = graph.run([_tensor(name) for name in names], images)
+    for values in progress(results, total=len(images), desc="calibrating"):
         for name, value in zip(names, values, strict=True):
             rows, (mean, peak) = value.reshape(-1, value.shape[-1]), found[name]
-            found[name] = mean + rows.mean(0) / len(squares), np.maximum(peak, abs(rows).max(0))
+            found[name] = mean + rows.mean(0) / len(images), np.maximum(peak, abs(rows).max(0))
     return found
 
 
@@ -58,7 +58,7 @@ def _bias_of(graph: PortableGraph, node: tf.compat.v1.NodeDef) -> str | None:
     return users[0].input[1] if adds and users[0].input[1] in graph.weights else None
 
 
-def calibrated(graph: PortableGraph, squares: np.ndarray, top_in_backbone: int) -> PortableGraph:
+def calibrated(graph: PortableGraph, images: np.ndarray, top_in_backbone: int) -> PortableGraph:
     graph = PortableGraph(copy.deepcopy(graph.definition), dict(graph.weights))
     products = [
         node
@@ -68,7 +68,7 @@ def calibrated(graph: PortableGraph, squares: np.ndarray, top_in_backbone: int) 
     ]
     backbone = tf.compat.v1.graph_util.extract_sub_graph(graph.definition, ["features"])
     in_backbone = {node.name for node in backbone.node}
-    statistics = _statistics(graph, sorted({node.input[0] for node in products}), squares)
+    statistics = _statistics(graph, sorted({node.input[0] for node in products}), images)
     for node in products:
         (mean, peaks), kernel = statistics[node.input[0]], graph.weights[node.input[1]]
         transposed = node.op == "MatMul" and node.attr["transpose_b"].b
@@ -77,9 +77,9 @@ def calibrated(graph: PortableGraph, squares: np.ndarray, top_in_backbone: int) 
             factors = _balance(peaks, kernel)
             kernel, mean = kernel * factors[:, None], mean / factors
             _scale_input(graph, node, 1 / factors)
-        top = top_in_backbone if node.name in in_backbone else TOP_LEVEL
-        levels, steps = quantized(kernel, kernel.ndim - 1, top)
-        rounded = levels * steps
+        top = top_in_backbone if node.name in in_backbone else LARGEST_VALUE
+        whole, scales = quantized(kernel, kernel.ndim - 1, top)
+        rounded = whole * scales
         graph.weights[node.input[1]] = rounded.T if transposed else rounded
         if bias := _bias_of(graph, node):
             lost = (mean @ (kernel - rounded)).reshape(-1, kernel.shape[-1]).sum(0)

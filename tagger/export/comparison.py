@@ -8,9 +8,9 @@ import tensorflow as tf
 from PIL import Image
 
 from polytag.data_processing.images.decoding import decode_photo
-from polytag.data_processing.images.preprocessing import square
+from polytag.data_processing.images.preprocessing import preprocess
 from polytag.support.errors import UserError
-from polytag.tagger.inference.runtime import Network
+from polytag.tagger.inference.runtime import Runtime
 from polytag.tagger.model.description import OUTPUTS, Description
 
 Outputs = tuple[np.ndarray, np.ndarray]  # Scores and features.
@@ -30,10 +30,10 @@ def _probe_files(size: int) -> list[bytes]:
     return files
 
 
-def _probe_squares(description: Description) -> np.ndarray:
+def _probe_inputs(description: Description) -> np.ndarray:
     settings = description.preprocessing
     photos = (decode_photo(data, settings) for data in _probe_files(settings.size))
-    return np.stack([square(photo, settings) for photo in photos])
+    return np.stack([preprocess(photo, settings) for photo in photos])
 
 
 def _relative_error(found: np.ndarray, expected: np.ndarray) -> float:
@@ -55,25 +55,25 @@ def _check(found: Outputs, expected: Outputs, what: str) -> float:
     return gap
 
 
-def compare_saved_model(folder: Path, description: Description, reference: Network) -> float:
+def compare_saved_model(folder: Path, description: Description, reference: Runtime) -> float:
     """Returns the largest difference of a score. Raises UserError if that is too large."""
     loaded = tf.saved_model.load(str(folder))
     files = tf.constant(_probe_files(description.preprocessing.size))
     found = loaded.signatures["serving_default"](image_bytes=files)
     scores, features = (found[name].numpy() for name in OUTPUTS)
-    return _check((scores, features), reference(_probe_squares(description)), "the SavedModel")
+    return _check((scores, features), reference(_probe_inputs(description)), "the SavedModel")
 
 
-def compare_network(network: Network, description: Description, reference: Network) -> float:
-    """The same for a network that takes squares, in batches of two sizes."""
-    squares = _probe_squares(description)
-    batches = squares, squares[:1]
+def compare_network(network: Runtime, description: Description, reference: Runtime) -> float:
+    """The same for a network that takes images, in batches of two sizes."""
+    images = _probe_inputs(description)
+    batches = images, images[:1]
     return max(_check(network(each), reference(each), "the converted network") for each in batches)
 
 
-def check_int8(network: Network, squares: np.ndarray, reference: Network) -> None:
+def check_int8(network: Runtime, images: np.ndarray, reference: Runtime) -> None:
     """Rounding moves every output, so this only tells a broken model from a sound one."""
-    found, expected = network(squares), reference(squares)
+    found, expected = network(images), reference(images)
     error = _relative_error(found[1], expected[1])
     if not (error <= _BROKEN_INT8 and np.isfinite(found[0]).all()):
         raise UserError(

@@ -25,12 +25,12 @@ class PortableGraph:
     def inputs(self) -> dict[str, np.ndarray]:
         return {f"{name}:0": value for name, value in self.weights.items()}
 
-    def run(self, names: Sequence[str], squares: np.ndarray) -> Iterator[list[np.ndarray]]:
+    def run(self, names: Sequence[str], images: np.ndarray) -> Iterator[list[np.ndarray]]:
         """The values of these tensors, an image at a time."""
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(self.definition, name="")
         with _on_the_cpu(graph) as session:
-            for pixels in squares:
+            for pixels in images:
                 yield session.run(list(names), self.inputs() | {f"{PIXELS}:0": pixels[None]})
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from polytag.data_processing.images.formats import BadImage
-from polytag.data_processing.images.preprocessing import square
+from polytag.data_processing.images.preprocessing import preprocess
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.sources.pictures import Picture, Pictures
 from polytag.evaluation.figures import FIT
@@ -18,7 +18,7 @@ from polytag.support.errors import UserError
 from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
 from polytag.tagger.export.int8_images import Int8Images
-from polytag.tagger.inference.runtime import Network
+from polytag.tagger.inference.runtime import Runtime
 from polytag.tagger.model.description import Description
 from polytag.tagger.model.trained_model import TrainedModel
 
@@ -36,10 +36,10 @@ def _square(picture: Picture, description: Description) -> np.ndarray | None:
     except BadImage as error:
         log.warning("%s: %s", picture.name, error)
         return None
-    return square(photo, description.preprocessing)
+    return preprocess(photo, description.preprocessing)
 
 
-def sample_squares(pictures: Pictures, description: Description) -> np.ndarray:
+def sample_inputs(pictures: Pictures, description: Description) -> np.ndarray:
     """From all over the list, which may be sorted by class."""
     places = set(_evenly(pictures.total, _CALIBRATION_IMAGES).tolist())
     chosen = [entry for place, entry in enumerate(pictures.entries()) if place in places]
@@ -67,7 +67,7 @@ def _labelled(
 
 
 def _compared(
-    images: Iterable[tuple[np.ndarray, np.ndarray]], description: Description, *networks: Network
+    images: Iterable[tuple[np.ndarray, np.ndarray]], description: Description, *networks: Runtime
 ) -> tuple[list[Evaluator], dict[str, Any]]:
     evaluators, waiting = [Evaluator(len(description.classes)) for _ in networks], iter(images)
     count, shared, listed, gap = 0, 0, 0, 0.0
@@ -88,7 +88,7 @@ def measure_cost(
     description: Description,
     images: Int8Images,
     samples: np.ndarray,
-    networks: tuple[Network, Network],
+    networks: tuple[Runtime, Runtime],
 ) -> dict[str, Any]:
     """For polytag.json. `networks` are the model's and the int8 one."""
     found: dict[str, Any] = {"calibration_images": len(samples)}

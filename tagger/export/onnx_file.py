@@ -86,7 +86,7 @@ def _simplified(
 def write_onnx(
     graph: PortableGraph, classes: list[str], path: Path, samples: np.ndarray | None = None
 ) -> None:
-    """With `samples`, which are squares, the model is quantized."""
+    """The model is quantized if there are `samples`, which are preprocessed images."""
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         model, weights = _simplified(*_converted(graph), Path(scratch))
 

@@ -2,7 +2,7 @@
 
 Every kernel is stored in eight bits. In the backbone a product's input is rounded too, so that the
 runtime multiplies integers, unless the sample images show that this would drown its output. A head
-stays in floats, since rare tags differ by less than a level.
+stays in floats, since rare tags differ by less than one quantized value.
 """
 
 import copy
@@ -16,9 +16,9 @@ from onnx import helper
 
 from polytag.support.arrays import Arrays
 from polytag.tagger.export.eight_bits import (
+    LARGEST_VALUE,
+    LARGEST_VALUE_IN_ONNX_BACKBONE,
     SMALLEST_KERNEL,
-    TOP_LEVEL,
-    TOP_LEVEL_IN_ONNX_BACKBONE,
     quantized,
 )
 
@@ -35,7 +35,7 @@ class _Spread:
     variance: float = 0.0
 
     @property
-    def step(self) -> float:
+    def scale(self) -> float:
         return max((self.high - self.low) / 255, 1e-20)
 
 
@@ -76,27 +76,29 @@ class _Rewriter:
         source, name = node.input[:2]
         kernel = self._weights[name]
         axis = 0 if node.op_type == "Conv" else kernel.ndim - 1
-        levels, steps = quantized(kernel, axis, top)
+        values, scales = quantized(kernel, axis, top)
         own = f"{node.output[0]}/kernel"
         if node.op_type == "MatMul" and source in self._spreads:
-            steps *= self._spreads[source].step
-            stored = self._constants(own, levels=levels, zero=np.zeros((), np.int8), step=steps)
-            inputs = [f"{source}/levels", stored[0], f"{source}/zero", stored[1]]
+            scales *= self._spreads[source].scale
+            stored = self._constants(own, values=values, zero=np.zeros((), np.int8), scale=scales)
+            inputs = [f"{source}/values", stored[0], f"{source}/zero", stored[1]]
             sums = self._add("MatMulInteger", inputs, f"{own}/sums")
             floats = self._add("Cast", [sums], f"{own}/floats", to=onnx.TensorProto.FLOAT)
             return helper.make_node("Mul", [floats, stored[2]], node.output)
-        stored = self._constants(own, levels=levels, step=steps, zero=np.zeros_like(steps, np.int8))
+        stored = self._constants(
+            own, values=values, scale=scales, zero=np.zeros_like(scales, np.int8)
+        )
         node.input[1] = self._add("DequantizeLinear", stored, own, axis=axis)
         return node
 
     def append(self, node: onnx.NodeProto) -> None:
         self.nodes.append(node)
         if spread := self._spreads.get(name := node.output[0]):
-            zero = np.array(round(-spread.low / spread.step), np.uint8)
-            grid = self._constants(name, step=np.array(spread.step, np.float32), zero=zero)
+            zero = np.array(round(-spread.low / spread.scale), np.uint8)
+            grid = self._constants(name, scale=np.array(spread.scale, np.float32), zero=zero)
             node.output[0] = f"{name}/exact"
-            levels = self._add("QuantizeLinear", [node.output[0], *grid], f"{name}/levels")
-            self._add("DequantizeLinear", [levels, *grid], name)
+            values = self._add("QuantizeLinear", [node.output[0], *grid], f"{name}/values")
+            self._add("DequantizeLinear", [values, *grid], name)
 
 
 def _without_gemm(graph: onnx.GraphProto, weights: Arrays) -> list[onnx.NodeProto]:
@@ -134,7 +136,8 @@ def _to_round(
         kernel, is_convolution = weights[node.input[1]], node.op_type == "Conv"
         gain = np.square(kernel).sum() / kernel.shape[0 if is_convolution else 1]
         noise = (
-            gain * spreads[source].step ** 2 / 12 + is_convolution * spreads[result].step ** 2 / 12
+            gain * spreads[source].scale ** 2 / 12
+            + is_convolution * spreads[result].scale ** 2 / 12
         )
         if noise <= _MOST_NOISE**2 * spreads[result].variance:
             chosen |= {source, result} if is_convolution else {source}
@@ -160,7 +163,7 @@ def quantize(graph: onnx.GraphProto, weights: Arrays, probe: Probe) -> None:
     in_backbone = [node for name, node in products.items() if name in backbone]
     rewriter = _Rewriter(weights, _to_round(in_backbone, graph, weights, probe))
     for node in graph.node:
-        top = TOP_LEVEL_IN_ONNX_BACKBONE if node.output[0] in backbone else TOP_LEVEL
+        top = LARGEST_VALUE_IN_ONNX_BACKBONE if node.output[0] in backbone else LARGEST_VALUE
         rewriter.append(rewriter.product(node, top) if node.output[0] in products else node)
     _replace_nodes(graph, rewriter.nodes)
     needed = _upstream(graph, *(output.name for output in graph.output))

@@ -14,19 +14,19 @@ from polytag.support.errors import UserError, quoted
 from polytag.support.extras import needing
 from polytag.tagger.export import comparison
 from polytag.tagger.export.calibration import calibrated
-from polytag.tagger.export.eight_bits import TOP_LEVEL, TOP_LEVEL_IN_ONNX_BACKBONE
+from polytag.tagger.export.eight_bits import LARGEST_VALUE, LARGEST_VALUE_IN_ONNX_BACKBONE
 from polytag.tagger.export.folder import write_description
 from polytag.tagger.export.graph import portable_graph
-from polytag.tagger.export.int8_cost import cost_in_words, measure_cost, sample_squares
+from polytag.tagger.export.int8_cost import cost_in_words, measure_cost, sample_inputs
 from polytag.tagger.export.int8_images import Int8Images
 from polytag.tagger.export.litert_file import write_litert
 from polytag.tagger.export.model_card import descriptors_held, model_card
 from polytag.tagger.export.recipe import preprocessing_steps, tagging_rule
 from polytag.tagger.export.saved_model import write_saved_model
-from polytag.tagger.inference.litert_runtime import LiteRtNetwork, interpreter_type
-from polytag.tagger.inference.onnx_runtime import OnnxNetwork
-from polytag.tagger.inference.runtime import Network
-from polytag.tagger.inference.tensorflow_runtime import TensorFlowNetwork, description_of
+from polytag.tagger.inference.litert_runtime import LiteRtRuntime, interpreter_type
+from polytag.tagger.inference.onnx_runtime import OnnxRuntime
+from polytag.tagger.inference.runtime import Runtime
+from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime, description_of
 from polytag.tagger.model.description import CARD, FILES, Description
 from polytag.tagger.model.own_records import seen_images
 from polytag.tagger.model.trained_model import TrainedModel
@@ -44,23 +44,23 @@ def _converting(kind: str) -> Iterator[None]:
         raise UserError(f"the conversion to {kind} failed: {quoted(str(error), 600)}") from None
 
 
-def _converted(model: TrainedModel, kind: str, path: Path, samples: np.ndarray | None) -> Network:
+def _converted(model: TrainedModel, kind: str, path: Path, samples: np.ndarray | None) -> Runtime:
     """Writes the network, and opens it again."""
     log.info("converting to %s", kind)
     graph = portable_graph(model)
     if samples is not None:
-        top = TOP_LEVEL_IN_ONNX_BACKBONE if kind == "onnx" else TOP_LEVEL
+        top = LARGEST_VALUE_IN_ONNX_BACKBONE if kind == "onnx" else LARGEST_VALUE
         graph = calibrated(graph, samples, top)
     if kind == "litert":
         interpreter_type()  # So that its lack shows before the work.
         with _converting(kind):
             write_litert(graph, model.preprocessing, path, int8=samples is not None)
-            return LiteRtNetwork(path)
+            return LiteRtRuntime(path)
     with needing("onnx", "--format onnx"):
         from polytag.tagger.export.onnx_file import write_onnx
     with _converting(kind):
         write_onnx(graph, model.classes.names, path, samples)
-        return OnnxNetwork(path, gpu=False)
+        return OnnxRuntime(path, gpu=False)
 
 
 def _describe(
@@ -91,9 +91,9 @@ def export(
 ) -> list[str]:
     """Fills `folder` with the model of `source`, and returns what the comparison found."""
     description, cost, path = description_of(model), None, folder / FILES[kind][0]
-    samples = sample_squares(int8.samples, description) if int8 else None
+    samples = sample_inputs(int8.samples, description) if int8 else None
     with tf.device(_CPU):
-        reference = TensorFlowNetwork(model, source, [_CPU])  # It refuses weights that do not fit.
+        reference = TensorFlowRuntime(model, source, [_CPU])  # It refuses weights that do not fit.
         if kind == "savedmodel":
             write_saved_model(model, folder)
         else:

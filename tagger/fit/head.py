@@ -15,7 +15,7 @@ from polytag.tagger.fit.class_names import NameVectors
 from polytag.tagger.fit.regression import Problem, Solution, regress
 
 _MOST_JUDGED_CELLS, _MOST_CALIBRATED_CELLS = 20_000_000, 2_000_000
-# A name speaks for an image that lies this many deviations above the class's mean likeness.
+# A name speaks for an image that lies this many deviations above the class's mean similarity.
 _NAME_MIDPOINT, _NAME_STEEPNESS = 3.5, 2.0
 # Before any label: the deviation of SigLIP's logits, and the names' weight. Each has a strength,
 # in images and in images that a name speaks for.

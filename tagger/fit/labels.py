@@ -9,7 +9,7 @@ import scipy.sparse
 import xxhash
 
 from polytag.data_processing.images.links import connected, copy_pairs, equal_keys
-from polytag.data_processing.images.near_duplicates import LOOK, look_of
+from polytag.data_processing.images.near_duplicates import PERCEPTUAL_HASH, perceptual_hash
 from polytag.data_processing.records.examples import POSITIVE_FROM, Record
 from polytag.data_processing.records.split import Split
 from polytag.support.console import progress
@@ -17,7 +17,7 @@ from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
 from polytag.support.vector_cache import VectorCache
 
-_CELLS_AT_A_TIME, _LOOKS_AT_A_TIME = 1 << 22, 1024
+_CELLS_AT_A_TIME, _HASHES_AT_A_TIME = 1 << 22, 1024
 
 
 @dataclass(frozen=True)
@@ -65,23 +65,23 @@ class Labelled:
         return (sums / np.maximum(known, 1)).astype(np.float32)
 
 
-def looks_in(split: Split) -> np.ndarray:
-    """A `LOOK` for each image. They are cached."""
+def perceptual_hashes(split: Split) -> np.ndarray:
+    """A `PERCEPTUAL_HASH` for each image. They are cached."""
 
     def look(record: Record) -> bytes:
-        return look_of(record.image) or bytes(LOOK.itemsize)
+        return perceptual_hash(record.image) or bytes(PERCEPTUAL_HASH.itemsize)
 
-    cache, fingerprints = VectorCache("looks", LOOK.itemsize, "u1"), split.fingerprints()
-    looks, found = cache.read(fingerprints)
+    cache, fingerprints = VectorCache("looks", PERCEPTUAL_HASH.itemsize, "u1"), split.fingerprints()
+    hashes, found = cache.read(fingerprints)
     missing = np.flatnonzero(~found)
     with progress(total=len(missing), desc="finding near-copies") as bar:
-        for start in range(0, len(missing), _LOOKS_AT_A_TIME):
-            part = missing[start : start + _LOOKS_AT_A_TIME]
+        for start in range(0, len(missing), _HASHES_AT_A_TIME):
+            part = missing[start : start + _HASHES_AT_A_TIME]
             made = b"".join(parallel_map(look, split.read(part), cores()))
-            looks[part] = np.frombuffer(made, np.uint8).reshape(len(part), -1)
-            cache.add(fingerprints[part], looks[part])
+            hashes[part] = np.frombuffer(made, np.uint8).reshape(len(part), -1)
+            cache.add(fingerprints[part], hashes[part])
             bar.update(len(part))
-    return looks.view(LOOK)[:, 0]
+    return hashes.view(PERCEPTUAL_HASH)[:, 0]
 
 
 def read_labelled(split: Split) -> Labelled:
@@ -99,7 +99,7 @@ def read_labelled(split: Split) -> Labelled:
     pairs = (
         equal_keys(fingerprints, np.arange(count)),
         equal_keys(np.asarray(groups), np.asarray(members)),
-        copy_pairs(looks_in(split)),
+        copy_pairs(perceptual_hashes(split)),
     )
     first = connected(count, *(np.concatenate(side) for side in zip(*pairs, strict=True)))
     listed = scipy.sparse.csr_matrix((values, columns, ends), (count, split.class_num), np.float32)

@@ -28,7 +28,7 @@ _NOISE = 1e-6
 _JITTER = 1e-3  # Keeps the landmarks' system solvable where some of them are copies.
 
 
-def _likeness(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+def _rbf_kernel(points: np.ndarray, others: np.ndarray) -> np.ndarray:
     found = (SHARPNESS * points) @ others.T
     found -= SHARPNESS
     return np.exp(found, out=found)
@@ -76,7 +76,7 @@ def _exact(problem: Problem) -> Callable[[float], Solution]:
     units = np.split(order, np.flatnonzero(np.diff(problem.labelled.units[order])) + 1)
 
     def solve(ridge: float) -> Solution:
-        system = _likeness(points, points).T  # LAPACK works in place on this layout.
+        system = _rbf_kernel(points, points).T  # LAPACK works in place on this layout.
         system[np.diag_indices(len(system))] += ridge
         factor = linalg.cholesky(system, lower=True, overwrite_a=True, check_finite=False)
         coefficients = linalg.cho_solve((factor, True), targets, check_finite=False)
@@ -114,11 +114,11 @@ def _with_landmarks(problem: Problem, count: int) -> Callable[[float], Solution]
         for fold in range(FOLDS):
             members = np.flatnonzero(folds == fold)
             for rows in (members[at : at + step] for at in range(0, len(members), step)):
-                alike = _likeness(problem.points(rows), points)
+                alike = _rbf_kernel(problem.points(rows), points)
                 grams[fold] += alike.T @ alike
                 moments[fold] += alike.T @ problem.targets(rows)
                 bar.update(len(rows))
-    penalty = _likeness(points, points) + _JITTER * np.eye(count)
+    penalty = _rbf_kernel(points, points) + _JITTER * np.eye(count)
     gram, moment = grams.sum(0), moments.sum(0, np.float64)
 
     def solve(ridge: float) -> Solution:
@@ -141,7 +141,7 @@ def _with_landmarks(problem: Problem, count: int) -> Callable[[float], Solution]
             found = np.empty((len(rows), moment.shape[1]), np.float32)
             for fold, at in itertools.product(range(FOLDS), range(0, len(rows), _BLOCK)):
                 own = at + np.flatnonzero(folds[rows[at : at + _BLOCK]] == fold)
-                found[own] = _likeness(problem.points(rows[own]), points) @ without[fold]
+                found[own] = _rbf_kernel(problem.points(rows[own]), points) @ without[fold]
             return found
 
         return Solution(ridge, points, coefficients(gram, moment, chosen >= 0), left_out)

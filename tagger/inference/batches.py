@@ -16,7 +16,7 @@ from polytag.data_processing.images.pixel_range import (
     joined_doubts,
     warn_of_doubts,
 )
-from polytag.data_processing.images.preprocessing import Preprocessing, square, ten_squares
+from polytag.data_processing.images.preprocessing import Preprocessing, preprocess, ten_crops
 from polytag.data_processing.sources.pictures import Picture
 from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
@@ -70,7 +70,7 @@ class Prediction:
                 if x0 >= photo.width or y0 >= photo.height or x1 <= 0 or y1 <= 0:
                     reason = f"a box lies outside its {photo.width} x {photo.height} pixels"
                     return Failure(picture.part, picture.name, reason)
-            squares = ten_squares(photo, decoding) if ten_crop else square(photo, decoding)[None]
+            squares = ten_crops(photo, decoding) if ten_crop else preprocess(photo, decoding)[None]
             return _Viewed(picture, photo.height, photo.width, squares, photo.doubt)
 
         doubts: list[Doubt] = []

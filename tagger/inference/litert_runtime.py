@@ -17,8 +17,8 @@ def interpreter_type() -> Any:
     return Interpreter
 
 
-class LiteRtNetwork:
-    batch_size = lanes = 1  # A batch of another size has all tensors allocated anew.
+class LiteRtRuntime:
+    batch_size = concurrency = 1  # A batch of another size has all tensors allocated anew.
 
     def __init__(self, path: Path) -> None:
         interpreter = interpreter_type()(str(path), num_threads=cores())

@@ -26,16 +26,16 @@ def runtime() -> Any:
     return onnxruntime
 
 
-class OnnxNetwork:
+class OnnxRuntime:
     """A CPU takes two small batches at a time: threads that share an op wait for each other."""
 
     def __init__(self, path: Path, gpu: bool = True) -> None:
         """It takes a GPU if onnxruntime-gpu is installed."""
         on_gpu = gpu and _GPU in runtime().get_available_providers()
-        self.lanes, self.batch_size = (1, 32) if on_gpu else (min(2, cores()), 2)
+        self.concurrency, self.batch_size = (1, 32) if on_gpu else (min(2, cores()), 2)
         options = runtime().SessionOptions()
         # The count includes one caller. The runtime's own would ignore a container's share.
-        options.intra_op_num_threads = cores() - self.lanes + 1
+        options.intra_op_num_threads = cores() - self.concurrency + 1
         options.log_severity_level = 4  # Errors come as exceptions too.
         options.enable_mem_pattern = False  # It would keep a block for each size of batch.
         # Idle threads would spin, on the cores that decode the next images.

@@ -7,9 +7,9 @@ from polytag.api.tagger import LoadedTagger
 from polytag.support.errors import DamagedError, UserError
 from polytag.support.extras import needing
 from polytag.support.replacement import Staging
-from polytag.tagger.inference.litert_runtime import LiteRtNetwork
-from polytag.tagger.inference.onnx_runtime import OnnxNetwork
-from polytag.tagger.inference.runtime import Network
+from polytag.tagger.inference.litert_runtime import LiteRtRuntime
+from polytag.tagger.inference.onnx_runtime import OnnxRuntime
+from polytag.tagger.inference.runtime import Runtime
 from polytag.tagger.model.description import (
     DESCRIPTION,
     FILES,
@@ -47,7 +47,7 @@ def check_files(folder: Path, kind: str, digests: dict[str, str]) -> None:
             )
 
 
-def open_export(folder: Path, gpu: bool = True) -> tuple[Description, Network]:
+def open_export(folder: Path, gpu: bool = True) -> tuple[Description, Runtime]:
     content = FORMAT.read(folder / DESCRIPTION)
     if (kind := content["format"]) not in FILES:
         raise DamagedError(folder / DESCRIPTION, f"{kind!r} is no format", _AGAIN)
@@ -59,7 +59,7 @@ def open_export(folder: Path, gpu: bool = True) -> tuple[Description, Network]:
     description, path = described(content, folder / DESCRIPTION), folder / FILES[kind][0]
     check_files(folder, kind, content["files"])
     try:
-        return description, OnnxNetwork(path, gpu) if kind == "onnx" else LiteRtNetwork(path)
+        return description, OnnxRuntime(path, gpu) if kind == "onnx" else LiteRtRuntime(path)
     except (UserError, MemoryError):
         raise
     except Exception as error:  # Each runtime has error types of its own.
@@ -74,8 +74,8 @@ def load(path: str | os.PathLike[str]) -> LoadedTagger:
     if not (place.exists() or Path(f"{place}.index").exists()):  # As ML-Images names checkpoints.
         raise UserError(f"{place} does not exist")
     with needing("", f"{place} is no export, and opening a model folder"):
-        from polytag.tagger.inference.tensorflow_runtime import TensorFlowNetwork, description_of
+        from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime, description_of
         from polytag.tagger.model.loading import load_model
 
     model = load_model(place)
-    return LoadedTagger(description_of(model), TensorFlowNetwork(model, str(place)))
+    return LoadedTagger(description_of(model), TensorFlowRuntime(model, str(place)))

@@ -41,7 +41,7 @@ def _traced(model: TrainedModel) -> Any:
     return tf.function(run, autograph=False).get_concrete_function(squares)
 
 
-class TensorFlowNetwork:
+class TensorFlowRuntime:
     """Each device has a copy of the weights. As in `predict`, a CPU takes two half batches."""
 
     def __init__(self, model: TrainedModel, source: str, devices: Sequence[str] = ()) -> None:
@@ -50,7 +50,7 @@ class TensorFlowNetwork:
             f"/device:{'GPU' if tf.config.get_visible_devices('GPU') else 'CPU'}:0"
         ]
         copies = 2 if list(devices) == ["/device:CPU:0"] else 1
-        self.lanes, self.batch_size = copies * len(devices), IMAGES_PER_DEVICE // copies
+        self.concurrency, self.batch_size = copies * len(devices), IMAGES_PER_DEVICE // copies
         self._source = source
         self._free: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         for device in devices:

@@ -27,7 +27,7 @@ def descriptor_key(head: FittedHead) -> str:
 
 
 @dataclass
-class Tagger(ModelFn):
+class TaggerModelFn(ModelFn):
     """Features are {"image": [batch, size, size, channels]}; labels are dense or sparse.
 
     With "boxes" and "sizes" among the features, each box gets a row instead of each image.

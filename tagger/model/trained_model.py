@@ -25,7 +25,7 @@ from polytag.settings.config import Config, make_config, stored_config, stored_m
 from polytag.support.arrays import Arrays, digest_of
 from polytag.support.errors import DamagedError, UserError
 from polytag.support.json_formats import misfit
-from polytag.tagger.model.model_fn import Tagger
+from polytag.tagger.model.model_fn import TaggerModelFn
 from polytag.training.model_folder import ModelFolder
 
 _DEFAULT_TAGS = 5
@@ -109,9 +109,9 @@ class TrainedModel:
         )
 
     @property
-    def model_fn(self) -> Tagger:
+    def model_fn(self) -> TaggerModelFn:
         second = exemplars.Exemplars(self.config.class_num, exemplars.count(self.weights))
-        return Tagger(
+        return TaggerModelFn(
             self.backbone,
             self.head,
             self.loss,

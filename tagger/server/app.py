@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field
 
 from polytag.data_processing.images.decoding import decode_photo
 from polytag.data_processing.images.formats import BadImage, TooLarge
-from polytag.data_processing.images.preprocessing import square
+from polytag.data_processing.images.preprocessing import preprocess
 from polytag.support.console import log
 from polytag.support.process import cores
 from polytag.tagger.model.description import Description
@@ -81,7 +81,7 @@ def make_app(description: Description, batcher: Batcher, limits: Limits) -> Fast
 
     def squared(data: bytes) -> np.ndarray:
         photo = decode_photo(data, description.preprocessing, description.pixel_range)
-        return square(photo, description.preprocessing)
+        return preprocess(photo, description.preprocessing)
 
     # FastAPI's own documentation pages load their scripts from the internet.
     app = FastAPI(title="polytag", version="1", docs_url=None, redoc_url=None, lifespan=lifespan)

@@ -7,39 +7,39 @@ from concurrent.futures import Future
 
 import numpy as np
 
-from polytag.tagger.inference.runtime import Network
+from polytag.tagger.inference.runtime import Runtime
 
 
 class Batcher:
-    """A free lane takes all that waits: batches grow with the load, and no image is held back."""
+    """A free thread takes all waiting images, so batches grow with the load and none is late."""
 
-    def __init__(self, network: Network, batch_size: int) -> None:
-        self._network, self._batch_size = network, batch_size
+    def __init__(self, runtime: Runtime, batch_size: int) -> None:
+        self._runtime, self._batch_size = runtime, batch_size
         self._waiting: queue.SimpleQueue[tuple[np.ndarray, Future[np.ndarray]] | None]
         self._waiting = queue.SimpleQueue()
-        self._lanes = [
-            threading.Thread(target=self._work, daemon=True) for _ in range(network.lanes)
+        self._threads = [
+            threading.Thread(target=self._work, daemon=True) for _ in range(runtime.concurrency)
         ]
-        for lane in self._lanes:
-            lane.start()
+        for thread in self._threads:
+            thread.start()
 
-    def submit(self, square: np.ndarray) -> Future[np.ndarray]:
+    def submit(self, pixels: np.ndarray) -> Future[np.ndarray]:
         """The image's scores."""
-        self._waiting.put((square, result := Future[np.ndarray]()))
+        self._waiting.put((pixels, result := Future[np.ndarray]()))
         return result
 
     def close(self) -> None:
         """Returns once all that was submitted is done."""
         self._waiting.put(None)
-        for lane in self._lanes:
-            lane.join()
+        for thread in self._threads:
+            thread.join()
 
     def _run(self, batch: list[tuple[np.ndarray, Future[np.ndarray]]]) -> None:
         if not (batch := [entry for entry in batch if entry[1].set_running_or_notify_cancel()]):
             return
         try:
-            scores, _ = self._network(np.stack([square for square, _ in batch]))
-        except Exception as error:  # It belongs to these requests, and the lane goes on.
+            scores, _ = self._runtime(np.stack([pixels for pixels, _ in batch]))
+        except Exception as error:  # It belongs to these requests, and the thread goes on.
             for _, result in batch:
                 result.set_exception(error)
         else:
@@ -54,5 +54,5 @@ class Batcher:
                     taken.append(self._waiting.get_nowait())
             self._run([entry for entry in taken if entry])
             if not all(taken):
-                self._waiting.put(None)  # For the next lane.
+                self._waiting.put(None)  # For the next thread.
                 return

@@ -12,7 +12,12 @@ from PIL import Image, ImageOps
 from polytag.data_processing.images.decoding import decode_photo, from_array, from_pillow
 from polytag.data_processing.images.files import clean_image
 from polytag.data_processing.images.formats import BadImage
-from polytag.data_processing.images.preprocessing import CHOICES, Preprocessing, square, ten_squares
+from polytag.data_processing.images.preprocessing import (
+    CHOICES,
+    Preprocessing,
+    preprocess,
+    ten_crops,
+)
 from polytag.data_processing.pipeline.preprocessing import evaluation_view
 from tests.awkward import awkward_files, bad_files, exif, scene
 from tests.helpers import encoded
@@ -22,7 +27,7 @@ SQUASH = Preprocessing(16, resize="squash", interpolation="bicubic")
 
 
 def of_file(data, settings=SQUASH, pixel_range=None):
-    return square(decode_photo(data, settings, pixel_range), settings)
+    return preprocess(decode_photo(data, settings, pixel_range), settings)
 
 
 @pytest.mark.engines
@@ -65,16 +70,20 @@ def test_records_of_other_programs_may_hold_pngs_of_few_bits(name):
 def test_a_turned_jpeg_gives_the_square_of_its_upright_pixels(orientation):
     data = encoded(scene(403, 301), "JPEG", exif=exif(orientation))
     pixels = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
-    assert np.array_equal(of_file(data), square(from_array(pixels), SQUASH))
+    assert np.array_equal(of_file(data), preprocess(from_array(pixels), SQUASH))
 
 
 def test_a_file_an_opened_picture_and_a_loaded_one_give_the_same_square():
     for name, data in awkward_files().items():
         if name != "phone.heic":
             picture = Image.open(io.BytesIO(data))
-            assert np.array_equal(square(from_pillow(picture, SQUASH), SQUASH), of_file(data)), name
+            assert np.array_equal(
+                preprocess(from_pillow(picture, SQUASH), SQUASH), of_file(data)
+            ), name
             picture.load()
-            assert np.array_equal(square(from_pillow(picture, SQUASH), SQUASH), of_file(data)), name
+            assert np.array_equal(
+                preprocess(from_pillow(picture, SQUASH), SQUASH), of_file(data)
+            ), name
 
 
 def test_prediction_sees_the_pixels_that_conversion_stores_without_loss():
@@ -127,7 +136,7 @@ def test_an_array_that_is_no_picture_is_refused(pixels, reason):
 
 def test_ten_squares_are_the_corners_and_the_centre_and_their_mirrors():
     settings, photo = Preprocessing(56, resize="center"), from_array(np.asarray(scene(80, 64)))
-    squares, pixels = ten_squares(photo, settings), np.asarray(photo.pixels)
+    squares, pixels = ten_crops(photo, settings), np.asarray(photo.pixels)
     corners = [pixels[top:, left:][:56, :56] for top in (0, 8) for left in (0, 24)]
     assert np.array_equal(squares[:5], [*corners, pixels[4:60, 12:68]])
     assert np.array_equal(squares[5:], squares[:5, :, ::-1])

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from polytag.data_processing.images.decoding import decode_photo, from_array
-from polytag.data_processing.images.preprocessing import Preprocessing, square
+from polytag.data_processing.images.preprocessing import Preprocessing, preprocess
 from polytag.data_processing.pipeline.preprocessing import over_white
 from polytag.data_processing.pipeline.strict_decoding import strict_view
 from tests.awkward import awkward_files, bad_files
@@ -35,7 +35,7 @@ def test_each_file_gives_predictions_square_or_an_error(settings, pixel_range):
         except tf.errors.InvalidArgumentError:
             refused.add(name)
         else:
-            expected = square(decode_photo(data, settings, pixel_range), settings)
+            expected = preprocess(decode_photo(data, settings, pixel_range), settings)
             assert np.array_equal(found, expected), name
     without_decoder = set() if hasattr(tf.io, "decode_webp") else {"lossy.webp", "lossless.webp"}
     assert refused == REFUSED | without_decoder | set(bad_files())

@@ -4,8 +4,8 @@ from polytag.data_processing.readers.base import Entry, Reader
 
 class ArrowReader(Reader):
     @classmethod
-    def claims(cls, glimpse):
-        return " => " in glimpse.start
+    def claims(cls, probe):
+        return " => " in probe.start
 
     def entries(self):
         for line, text in self.text().lines():

@@ -160,7 +160,7 @@ def test_the_description_is_enough_to_tag_without_polytag(shipped):
     near, far = 1.5 * x**3 - 2.5 * x**2 + 1, -0.5 * x**3 + 2.5 * x**2 - 4 * x + 2
     weights = np.select([x < 1, x < 2], [near, far])
     square = weights / weights.sum(1, keepdims=True) @ np.floor(blocks + 0.5)
-    session = export.OnnxNetwork(shipped / "onnx/model.onnx")
+    session = export.OnnxRuntime(shipped / "onnx/model.onnx")
     (scores,), _ = session(np.uint8(square.clip(0, 255) + 0.5)[None])
     rows = zip(about["classes"], scores, about["thresholds"], strict=True)
     tags = {name: score for name, score, threshold in rows if score >= threshold}

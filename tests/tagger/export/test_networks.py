@@ -19,7 +19,7 @@ from polytag.tagger.export import calibration, onnx_file, onnx_int8
 from polytag.tagger.export.int8_images import Int8Images
 from polytag.tagger.export.steps import export
 from polytag.tagger.inference.opening import open_export
-from polytag.tagger.inference.tensorflow_runtime import TensorFlowNetwork, description_of
+from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime, description_of
 from polytag.tagger.model.loading import load_pretrained
 from polytag.tagger.model.trained_model import Classes
 from tests.helpers import CLASSES, TRANSFORMERS, coloured_images, ruled_weights, untrained
@@ -60,7 +60,7 @@ def model_of(name):
 
 
 def original(model):
-    return LoadedTagger(description_of(model), TensorFlowNetwork(model, ""))
+    return LoadedTagger(description_of(model), TensorFlowRuntime(model, ""))
 
 
 def test_the_cases_cover_every_backbone_and_head():
@@ -73,7 +73,7 @@ def test_it_gives_the_models_outputs_in_batches_of_any_size(name, tmp_path):
     model = model_of(name)
     size, channels = model.preprocessing.size, model.preprocessing.channels
     squares = np.random.RandomState(0).randint(0, 256, (37, size, size, channels), np.uint8)
-    expected = TensorFlowNetwork(model, "")(squares)
+    expected = TensorFlowRuntime(model, "")(squares)
     assert expected[0].std(0).max() > 1e-3
     for kind in ("onnx", "litert"):
         (tmp_path / kind).mkdir()
@@ -107,7 +107,7 @@ def test_int8_stays_close(name, kind, data, tmp_path, monkeypatch):
         graph = onnx.load(tmp_path / "model.onnx").graph
         stored = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
         kernels = {n.output[0]: stored.get(n.input[0]) for n in graph.node if n.input} | stored
-        rounded = {n.output[0] for n in graph.node if n.input and n.input[0].endswith("/levels")}
+        rounded = {n.output[0] for n in graph.node if n.input and n.input[0].endswith("/values")}
         integer = [
             kernels[node.input[1]]
             for node in graph.node

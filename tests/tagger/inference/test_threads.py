@@ -16,7 +16,7 @@ from polytag.models.backbones.base import Features
 from polytag.models.backbones.standard_resnet import StandardResNet
 from polytag.models.ops import ConvLayers
 from polytag.tagger.export.saved_model import write_saved_model
-from polytag.tagger.inference.tensorflow_runtime import TensorFlowNetwork
+from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime
 from polytag.training.engines.devices import Devices
 from polytag.training.engines.predictor import Predictor
 from tests.helpers import encoded, ruled_weights, untrained
@@ -50,7 +50,7 @@ def in_predict(model, runs, _):
 
 def in_load(model, runs, _):
     with ThreadPoolExecutor(4) as threads:
-        return [found[1] for found in threads.map(TensorFlowNetwork(model, ""), [*SQUARES] * runs)]
+        return [found[1] for found in threads.map(TensorFlowRuntime(model, ""), [*SQUARES] * runs)]
 
 
 def in_a_saved_model(model, runs, folder):
@@ -65,7 +65,7 @@ def in_a_saved_model(model, runs, folder):
     ("run", "runs"), [(in_predict, 600), (in_load, 1200), (in_a_saved_model, 200)]
 )
 def test_each_batch_gets_its_own_features(model, run, runs, tmp_path):
-    expected = TensorFlowNetwork(model, "")(SQUARES[:, 0])[1]
+    expected = TensorFlowRuntime(model, "")(SQUARES[:, 0])[1]
     np.testing.assert_allclose(
         np.concatenate(run(model, runs, tmp_path)),
         np.tile(expected, (runs, 1)),

@@ -7,7 +7,7 @@ import tensorflow as tf
 from polytag.losses.adaptive import NEG_COUNT, POS_COUNT, Adaptive
 from polytag.models.heads.base import BIAS, KERNEL
 from polytag.tagger.model.loading import load_model
-from polytag.tagger.model.model_fn import Tagger
+from polytag.tagger.model.model_fn import TaggerModelFn
 from polytag.training.cluster import Cluster
 from polytag.training.engines import make_engine
 from polytag.training.engines.devices import Devices
@@ -35,7 +35,7 @@ def test_adaptive_loss(engine, case, devices):
         def draw_negatives(self, class_num, context):
             return tf.gather([step["drawn"] for step in steps], context.step) > 0
 
-    class WithGradient(Tagger):
+    class WithGradient(TaggerModelFn):
         def build(self, features, labels, mode, params):
             with tf.GradientTape() as tape:
                 tape.watch(features["image"])

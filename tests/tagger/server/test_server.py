@@ -19,7 +19,7 @@ from tests.servers import serving, serving_here
 class Gated:
     """A network that waits for `gate`, and notes the sizes of its batches."""
 
-    batch_size, lanes = 8, 1
+    batch_size, concurrency = 8, 1
 
     def __init__(self, network):
         self.network, self.gate, self.sizes = network, threading.Event(), []
