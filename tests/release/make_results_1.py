@@ -1,6 +1,8 @@
-"""Adds `version_1/results/`, the commands' outputs. Run it like `make_version_1.py`, after that.
+"""Adds `version_1/results/`, the commands' outputs, and `native_export/`.
 
-Of the larger files only the beginning is kept, which is what a later release knows them by.
+Run it like `make_version_1.py`, after that.
+
+Of the larger results only the beginning is kept, which is what a later release knows them by.
 """
 
 import json
@@ -29,6 +31,8 @@ if __name__ == "__main__":
     os.chdir(Path(__file__).with_name("version_1"))
     for line in COMMANDS:
         command(line)
+    command(f"export {MODEL} --output=native_export --overwrite")
+    Path("native_export/model.keras").unlink()
     for path in Path("results").rglob("*.*"):
         if path.stat().st_size > 4096 and path.suffix != ".pdf":
             os.truncate(path, 4096)
