@@ -10,6 +10,7 @@ import tensorflow as tf
 from polytag.models.backbones.base import Backbone, Features
 from polytag.models.backbones.hub_transformers import stated_scaling
 from polytag.models.context import Context
+from polytag.models.cpu_convolutions import has_no_gpu
 from polytag.models.ops import ConvLayers
 from polytag.support.arrays import Arrays
 from polytag.support.errors import UserError
@@ -80,11 +81,20 @@ class ResNet(Backbone):
         return [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
 
     def build(self, pixels: tf.Tensor, context: Context) -> Features:
+        may_be_alone = pixels.shape[0] in (None, 1) and not (context.training or context.portable)
+        if not (may_be_alone and has_no_gpu()):
+            return Features.of(self._maps(pixels, context))
+        # On AVX2, oneDNN convolves a lone image hundreds of times more slowly than a pair.
+        count = tf.shape(pixels)[0]
+        paired = tf.concat([pixels, pixels[: tf.maximum(2 - count, 0)]], 0)
+        return Features.of([each[:count] for each in self._maps(paired, context)])
+
+    def _maps(self, pixels: tf.Tensor, context: Context) -> list[tf.Tensor]:
         channels_first = context.data_format == "NCHW"
         x = tf.transpose(pixels, [0, 3, 1, 2]) if channels_first else pixels
         maps = self.stages(ConvLayers(context, self.batch_norm_epsilon), x)
         maps = [tf.transpose(each, [0, 2, 3, 1]) for each in maps] if channels_first else maps
-        return Features.of([tf.cast(each, tf.float32) for each in maps])
+        return [tf.cast(each, tf.float32) for each in maps]
 
     @classmethod
     def fitting(cls, weights: Arrays, stem: str, hub_config: Any) -> tuple[Backbone, Arrays] | None:
