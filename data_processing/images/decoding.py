@@ -1,6 +1,9 @@
 """Decodes what is to be tagged to the pixels that a viewer shows. Nothing is encoded again."""
 
+import io
+import os
 import threading
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -10,11 +13,13 @@ from polytag.data_processing.images.files import (
     as_shown,
     check_pixels,
     is_on_its_side,
+    read_file,
 )
 from polytag.data_processing.images.formats import BadImage, open_picture
 from polytag.data_processing.images.pixel_range import PixelRange, eight_bits, scaled
 from polytag.data_processing.images.preprocessing import Photo, Preprocessing
 
+BYTES = bytes, bytearray, memoryview
 _PILLOW_READS = threading.Lock()  # A picture that is not loaded yet has one place in its file.
 
 
@@ -114,3 +119,33 @@ def from_array(pixels: np.ndarray, pixel_range: PixelRange | None = None) -> Pho
         pixels = np.dstack(parts + ([scaled(alpha, _range_of(alpha, None))] if alpha.size else []))
     check_pixels(picture := Image.fromarray(pixels[..., 0] if channels == 1 else pixels))
     return _shown(picture, b"", None)
+
+
+def _file_of(image: Any) -> bytes | None:
+    if isinstance(image, str | os.PathLike):
+        return read_file(os.path.expanduser(image))
+    data = image.read() if hasattr(image, "read") else image
+    return bytes(data) if isinstance(data, BYTES) else None
+
+
+def decode_image(image: Any, settings: Preprocessing, pixel_range: PixelRange | None) -> Photo:
+    """Takes a path, a file's bytes, an open file, a PIL image or an array. Raises BadImage."""
+    if isinstance(image, Image.Image):
+        return from_pillow(image, settings, pixel_range)
+    if (data := _file_of(image)) is not None:
+        return decode_photo(data, settings, pixel_range)
+    if hasattr(image, "__array__"):
+        return from_array(np.asarray(image), pixel_range)
+    raise BadImage(f"a {type(image).__name__}; give a path, bytes, a PIL image or an array")
+
+
+def as_file(image: Any, pixel_range: PixelRange | None) -> bytes:
+    """Returns the file of what `decode_image` takes. Pixels that have none become a PNG."""
+    with _PILLOW_READS:
+        data = _unread_file(image) if isinstance(image, Image.Image) else None
+    if data or (data := _file_of(image)) is not None:
+        return data
+    pixels = decode_image(image, Preprocessing(1), pixel_range).pixels
+    pixels.info.clear()  # It is upright already.
+    pixels.save(buffer := io.BytesIO(), "PNG", compress_level=1)
+    return buffer.getvalue()

@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 
 from polytag.data_processing.images.formats import open_picture
 from polytag.support.console import log
+from polytag.support.errors import UsageError
 
 PixelRange = tuple[float, float]  # The values that become black and white.
 # Of pictures that eight bits show badly: the first one's name, their number, and their range.
@@ -32,6 +33,15 @@ def stored_pixel_range(description: Mapping[str, Any]) -> PixelRange | None:
     """That of a model's description. Raises ValueError if it is not sound."""
     images = description.get("preprocessing")
     return checked_range(images.get("pixel_range") if isinstance(images, dict) else None)
+
+
+def from_flag(text: str) -> PixelRange | None:
+    try:
+        return checked_range([float(part) for part in text.split(",")] if text else None)
+    except ValueError:
+        raise UsageError(
+            f"--pixel_range={text} must be LOW,HIGH with LOW below HIGH, such as 0,4095"
+        ) from None
 
 
 def as_flag(chosen: PixelRange | None) -> str:

@@ -78,10 +78,8 @@ class TableReader(Reader):
 
     def entries(self) -> Iterator[Entry]:
         table, roles = self.table, self.roles
-        tags, classes = (
-            TagColumns(roles, self.options, self.separators),
-            ClassCells(roles, self.options),
-        )
+        tags = TagColumns(roles, self.options, self.separators)
+        classes = ClassCells(roles, self.options)
         self._describe(tags)
         if table.classes or (self.column_classes() and table.header and not roles.tags):
             self.classes = table.classes or ClassList(self.column_classes())

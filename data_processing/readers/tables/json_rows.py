@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from polytag.data_processing.readers.class_documents import CLASS_KEYS, classes_in
@@ -58,16 +59,20 @@ def _list_table(file: TextFile, objects: Objects, options: ReadOptions) -> Table
 
 
 def _mapping_table(file: TextFile, prefix: str, options: ReadOptions) -> Table:
-    """Images map to their labels, or classes to their images."""
-    sample = list(itertools.islice(pairs(file, prefix), 100))
+    return mapping_table(file.path, lambda: pairs(file, prefix), options)
+
+
+def mapping_table(path: Path, mapping: Objects, options: ReadOptions) -> Table:
+    """The mapping leads from images to their labels, or from classes to their images."""
+    sample = list(itertools.islice(mapping(), 100))
     members = [item for _, value in sample if isinstance(value, list) for item in value]
     by_class = members and all(isinstance(m, str) and looks_like_image(m) for m in members)
     records = any(is_record(value) for _, value in sample)
     flat = not any(isinstance(value, list) for _, value in sample)
 
     def objects() -> Iterator[tuple[str, Any]]:
-        for key, value in pairs(file, prefix):
-            where = f"{file.path}, {quoted(key)}"
+        for key, value in mapping():
+            where = f"{path}, {quoted(key)}"
             if by_class and isinstance(value, list):
                 yield from ((where, {"image": name, "label": [key]}) for name in value)
             elif records and isinstance(value, dict):
@@ -75,7 +80,7 @@ def _mapping_table(file: TextFile, prefix: str, options: ReadOptions) -> Table:
             else:
                 yield where, {"image": key, "label" if flat else "labels": value}
 
-    table = objects_table(file.path, objects, options)
+    table = objects_table(path, objects, options)
     if not records or table.column(NAME_HEADERS[:-2]) is None:
         table.image_column = 0
     return table
