@@ -4,11 +4,13 @@ import dataclasses
 import enum
 import math
 import pkgutil
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from absl import flags
+
+from polytag.support.errors import UsageError, quoted
 
 
 class Scope(enum.Enum):
@@ -42,7 +44,7 @@ class Option:
     def describe(self) -> str:
         """The help, the range and the default, unless the help says what "Unset" means."""
         derived = "Unset" in self.help or self.instead_of
-        shown = not (derived or isinstance(self.default, bool) or self.default in ("", ()))
+        shown = not (derived or isinstance(self.default, bool) or self.default in ("", (), None))
         default = f" Default: {self.default}." if shown else ""
         return self.help + self.parser.syntactic_help + default
 
@@ -63,7 +65,25 @@ class Group:
 
 class _Text(flags.ArgumentParser):
     def parse(self, argument: Any) -> str:
+        if isinstance(argument, Collection) and not isinstance(argument, str):
+            raise ValueError("must be text or a path")
         return str(argument)
+
+
+class _Joined(_Text):
+    """Python may give a list where the command line has commas."""
+
+    def parse(self, argument: Any) -> str:
+        is_list = isinstance(argument, list | tuple)
+        return ",".join(map(str, argument)) if is_list else super().parse(argument)
+
+
+class _Repeated(_Text):
+    syntactic_help = " May be repeated."
+
+    def parse(self, argument: Any) -> Any:
+        texts = argument if isinstance(argument, list | tuple) else [argument]
+        return tuple(filter(None, map(super().parse, texts)))
 
 
 class _Number(flags.ArgumentParser):
@@ -136,15 +156,27 @@ def string(default: str, help: str, **traits: Any) -> Any:
     return _field(_Text(), default, help, **traits)
 
 
+def comma_separated(help: str) -> Any:
+    return _field(_Joined(), "", help)
+
+
+def repeated(help: str) -> Any:
+    return _field(_Repeated(), (), help)
+
+
 def boolean(help: str, **traits: Any) -> Any:
     return _field(flags.BooleanParser(), False, help, **traits)
 
 
-def integer(default: int, help: str, low: int = 0, high: float = math.inf, **traits: Any) -> Any:
+def integer(
+    default: int | None, help: str, low: int = 0, high: float = math.inf, **traits: Any
+) -> Any:
     return _field(_Number(int, low, high, False), default, help, **traits)
 
 
-def number(default: float, help: str, low: float = 0, high: float = math.inf, **traits: Any) -> Any:
+def number(
+    default: float | None, help: str, low: float = 0, high: float = math.inf, **traits: Any
+) -> Any:
     parser = _Number(float, low, high, traits.pop("positive", False))
     return _field(parser, default, help, **traits)
 
@@ -155,3 +187,32 @@ def choice(default: Any, among: Sequence[Any], help: str, **traits: Any) -> Any:
 
 def listing(kind: type, help: str, **traits: Any) -> Any:
     return _field(_List(kind), (), help, **traits)
+
+
+def define(values: flags.FlagValues, options: Mapping[str, Option], unset: Collection[str]) -> None:
+    """Defines the options as flags. Those in `unset` read as None until they are given."""
+    for name, option in options.items():
+        default = None if name in unset else option.default
+        if isinstance(option.default, bool):
+            flags.DEFINE_boolean(name, default, option.describe(), values)
+        elif isinstance(option.parser, _Repeated):
+            flags.DEFINE_multi_string(name, [], option.describe(), values)
+        else:
+            flags.DEFINE(option.parser, name, default, option.describe(), values)
+        if option.alias:
+            flags.DEFINE_alias(option.alias, name, values)
+            values[option.alias].help = f"The same as --{name}."
+
+
+def given(values: flags.FlagValues, names: Iterable[str]) -> dict[str, Any]:
+    """Returns the values of those flags that have one."""
+    return {name: values[name].value for name in names if values[name].value is not None}
+
+
+def parsed(name: str, option: Option, value: Any) -> Any:
+    """Returns a value from Python or a command line in the option's type, or raises UsageError."""
+    try:
+        return option.parser.parse(value)
+    except (ValueError, TypeError) as error:
+        shown = value if isinstance(value, str) else quoted(value)
+        raise UsageError(f"--{name}={shown}: {error.args[0]}") from None
