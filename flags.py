@@ -5,14 +5,15 @@ derive from these lines. Where the help says what "Unset" means, the default is 
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from absl import flags
 
-from polytag.support import cli
+from polytag.support import cli, options
 from polytag.support.console import log
+from polytag.support.errors import UsageError
 from polytag.support.limits import MAX_CLASSES
 from polytag.support.options import Group, Scope, boolean, choice, integer, listing, number, string
 
@@ -264,29 +265,10 @@ NO_EFFECT = (
 )
 
 
-def define(values: flags.FlagValues, names: Iterable[str]) -> None:
-    """Defines these options on a command's `values`. One that is not given reads as None."""
-    for name in names:
-        option = OPTIONS[name]
-        if isinstance(option.default, bool):
-            flags.DEFINE_boolean(name, None, option.describe(), values)
-        else:
-            flags.DEFINE(option.parser, name, None, option.describe(), values)
-        if option.alias:
-            flags.DEFINE_alias(option.alias, name, values)
-            values[option.alias].help = f"The same as --{name}."
-
-
-def given(values: flags.FlagValues, among: Iterable[str] = OPTIONS) -> dict[str, Any]:
-    """The options that the command line set."""
-    found = {name: values[name].value for name in among if name in values}
-    return {name: value for name, value in found.items() if value is not None}
-
-
 def define_all() -> tuple[flags.FlagValues, dict[str, list[str]]]:
     """The flags of `train.py`, and their names by topic."""
     values, groups = flags.FlagValues(), dict[str, list[str]]()
-    define(values, OPTIONS)
+    options.define(values, OPTIONS, unset=OPTIONS)
     for name, text in SWITCHES.items():
         flags.DEFINE_boolean(name, None, text, values)
     for name in NO_EFFECT:
@@ -301,9 +283,9 @@ def parse(argv: Sequence[str], about: str | None = "") -> dict[str, Any]:
     values, groups = define_all()
     cli.parse(values, argv, about, groups=groups)
     if values.FixBlock2 and values.freeze_stages not in (None, 2):
-        raise cli.UsageError("--FixBlock2 means --freeze_stages=2; give only one of them")
+        raise UsageError("--FixBlock2 means --freeze_stages=2; give only one of them")
     if values.restore and not values.pretrain_ckpt:
-        raise cli.UsageError("--restore needs --pretrain_ckpt; a run resumes by itself")
+        raise UsageError("--restore needs --pretrain_ckpt; a run resumes by itself")
     if idle := [f"--{name}" for name in (*NO_EFFECT, "with_bbox") if values[name].present]:
         log.info("no effect in polytag: %s", ", ".join(idle))
-    return given(values) | ({"freeze_stages": 2} if values.FixBlock2 else {})
+    return options.given(values, OPTIONS) | ({"freeze_stages": 2} if values.FixBlock2 else {})

@@ -28,16 +28,16 @@ def main(argv: Sequence[str]) -> int:
     config = checked_config(flags.parse(argv, __doc__))
     if not config.tfds_name:
         existing_location(config.data_dir, "--data_dir")
-    from polytag.tagger.fit.recipe import fit_records, is_a_fit
-
-    if config.mode == "train" and is_a_fit(config):
-        fit_records(config)
-        return 0
     load_tensorflow()  # Only now, so that --help and a mistyped flag answer at once.
-    from polytag.tagger.evaluate.measurement import evaluate_tagger
+    from polytag.tagger.fit.steps import fit, is_a_fit
+    from polytag.tagger.train.validation import store_metrics
 
     if config.mode == "eval":
-        evaluate_tagger(config)
+        for name, figures in store_metrics(config).items():
+            print(*figures.lines(name), sep="\n")
+        return 0
+    if is_a_fit(config):
+        print(*fit(config).lines(), sep="\n")
         return 0
     run = train(config)
     return run.config.signal_exit_status if run.signalled and run.interrupted else 0

@@ -1,110 +1,98 @@
-"""The tagger that `polytag.load` returns."""
+"""`polytag.load` and its tagger. Tagging with an ONNX export imports only what that needs."""
 
 import numbers
 import os
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import Image
 
-from polytag.data_processing.images.decoding import decode_photo, from_array, from_pillow
-from polytag.data_processing.images.files import read_file
-from polytag.data_processing.images.formats import BadImage
-from polytag.data_processing.images.pixel_range import Doubt, warn_of_doubts
-from polytag.data_processing.images.preprocessing import Photo, preprocess
+from polytag.api.global_state import library_call
+from polytag.data_processing.images.decoding import BYTES
+from polytag.data_processing.sources.picture import Picture
 from polytag.support.errors import UserError
-from polytag.support.parallel import in_batches, parallel_map
-from polytag.support.process import cores
-from polytag.tagger.inference.runtime import Runtime
-from polytag.tagger.model.description import Description
+from polytag.tagger.inference.batches import Batches, Predicted
+from polytag.tagger.inference.opening import OpenedModel, open_model
 
 Tags = dict[str, float]
-_BYTES = bytes, bytearray, memoryview
+Place = str | os.PathLike[str]
+
+
+class ArrowTable(Protocol):
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+Labels = Place | ArrowTable | Mapping[Any, Any] | Iterable[Any]
+Images = Place | Iterable[Any]
 
 
 def _is_one_image(images: Any) -> bool:
-    if isinstance(images, (str, os.PathLike, *_BYTES, Image.Image)) or hasattr(images, "read"):
+    if isinstance(images, (str, os.PathLike, *BYTES, Image.Image)) or hasattr(images, "read"):
         return True
     if hasattr(images, "shape"):  # One dimension holds paths, and four a batch.
         return len(images.shape) not in (1, 4)
     return not isinstance(images, Iterable)
 
 
-class LoadedTagger:
-    """Tags images. Any number of threads may share it.
+class Tagger:
+    """Tags images. Any number of threads may share it for `tag`, `scores` and `features`.
 
-    An image is a path, a file's bytes, an open binary file, a PIL image or an RGB array. Each
-    method takes one, or any iterable of them, and raises UserError for one that it cannot use.
+    An image is a path, a file's bytes, an open binary file, a PIL image or an RGB array. Those
+    three take one, or any iterable of them, and raise UserError for one that they cannot use.
     """
 
-    def __init__(self, description: Description, network: Runtime) -> None:
-        self._description, self._network = description, network
+    def __init__(self, model: OpenedModel, estimate: dict[str, Any] | None = None) -> None:
+        self._model, self._runtime, self._estimate = model, model.runtime, estimate
 
     def __repr__(self) -> str:
-        return f"<polytag tagger of {len(self._description.classes)} classes>"
+        return f"<polytag tagger of {len(self.classes)} classes>"
 
     @property
     def classes(self) -> list[str]:
         """The names, in the order of `scores`."""
-        return list(self._description.classes)
+        return list(self._model.description.classes.names)
 
-    def _photo(self, image: Any) -> Photo:
-        settings, pixel_range = self._description.preprocessing, self._description.pixel_range
-        if isinstance(image, Image.Image):
-            return from_pillow(image, settings, pixel_range)
-        if isinstance(image, str | os.PathLike):
-            image = read_file(os.path.expanduser(image))
-        elif hasattr(image, "read"):
-            image = image.read()
-        if isinstance(image, _BYTES):
-            return decode_photo(bytes(image), settings, pixel_range)
-        if hasattr(image, "__array__"):
-            return from_array(np.asarray(image), pixel_range)
-        raise BadImage(f"a {type(image).__name__}; give a path, bytes, a PIL image or an array")
+    @property
+    def thresholds(self) -> dict[str, float] | None:
+        """Each tag's tuned threshold, in the order of `classes`; None if the model has none."""
+        tuned = self._model.description.thresholds
+        return None if tuned is None else dict(zip(self.classes, tuned.tolist(), strict=True))
 
-    def _batches(self, images: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Scores and features. Only a few batches' squares are in memory at a time."""
-        alone, network = _is_one_image(images), self._network
-        doubts: list[Doubt] = []
+    @property
+    def estimate(self) -> dict[str, Any] | None:
+        """What `fit` expects on new photos, as in fit.json; None if there is no such estimate."""
+        return self._estimate and dict(self._estimate)
 
-        def prepare(entry: tuple[int, Any]) -> np.ndarray:
-            place, image = entry
+    def _batches(self, images: Any) -> Iterator[Predicted]:
+        alone = _is_one_image(images)
+
+        def picture(place: int, image: Any) -> Picture:
             name = "the image" if alone else f"image {place}"
             name = os.fsdecode(image) if isinstance(image, str | os.PathLike) else name
-            try:
-                photo = self._photo(image)
-            except BadImage as error:
-                raise UserError(f"{name[:1000]}: {error}") from None
-            if photo.doubt:
-                doubts.append((name, 1, *photo.doubt))
-            return preprocess(photo, self._description.preprocessing)
+            return Picture(name, image=image, problem="it is None")
 
-        if alone:
-            yield network(prepare((0, images))[None])
-        else:
-            squares = parallel_map(prepare, enumerate(images), cores(), ahead=network.batch_size)
-            batches = in_batches(squares, network.batch_size)
-            yield from parallel_map(network, map(np.stack, batches), network.concurrency, ahead=1)
-        warn_of_doubts(doubts, self._description.pixel_range)
+        pictures = (picture(*each) for each in enumerate([images] if alone else images))
+        return Batches(self._model.description).predict(self._runtime, pictures)
 
-    def _rows(self, images: Any, output: int, width: int) -> np.ndarray:
-        parts = [batch[output] for batch in self._batches(images)]
-        rows = np.concatenate([np.empty((0, width), np.float32), *parts])
-        return rows[0] if _is_one_image(images) else rows
+    def _rows(self, images: Any, output: str) -> np.ndarray:
+        if not (parts := [getattr(batch, output) for batch in self._batches(images)]):
+            return self._rows([Image.new("RGB", (1, 1))], output)[:0]
+        return parts[0][0] if _is_one_image(images) else np.concatenate(parts)
 
     def scores(self, images: Any) -> np.ndarray:
-        """float32 in 0..1: [images, classes], or [classes] for one image."""
-        return self._rows(images, 0, len(self._description.classes))
+        """Returns float32 scores in 0..1: [images, classes], or [classes] for one image."""
+        return self._rows(images, "scores")
 
     def features(self, images: Any) -> np.ndarray:
-        """The backbone's pooled feature: [images, width], or [width] for one image."""
-        return self._rows(images, 1, self._description.feature_width)
+        """Returns the backbone's pooled feature: [images, width], or [width] for one image."""
+        return self._rows(images, "features")
 
     def tag(
         self, images: Any, *, top_k: int | None = None, threshold: float | None = None
     ) -> Tags | list[Tags]:
-        """{class: score}, best first, or a list of them for several images.
+        """Returns {class: score}, best first, or a list of them for several images.
 
         These are the tags that `predict` lists: those that reach their tuned thresholds, or else
         the top five. With `top_k` or `threshold` they are the best so many, or those that score so
@@ -116,9 +104,62 @@ class LoadedTagger:
             isinstance(threshold, numbers.Real) and 0 <= threshold <= 1
         ):
             raise UserError(f"threshold must be from 0 to 1, not {threshold!r}")
-        found = [
-            tags
-            for scores, _ in self._batches(images)
-            for tags in self._description.tags(scores, top_k, threshold)
-        ]
+        select = self._model.description.selection(top_k, threshold)
+        found = [tags for b in self._batches(images) for tags in select(b.scores, b.logits)]
         return found[0] if _is_one_image(images) else found
+
+    def evaluate(
+        self,
+        labels: Labels | None = None,
+        images: Images | None = None,
+        *,
+        against: "Tagger | Place | None" = None,
+        **flags: Any,
+    ) -> dict[str, Any]:
+        """Measures the tagger on labelled images, which are given as to `polytag.fit`.
+
+        It returns the keys of `polytag evaluate --result`, and `by_tag`: one dict for each tag.
+        `against` is another model to compare with. `flags` are those of the command.
+        """
+        with library_call():
+            from polytag.api import operations
+
+            other = operations.place_of(against._model) if isinstance(against, Tagger) else against
+            return operations.evaluate(self._model, labels, images, against=other, **flags)
+
+    def calibrate(self, **flags: Any) -> dict[str, Any]:
+        """Tunes the thresholds, here and in the model folder, as `polytag calibrate` does.
+
+        `precision_target` or `recall_target` sets a target in place of F1. A fitted model needs no
+        data, and any other takes `labels` and `images`, or `data_dir`. It returns the metrics at
+        the new thresholds, and the tags for which a target is `out_of_reach` or that have
+        `too_few_photos`.
+        """
+        with library_call():
+            from polytag.api import operations
+
+            result, self._model = operations.calibrate(self._model, **flags)
+            return result
+
+    def export(self, output: Place, **flags: Any) -> Path:
+        """Writes an export as `polytag export` does, and returns its folder.
+
+        `format` is "savedmodel", "onnx" or "litert". `quantize` and `overwrite` are switches.
+        """
+        with library_call():
+            from polytag.api import operations
+
+            return operations.export(self._model, output, **flags)
+
+
+def load(path: Place) -> Tagger:
+    """Opens a model folder or an export of any format. Raises UserError if it is neither."""
+    place = Path(path).expanduser().absolute()
+    if not (place.exists() or Path(f"{place}.index").exists()):  # As ML-Images names checkpoints.
+        raise UserError(f"{path} does not exist")
+    with library_call():
+        if not (model := open_model(str(place))).trained:
+            return Tagger(model)
+        from polytag.tagger.model.folder import TaggerFolder
+
+        return Tagger(model, (TaggerFolder(place).read_fit() or {}).get("estimate"))

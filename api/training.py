@@ -191,7 +191,7 @@ def _infer(
         raise UserError(f"{folder.path} holds no model")
     description = folder.read_description()
     if "network" in description:
-        raise UserError(f"{folder.path} holds a model of train.py; use the `polytag` commands")
+        raise UserError(f"{folder.path} holds a model of train.py; open it with polytag.load")
     name = choose_engine(config.general(), description["engine"])
     engine = make_engine(name, set_up_devices(config.general()), Cluster())
     source = _source(data, stored_config(description["flags"] | config.explicit(), {}), labelled)

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from absl import flags
 
+from polytag.benchmarks.own_flags import Definer
 from polytag.support import cli
 from polytag.support.console import log
 from polytag.support.process import load_tensorflow
@@ -33,10 +34,12 @@ from polytag.models.context import Context
 from polytag.models.heads.base import BIAS
 from polytag.settings.config import make_config
 from polytag.support.arrays import Arrays
+from polytag.tagger.model.description import Classes
 from polytag.tagger.model.loading import load_pretrained
-from polytag.tagger.model.trained_model import Classes, TrainedModel
+from polytag.tagger.model.model_fn import image_errors
+from polytag.tagger.model.trained_model import TrainedModel
 from polytag.tagger.train import defaults
-from polytag.tagger.train.mining import EpochMiner, image_errors
+from polytag.tagger.train.mining import EpochMiner
 from polytag.tagger.train.starting_weights import prior_log_odds
 from polytag.training.cluster import Cluster
 from polytag.training.controller import Controller
@@ -137,7 +140,7 @@ class Study:
 
 def main(argv: Sequence[str]) -> None:
     values = flags.FlagValues()
-    add = cli.Definer(values)
+    add = Definer(values)
     add.text("data_dir", "Holds train/ and val/.")
     add.text("pretrain_ckpt", "The frozen backbone.", "timm/resnet18.a1_in1k")
     add.integer("image_size", 128, "The input's side.", low=32)

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
+from polytag.benchmarks.own_flags import Definer
 from polytag.data_processing.sources.demo_digits import NAMES
 from polytag.support import cli
 from polytag.tools import convert, predict, report
@@ -58,7 +59,7 @@ def wrong_labels(demo: Path, scratch: Path) -> None:
 
 def main(argv: Sequence[str]) -> None:
     values = flags.FlagValues()
-    cli.Definer(values).text("demo", "The demo's folder.", "out/demo")
+    Definer(values).text("demo", "The demo's folder.", "out/demo")
     cli.parse(values, argv, __doc__)
     with tempfile.TemporaryDirectory() as scratch:
         regions(Path(values.demo), Path(scratch))

@@ -20,6 +20,7 @@ from safetensors.numpy import load_file
 
 from polytag.api.conversion import convert_arrays
 from polytag.benchmarks.harness import ROOT
+from polytag.benchmarks.own_flags import Definer
 from polytag.support import cli
 from polytag.support.errors import UserError
 
@@ -100,7 +101,7 @@ def memory(folder: Path, engine: str) -> None:
 
 def main(argv: Sequence[str]) -> None:
     values = flags.FlagValues()
-    add = cli.Definer(values)
+    add = Definer(values)
     add.choice("engine", "native", ["native", "estimator"], "The engine to test.")
     add.integer("kills", 20, "How often to kill the run; 0 checks only memory.")
     cli.parse(values, argv, __doc__)

@@ -27,6 +27,7 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 from polytag.benchmarks.harness import ROOT
+from polytag.benchmarks.own_flags import Definer
 from polytag.data_processing.records.split import open_split
 from polytag.support import cli
 from polytag.support.arrays import digest_of
@@ -188,7 +189,7 @@ class Trials:
 
 def main(argv: Sequence[str]) -> None:
     values = flags.FlagValues()
-    add = cli.Definer(values)
+    add = Definer(values)
     add.integer("faults", 100, "How many to inject, in turn over the commands and kinds.")
     add.integer("seed", 0, "Seeds their places and moments.")
     cli.parse(values, argv, __doc__)

@@ -16,6 +16,7 @@ from absl import flags
 from scipy import special
 from selenium import webdriver
 
+from polytag.benchmarks.own_flags import Definer
 from polytag.data_processing.records.split import open_split
 from polytag.evaluation.figures import Figures
 from polytag.evaluation.metrics import Evaluator
@@ -75,7 +76,7 @@ def _seconds_to_open(page: Path) -> float:
 
 def main(argv: Sequence[str]) -> None:
     values = flags.FlagValues()
-    add = cli.Definer(values)
+    add = Definer(values)
     add.text("photos", "A folder of photos.")
     add.integer("images", 40_000, "The size of the evaluated split.", low=1)
     cli.parse(values, argv, __doc__, required=["photos"])

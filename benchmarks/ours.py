@@ -39,8 +39,9 @@ from polytag.data_processing.sources.pictures import find_pictures
 from polytag.models.context import Context
 from polytag.settings.config import Config, make_config
 from polytag.support.arrays import initial_value
-from polytag.tagger.inference.batches import Prediction
+from polytag.tagger.inference.batches import Batches
 from polytag.tagger.inference.frozen_features import Describer
+from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime
 from polytag.tagger.model.loading import load_pretrained
 from polytag.tagger.model.trained_model import untrained_model
 from polytag.tagger.train.defaults import for_tagging
@@ -198,10 +199,11 @@ def predict(listing: str, batch_size: int, steps: int) -> float:
     )
     model = untrained_model(config)
     model.weights = {name: initial_value(0, name, *v) for name, v in model.trace()[0].items()}
-    batches = Prediction(model, set_up_devices(config), batch_size).run(find_pictures(listing))
-    pictures = (each for batch, _ in batches for each in batch)
-    # A CPU finishes half a batch first, and then whole ones. The time runs between two of those.
-    ends = itertools.islice(pictures, batch_size // 2, None, batch_size)
+    runtime = TensorFlowRuntime(model, "", set_up_devices(config).names)
+    batches = Batches(model.describe(), images_at_a_time=batch_size)
+    found = batches.predict(runtime, find_pictures(listing))
+    pictures = (each for batch in found for each in batch.pictures)
+    ends = itertools.islice(pictures, batch_size - 1, None, batch_size)
     return rate(ends, batch_size, WARM_UP_STEPS, steps)
 
 

@@ -16,6 +16,7 @@ from PIL import Image
 
 from polytag.benchmarks.harness import ROOT, Contender, compare, run_once
 from polytag.benchmarks.loopback import PRIVATE, loopback_buckets
+from polytag.benchmarks.own_flags import Definer
 from polytag.benchmarks.workload import CLASSES, write_list
 from polytag.data_processing.conversion.converter import convert
 from polytag.data_processing.conversion.settings import Conversion
@@ -225,7 +226,7 @@ class Bench:
 
 def main(argv: Sequence[str]) -> None:
     values = flags.FlagValues()
-    add = cli.Definer(values)
+    add = Definer(values)
     add.text("photos", "A folder of JPEG photos.", "../shared/data/voc100/JPEGImages")
     add.text("only", "The sections to run.", ",".join(SECTIONS))
     add.text("precisions", "For features. Add bfloat16 where the hardware has it.", "float32")

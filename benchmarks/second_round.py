@@ -19,6 +19,7 @@ import numpy as np
 from absl import flags
 
 from polytag.benchmarks.harness import ROOT
+from polytag.benchmarks.own_flags import Definer
 from polytag.support import cli
 
 _ERROR_SHARE, _TOP, _REVIEWED, _FEWEST_PHOTOS = 0.05, 100, 500, 20
@@ -167,7 +168,7 @@ def next_photos(corel: Corel, seed: int) -> list[float]:
 
 def main(argv: Sequence[str]) -> None:
     values = flags.FlagValues()
-    add = cli.Definer(values)
+    add = Definer(values)
     add.text("corel", "Holds images/, classes.txt, train.txt and test.txt.")
     add.choice("part", None, ["labels", "targets", "photos"], "Unset: all.")
     fit_flags = cli.parse(values, argv, __doc__, required=["corel"], positional=20)

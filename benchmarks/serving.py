@@ -26,6 +26,7 @@ from absl import flags
 from PIL import Image
 
 from benchmarks.harness import ROOT
+from polytag.benchmarks.own_flags import Definer
 from polytag.support import cli
 from polytag.support.console import progress
 
@@ -153,7 +154,7 @@ def _spread(values: Sequence[float]) -> str:
 
 def main(argv: Sequence[str]) -> None:
     values = flags.FlagValues()
-    add = cli.Definer(values)
+    add = Definer(values)
     add.text("model_dir", "A model folder.")
     add.text("images", "A folder of JPEGs.")
     add.integer("count", 400, "The photos of a timed run.", low=1)

@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
+from polytag.benchmarks.own_flags import Definer
 from polytag.data_processing.images.near_duplicates import PERCEPTUAL_HASH, near_copies
 from polytag.data_processing.records import manifest
 from polytag.data_processing.records.split import open_split
@@ -84,7 +85,7 @@ def _measured(work: Callable[[Path, int], str], folder: Path, images: int) -> No
 
 def main(argv: Sequence[str]) -> int:
     values = flags.FlagValues()
-    cli.Definer(values).integer("images", 17_600_000, "Training images.", low=2 * _PLANTED)
+    Definer(values).integer("images", 17_600_000, "Training images.", low=2 * _PLANTED)
     cli.parse(values, argv, __doc__)
     with tempfile.TemporaryDirectory() as scratch:
         for work in (_write_all, _overlap, _search):

@@ -13,7 +13,7 @@ from polytag.evaluation.table import ScoreTable
 
 TEST_SET_SIZE, _MOST_SETS = 500, 20
 # Leaving a photo out takes much from a tag that has few, and a tag without any is not measured.
-_FEWEST_UNITS, _FEWEST_POSITIVES, _SHARE_OF_TAGS = 30, 3, 2 / 3
+_FEWEST_GROUPS, _FEWEST_POSITIVES, _SHARE_OF_TAGS = 30, 3, 2 / 3
 
 
 class Estimate(NamedTuple):
@@ -29,21 +29,19 @@ class Estimate(NamedTuple):
         return text + spread if self.sets > 1 else text
 
 
-def too_few_labels(positives: np.ndarray, units: np.ndarray) -> str:
+def too_few_labels(positives: np.ndarray, groups: np.ndarray) -> str:
     """Why there can be no estimate, or ""."""
-    if (count := len(np.unique(units))) < _FEWEST_UNITS:
-        return (
-            f"it takes {_FEWEST_UNITS} photos that are no copies and of no one group, not {count}"
-        )
+    if (count := len(np.unique(groups))) < _FEWEST_GROUPS:
+        return f"it takes {_FEWEST_GROUPS} photos that differ and share no group, not {count}"
     if (enough := int((positives >= _FEWEST_POSITIVES).sum())) < _SHARE_OF_TAGS * len(positives):
         return f"only {enough} of {len(positives)} tags have {_FEWEST_POSITIVES} photos or more"
     return ""
 
 
-def as_test_sets(units: np.ndarray) -> list[np.ndarray]:
-    """Positions in `units`, whose values are as good as random."""
-    count = max(1, round(len(units) / TEST_SET_SIZE))
-    return np.array_split(np.argsort(units, kind="stable"), count)[:_MOST_SETS]
+def as_test_sets(groups: np.ndarray) -> list[np.ndarray]:
+    """Positions in `groups`, whose values are as good as random."""
+    count = max(1, round(len(groups) / TEST_SET_SIZE))
+    return np.array_split(np.argsort(groups, kind="stable"), count)[:_MOST_SETS]
 
 
 def estimate(sets: Iterable[tuple[np.ndarray, np.ndarray]]) -> Estimate:

@@ -12,16 +12,13 @@ from polytag.support.console import log, progress
 from polytag.support.errors import UserError, quoted
 from polytag.support.parallel import in_batches
 
-_CELLS_AT_A_TIME = 1 << 20
+_IMAGES_AT_A_TIME, _CELLS_AT_A_TIME = 256, 1 << 20
 
 
 class ModelClasses(Protocol):
-    @property
-    def names(self) -> list[str]: ...
-    @property
-    def named(self) -> bool: ...
-    @property
-    def renumbered(self) -> bool: ...
+    names: list[str]
+    named: bool
+    renumbered: bool
 
 
 class Matched(NamedTuple):
@@ -32,7 +29,7 @@ class Matched(NamedTuple):
     def warn(self, model: str = "the model") -> None:
         for side, names in ((model, self.only_in_model), ("the labels", self.only_in_labels)):
             if names:
-                lacking = f" that {model} lacks" * (side != model and model != "the model")
+                lacking = "" if model in (side, "the model") else f" that {model} lacks"
                 shown = quoted(names, 200)
                 log.warning("%d tags%s are only in %s: %s", len(names), lacking, side, shown)
 
@@ -76,6 +73,7 @@ def in_model_order(record: Record, places: np.ndarray | None, class_num: int) ->
 
 
 def label_batches(split: Split, places: np.ndarray | None, class_num: int) -> Iterator[np.ndarray]:
-    records = progress(split.read(), total=len(split), desc="labels")
+    records = progress(split.read_labels(), total=len(split), desc="labels")
     rows = (in_model_order(record, places, class_num) for record in records)
-    yield from map(np.stack, in_batches(rows, max(1, _CELLS_AT_A_TIME // class_num)))
+    size = max(1, min(_IMAGES_AT_A_TIME, _CELLS_AT_A_TIME // class_num))
+    yield from map(np.stack, in_batches(rows, size))

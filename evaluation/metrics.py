@@ -18,10 +18,7 @@ from polytag.evaluation.interval import Resampling
 from polytag.evaluation.names import TOP_K
 from polytag.evaluation.ranking import top_k
 from polytag.evaluation.table import ScoreTable
-
-
-def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
-    return np.where(below > 0, above / np.where(below > 0, below, 1), 0.0)
+from polytag.support.arrays import ratio
 
 
 def harmonic(precision: np.ndarray, recall: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polytag.evaluation.metrics import ratio
+from polytag.support.arrays import ratio
 from polytag.support.errors import quoted
 from polytag.support.json_formats import misfit
 

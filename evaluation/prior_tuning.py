@@ -7,7 +7,7 @@ import numpy as np
 from polytag.data_processing.records.examples import POSITIVE_FROM
 from polytag.evaluation.metrics import TopCounts, pooled_metrics
 from polytag.evaluation.ranking import prior_offsets
-from polytag.evaluation.thresholds import FOLDS
+from polytag.support.arrays import FOLDS
 
 STRENGTHS = [step / 10 for step in range(11)]
 

@@ -4,21 +4,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from polytag.data_processing.records.split import Split
 from polytag.evaluation import operating_point
-from polytag.evaluation.metrics import pooled_metrics, ratio
+from polytag.evaluation.metrics import pooled_metrics
 from polytag.evaluation.operating_point import Counts, OperatingPoint, Target
 from polytag.evaluation.table import ClassScores, ScoreTable
+from polytag.support.arrays import FOLDS, ratio
 
-FOLDS = 5
 _LOGITS = np.linspace(-8, 8, 129)
 # A class with this many positives lands half-way between its own threshold and the global one.
 _HALF_TRUST_POSITIVES = 10
-
-
-def folds_of(split: Split) -> np.ndarray:
-    """For cross-fitting. Identical images share a fold."""
-    return (split.fingerprints() % np.uint64(FOLDS)).astype(np.int8)
 
 
 def _sigmoid(logits: np.ndarray) -> np.ndarray:

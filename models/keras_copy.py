@@ -80,7 +80,7 @@ def _logits(head: Head, weights: Arrays, maps: Any, pooled: Any) -> Any:
 def _blended(weights: Arrays, maps: list[Any], logits: Any) -> Any:
     """`Exemplars.blend`."""
     layers, log = keras.layers, keras.ops.log if hasattr(keras, "ops") else tf.math.log
-    scale, points = weights[exemplars.SCALE], weights[exemplars.POINTS]
+    scale, points = weights[exemplars.SCALE], weights[exemplars.SUPPORT_VECTORS]
     x = layers.Concatenate()([layers.GlobalAveragePooling2D()(each) for each in maps])
     x = layers.Rescaling(scale.tolist(), (-weights[exemplars.CENTRE] * scale).tolist())(x)
     x = _with_weights(

@@ -5,8 +5,7 @@ from typing import Any
 
 from polytag.evaluation.names import METRIC_NAMES
 from polytag.settings.config import Config, make_config
-from polytag.support.cli import UsageError
-from polytag.support.errors import UserError
+from polytag.support.errors import UsageError, UserError
 
 
 def native_only(config: Config, workers: int) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from polytag import flags
 from polytag.support.errors import UserError, quoted
+from polytag.support.options import parsed
 
 
 @dataclass(frozen=True)
@@ -62,12 +63,9 @@ def make_config(settings: Mapping[str, Any]) -> Config:
     for name, value in settings.items():
         if name not in flags.OPTIONS:
             raise UserError(f"unknown setting {name!r}; `polytag train --help` lists them")
-        try:
-            parsed = flags.OPTIONS[name].parser.parse(value)
-        except (ValueError, TypeError) as error:
-            raise UserError(f"--{name}={value}: {error.args[0]}") from None
-        if parsed != 0 or not flags.OPTIONS[name].zero_unsets:
-            values[name] = parsed
+        found = parsed(name, flags.OPTIONS[name], value)
+        if found != 0 or not flags.OPTIONS[name].zero_unsets:
+            values[name] = found
     for name in values:
         if (other := flags.OPTIONS[name].instead_of) in values:
             raise UserError(f"give --{other} or --{name}, not both")

@@ -1,4 +1,4 @@
-"""Weights as NumPy arrays by name, and the values that they start from."""
+"""Weights as NumPy arrays by name, the values that they start from, and other work on arrays."""
 
 import zlib
 from collections.abc import Callable, Sequence
@@ -7,9 +7,24 @@ import numpy as np
 import xxhash
 
 _HASHED_BYTES = 1 << 24
+FOLDS = 5
 Arrays = dict[str, np.ndarray]
 # A number to fill with, or a function of a random generator and the shape.
 Initializer = Callable[[np.random.Generator, Sequence[int]], np.ndarray] | float
+
+
+def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    return np.where(below > 0, above / np.where(below > 0, below, 1), 0.0)
+
+
+def evenly(rows: np.ndarray, most: int) -> np.ndarray:
+    """Returns at most so many of the rows, at equal distances."""
+    return rows[:: -(-len(rows) // max(1, most))]
+
+
+def as_folds(hashes: np.ndarray) -> np.ndarray:
+    """Returns a fold of cross-validation for each hash. Equal hashes share one."""
+    return (hashes % np.uint64(FOLDS)).astype(np.int8)
 
 
 def initial_value(

@@ -3,9 +3,7 @@
 import difflib
 import errno
 import io
-import math
 import os
-import re
 import sys
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -13,44 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 from absl import flags
 
 from polytag.support.console import log, messages_shown
-from polytag.support.errors import UserError, system_failure
+from polytag.support.errors import UsageError, UserError, system_failure
 from polytag.support.extras import needing
 from polytag.support.limits import libraries_widened
-
-
-class UsageError(UserError):
-    """A mistake on the command line; exit status 2."""
-
-
-class Definer:
-    """Short ways to define absl flags on a command's own `FlagValues`."""
-
-    def __init__(self, values: flags.FlagValues) -> None:
-        self._values = values
-
-    def text(self, name: str, about: str, default: str = "") -> None:
-        flags.DEFINE_string(name, default, about, flag_values=self._values)
-
-    def texts(self, name: str, about: str) -> None:
-        flags.DEFINE_multi_string(name, [], f"{about} May be repeated.", flag_values=self._values)
-
-    def switch(self, name: str, about: str) -> None:
-        flags.DEFINE_boolean(name, False, about, flag_values=self._values)
-
-    def integer(
-        self, name: str, default: int | None, about: str, low: int = 0, high: int | None = None
-    ) -> None:
-        flags.DEFINE_integer(name, default, about, low, high, flag_values=self._values)
-
-    def fraction(self, name: str, default: float | None, about: str) -> None:
-        flags.DEFINE_float(name, default, about, 0, 1, flag_values=self._values)
-        flags.register_validator(
-            name, lambda x: x is None or not math.isnan(x), "not a number", self._values
-        )
-
-    def choice(self, name: str, default: str | None, options: Sequence[str], about: str) -> None:
-        about += f" One of {', '.join(options)}."
-        flags.DEFINE_enum(name, default, options, about, flag_values=self._values)
 
 
 def help_text(values: flags.FlagValues, about: str, groups: Mapping[str, Sequence[str]]) -> str:
@@ -58,15 +21,8 @@ def help_text(values: flags.FlagValues, about: str, groups: Mapping[str, Sequenc
     for title, names in groups.items():
         lines += ["", f"{title}:"]
         for name in names:
-            flag = values[name]
-            shown = flag.default is not None and flag.default not in ("", []) and not flag.boolean
-            default = f" Default: {flag.default}." if shown else ""
-            lines.append(f"  --{name}")
-            # absl puts an enum's options, which the help already has, in front.
-            about = re.sub(r"^<.*?>: ", "", flag.help)
-            lines += textwrap.wrap(
-                f"{about}{default}", 96, initial_indent=" " * 6, subsequent_indent=" " * 6
-            )
+            text = textwrap.fill(values[name].help, 90)
+            lines += [f"  --{name}", textwrap.indent(text, " " * 6)]
     return "\n".join(lines)
 
 

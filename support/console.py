@@ -55,9 +55,9 @@ class _WholeLines:
 
 
 def progress(iterable: Any = None, **options: Any) -> Any:
-    """A bar for work that turns out long. In a log file it is redrawn rarely."""
+    """Returns a bar for work that turns out long. In a log file it is redrawn rarely."""
     shown: dict[str, Any] = {"mininterval": 0.2, "delay": 1, "dynamic_ncols": True}
-    if not sys.stderr.isatty():
+    if not (sys.stderr.isatty() or "ipykernel" in sys.modules):  # A notebook redraws a line too.
         shown = {"mininterval": 15, "delay": 15, "file": _WholeLines(), "ncols": 90, "position": 0}
     shown |= {"unit": "img", "miniters": 1, "leave": False}
     return _bar_type()(iterable, **shown | options)

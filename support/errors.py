@@ -11,6 +11,10 @@ class UserError(ValueError):
     """Bad input or settings. The message names the file, the place and the cause."""
 
 
+class UsageError(UserError):
+    """A flag is wrong, or flags do not go together. A command then exits with status 2."""
+
+
 class DivergedError(UserError):
     """Training produced a non-finite loss or weight."""
 

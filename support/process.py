@@ -1,6 +1,7 @@
-"""Lasting process settings, made before TensorFlow loads. Only the commands make them."""
+"""Process settings that are made before TensorFlow loads. Only in a command do they last."""
 
 import contextlib
+import contextvars
 import ctypes
 import gc
 import os
@@ -9,6 +10,7 @@ import sys
 import tempfile
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+in_library_call = contextvars.ContextVar("in_library_call", default=False)
 
 
 def cores() -> int:
@@ -33,22 +35,27 @@ def load_tensorflow() -> None:
     """Imports TensorFlow with polytag's defaults; the user's environment variables win."""
     if "tensorflow" in sys.modules:
         return
+    quiet, lasting = "TF_CPP_MIN_LOG_LEVEL" not in os.environ, not in_library_call.get()
+    defaults = {"TF_CPP_MIN_LOG_LEVEL": "3"}
     if platform.machine().lower() in ("x86_64", "amd64"):
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # Off by default on some AMD CPUs.
-    quiet = "TF_CPP_MIN_LOG_LEVEL" not in os.environ
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    _keep_freed_memory()
+        defaults["TF_ENABLE_ONEDNN_OPTS"] = "1"  # Off by default on some AMD CPUs.
     # The import prints notices from C++ that ignore the log level. They are kept for a failure.
     with tempfile.TemporaryFile() as notices, contextlib.ExitStack() as restore:
+        for name in defaults.keys() - os.environ.keys():
+            os.environ[name] = defaults[name]
+            if not lasting:  # TensorFlow reads both only once.
+                restore.callback(os.environ.pop, name)
         if quiet:
             original = os.dup(2)
             restore.callback(os.close, original)
             restore.callback(os.dup2, original, 2)
             os.dup2(notices.fileno(), 2)
-        # Its modules stay for good, so the garbage collector need never walk through them.
-        gc.disable()
-        restore.callback(gc.enable)
-        restore.callback(gc.freeze)
+        if lasting:
+            _keep_freed_memory()
+            # Its modules stay for good, so the garbage collector need never walk through them.
+            gc.disable()
+            restore.callback(gc.enable)
+            restore.callback(gc.freeze)
         try:
             import tensorflow as tf
         except Exception:

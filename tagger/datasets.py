@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.records.split import Split, holds_records, open_split
 from polytag.data_processing.records.tfds import PreparedDataset
 from polytag.settings.config import Config
@@ -23,7 +24,7 @@ def training_split(config: Config) -> Split:
 
 
 def validation_splits(config: Config, required: bool = False) -> dict[str, Split]:
-    """Those of `--eval_split`, or else the usual one, which may be absent unless `required`."""
+    """Returns those of `--eval_split`, or else the usual one, if it is there or `required`."""
     if config.tfds_name:
         dataset = PreparedDataset(config.tfds_name, config.tfds_data_dir)
         usual = tuple(name for name in ("validation", "val") if name in dataset.splits)
@@ -38,3 +39,12 @@ def validation_splits(config: Config, required: bool = False) -> dict[str, Split
         return {root.resolve().name: open_split(root, config.max_bad_records)}
     names = config.eval_split or ("val",)
     return {Path(name).name: open_split(root / name, config.max_bad_records) for name in names}
+
+
+def named_splits(config: Config) -> tuple[Split, dict[str, Split]]:
+    """Returns the training split with `--class_num` classes, and the others with the same."""
+    split = training_split(config)
+    if "class_num" in config.given:
+        split = split.with_classes(ClassList.of_size(config.class_num).names, False, "--class_num")
+    own = split.manifest.classes, split.manifest.named, str(split.folder)
+    return split, {name: s.with_classes(*own) for name, s in validation_splits(config).items()}

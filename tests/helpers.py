@@ -3,9 +3,11 @@
 import contextlib
 import csv
 import dataclasses
+import functools
 import io
 import json
 import os
+import re
 import resource
 import socket
 import subprocess
@@ -33,6 +35,10 @@ CLASSES = ["red", "green", "blue", "<script>", "=1+1"]
 
 def reference(name):
     return json.loads((ROOT / "tests" / "reference" / f"{name}.json").read_text())
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def unavailable(reason):
@@ -91,6 +97,20 @@ def command(name, *arguments, **values):
     from polytag.tools.commands import dispatch
 
     return dispatch([name, *map(str, arguments), *as_flags(**values)], "")
+
+
+@functools.cache
+def flags_of(name):
+    found = {}
+
+    def record(values, *_, **__):
+        found.update({flag: values[flag] for flag in values})
+        raise SystemExit
+
+    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(SystemExit):
+        patch.setattr(cli, "parse", record)
+        command(name)
+    return found
 
 
 def train_config(hooks=(), **settings):
@@ -247,6 +267,9 @@ def read_csv(path):
 
 if __name__ == "__main__":
     from polytag.train import main
+    from tests import shortcuts
 
+    shortcuts.share_graphs()
+    shortcuts.skip_stack_traces()
     shrink_network(pytest.MonkeyPatch())
     sys.exit(cli.run(main))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import urllib3
 import uvicorn
 
+from polytag.tagger.inference.opening import open_model
 from polytag.tagger.server.app import make_app
 from polytag.tagger.server.batching import Batcher
 from polytag.tagger.server.listening import listening_socket, url_of
@@ -52,6 +53,11 @@ def serving(**flags):
             yield Server(line.split()[-1], process)
         finally:
             process.kill()
+
+
+def open_export(folder):
+    model = open_model(str(folder))
+    return model.description, model.runtime
 
 
 @contextlib.contextmanager

@@ -34,6 +34,7 @@ def project(tmp_path):
     return tmp_path / "project"
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_only_polytag_and_works_beside_a_users_files(checkout, project, data):
     (checkout / "build/lib").mkdir(parents=True)
     (checkout / "build/lib/flags.py").touch()
@@ -55,6 +56,7 @@ def test_the_wheel_holds_only_polytag_and_works_beside_a_users_files(checkout, p
     assert len((project / "tags.jsonl").read_text().splitlines()) == 21
 
 
+@pytest.mark.slow
 def test_an_editable_install_finds_the_checkout(checkout, project):
     site = project.with_name("site")
     python("-m", "pip", "install", "--no-deps", "--target", site, "-e", ".", cwd=checkout)

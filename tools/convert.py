@@ -8,42 +8,46 @@ understands the annotations, and --dry_run stops there. Run again, it continues.
 
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from absl import flags
-
+from polytag.data_processing.conversion.converter import convert, outcome, preview, warn_of_losses
+from polytag.data_processing.sources.annotations import NOWHERE, Annotations
+from polytag.settings.command_flags import CommandFlags
 from polytag.support import cli
 from polytag.support.buckets import locate
-from polytag.tools import reading
+from polytag.support.errors import UsageError
+from polytag.support.options import boolean, choice, integer, number, string
+from polytag.tools.parsing import parse
 
 
-def define_flags() -> flags.FlagValues:
-    values = flags.FlagValues()
-    add = cli.Definer(values)
-    add.text("output", "The split's folder, such as DATA/train or s3://BUCKET/DATA/train.")
-    reading.define(values)
-    values[
-        "classes"
-    ].help = "A class list. Unset: that of a split beside --output, or the labels' own."
-    add.fraction(
-        "val_fraction", 0.0, "Hold out this share of the images, as `val` beside --output."
-    )
-    add.choice("layout", "polytag", ["polytag", "mlimages"], "The layout of the records.")
-    add.integer("shard_size", 0, "Images per shard; 0 chooses from 32 to 1024.")
-    add.integer("task_index", 0, "This machine's number in a job array, from 0.")
-    add.integer("task_count", 1, "The number of machines in the job array.", low=1)
-    add.switch("overwrite", "Replace records that are already in the output.")
-    return values
+@dataclass(frozen=True)
+class Output:
+    output: str = string("", "The split's folder, such as DATA/train or s3://BUCKET/DATA/train.")
+    val_fraction: float = number(0.0, "Hold out this share as `val`, beside --output.", high=1)
+    layout: str = choice("polytag", ("polytag", "mlimages"), "The layout of the records.")
+    shard_size: int = integer(0, "Images per shard; 0 chooses from 32 to 1024.")
+    task_index: int = integer(0, "This machine's number in a job array, from 0.")
+    task_count: int = integer(1, "The number of machines in the job array.", low=1)
+    overwrite: bool = boolean("Replace records that are already in the output.")
+
+
+_HELPS = {"classes": "A class list. Unset: that of a split beside --output, or the labels' own."}
 
 
 def main(argv: Sequence[str]) -> None:
-    values = define_flags()
-    cli.parse(values, argv, __doc__)
-    if not (values.output or values.dry_run):
-        raise cli.UsageError("give --output; --help explains the flags")
-    if not reading.names_images(values):
-        raise cli.UsageError("give --images; --help explains the flags")
-    output = locate(values.output) if values.output else reading.NO_OUTPUT
-    reading.report(reading.to_records(values, reading.make_reader(values, output), output))
+    given = parse(CommandFlags([Output, Annotations], helps=_HELPS), argv, __doc__)
+    annotations, settings = given[Annotations], dict(vars(given[Output]))
+    if not ((output := settings.pop("output")) or annotations.dry_run):
+        raise UsageError("give --output; --help explains the flags")
+    if not annotations.has_images:
+        raise UsageError("give --images; --help explains the flags")
+    conversion = annotations.conversion(locate(output) if output else NOWHERE / "train", **settings)
+    if annotations.dry_run:
+        print(*preview(*conversion), sep="\n")
+        return
+    for folder, manifest in (written := convert(*conversion)).items():
+        print(f"{folder}: {outcome(manifest)}", flush=True)
+    warn_of_losses(written)
 
 
 if __name__ == "__main__":

@@ -6,15 +6,17 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-
-from absl import flags
 
 from polytag.data_processing.sources import demo_digits
 from polytag.evaluation.names import shown
+from polytag.settings.command_flags import CommandFlags
 from polytag.support import cli
 from polytag.support.errors import UserError
+from polytag.support.options import choice, integer, string
 from polytag.support.ownership import claim
+from polytag.tools.parsing import parse
 
 # Digits must not be mirrored, hence no augmentation. All ten are in every batch, where the
 # adaptive loss would fade them out.
@@ -30,6 +32,13 @@ TRAINING_FLAGS = (
 )
 
 
+@dataclass(frozen=True)
+class Options:
+    output: str = string("out/demo", "Where the pictures, records and the model go.")
+    engine: str = choice("native", ("native", "estimator"), "The engine that trains.")
+    pictures: int = integer(4000, "Training pictures; a tenth as many validate.", low=10)
+
+
 def _polytag(*arguments: str) -> None:
     print("\n$ polytag", shlex.join(arguments), flush=True)
     if subprocess.run([sys.executable, "-m", "polytag", *arguments], check=False).returncode:
@@ -37,13 +46,7 @@ def _polytag(*arguments: str) -> None:
 
 
 def main(argv: Sequence[str]) -> None:
-    values = flags.FlagValues()
-    add = cli.Definer(values)
-    add.text("output", "Where the pictures, records and the model go.", "out/demo")
-    add.choice("engine", "native", ["native", "estimator"], "The engine that trains.")
-    add.integer("pictures", 4000, "Training pictures; a tenth as many validate.", low=10)
-    cli.parse(values, argv, __doc__)
-
+    values = parse(CommandFlags([Options]), argv, __doc__)[Options]
     folder = Path(values.output)
     data, model = folder / "data", folder / values.engine
     counts = {"train": values.pictures, "val": values.pictures // 10}

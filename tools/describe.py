@@ -8,24 +8,36 @@ import json
 import struct
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from absl import flags
 
 from polytag.data_processing.records.examples import UNKNOWN
 from polytag.data_processing.records.fingerprints import duplicates, shared
 from polytag.data_processing.records.split import Split, holds_records, open_split
 from polytag.data_processing.records.statistics import Survey, survey
+from polytag.settings.command_flags import CommandFlags
 from polytag.support import cli
 from polytag.support.buckets import Location, locate
-from polytag.support.errors import UserError
+from polytag.support.errors import UsageError, UserError
 from polytag.support.files import atomic_open
+from polytag.support.options import boolean, string
 from polytag.support.ownership import Kind, beginning
 from polytag.support.replacement import replacing
+from polytag.tools.parsing import flag_values
 
 _SHOWN, _BAR_WIDTH = 10, 40
 _USUAL_SPLITS = ("train", "val", "validation", "test")
+
+
+@dataclass(frozen=True)
+class Options:
+    records: bool = boolean("Print a JSON line per image instead, with its non-negative labels.")
+    plot: str = string("", "Also draw both distributions into this .png, .svg or .pdf file.")
+    all_classes: bool = boolean("List every class.")
+    decode: bool = boolean("Also decode every image.")
+    compare: str = string("", "A split to check for overlap. Unset: those beside this one.")
 
 
 def print_records(split: Split) -> None:
@@ -131,18 +143,12 @@ def plot(found: Survey, class_num: int, path: Path) -> None:
 
 
 def main(argv: Sequence[str]) -> None:
-    values = flags.FlagValues()
-    add = cli.Definer(values)
-    add.switch("records", "Print a JSON line per image instead: its name and non-negative labels.")
-    add.text("plot", "Also draw both distributions into this .png, .svg or .pdf file.")
-    add.switch("all_classes", "List every class.")
-    add.switch("decode", "Also decode every image.")
-    add.text("compare", "A split to check for overlap. Unset: train, val and test beside this one.")
-    rest = cli.parse(values, argv, __doc__, positional=1)
+    given, rest = flag_values(CommandFlags([Options]), argv, __doc__, positional=1)
+    values = Options(**given)
     if not rest:
-        raise cli.UsageError("give the folder of a split, such as DATA/train")
+        raise UsageError("give the folder of a split, such as DATA/train")
     if values.plot and Path(values.plot).suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise cli.UsageError("--plot must end in .png, .svg or .pdf")
+        raise UsageError("--plot must end in .png, .svg or .pdf")
     folder = locate(rest[0])
     split = open_split(folder / "train" if holds_records(folder / "train") else folder)
     if values.records:

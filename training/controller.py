@@ -14,9 +14,8 @@ from polytag.data_processing.records.identity import Identified
 from polytag.settings.clock import Clock
 from polytag.settings.config import TrainingConfig
 from polytag.support.arrays import Arrays
-from polytag.support.cli import UsageError
 from polytag.support.console import log
-from polytag.support.errors import DivergedError, UserError
+from polytag.support.errors import DivergedError, UsageError, UserError
 from polytag.support.files import make_folder
 from polytag.training.checkpoints import Checkpoint, Checkpoints
 from polytag.training.cluster import Cluster

@@ -83,9 +83,13 @@ class ModelFolder:
             ) from None
         if which == "auto" and not best and self._best_is_lost(saved):
             log.warning("%s is missing, so the last weights stand in for the best", self.best)
-        step = f", of step {saved.step}" if saved.step >= 0 else ""
-        log.info("using the %s weights%s: %s", "best" if best else "last", step, path)
+        self.announce(saved)
         return saved
+
+    def announce(self, saved: SavedWeights) -> None:
+        step = f", of step {saved.step}" if saved.step >= 0 else ""
+        which = "best" if saved.path == self.best else "last"
+        log.info("using the %s weights%s: %s", which, step, saved.path)
 
     def _best_is_lost(self, last: SavedWeights) -> bool:
         return last.notes.get(KEEPS_BEST) == "yes" and not self.best.exists()

@@ -15,7 +15,6 @@ from polytag.data_processing.conversion.shard_writer import (
     write_shard,
 )
 from polytag.data_processing.images.pixel_range import warn_of_doubts
-from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.records.manifest import (
     REJECTED,
@@ -89,7 +88,7 @@ def _check_rejections(
 
 
 def finish(
-    settings: Conversion, outputs: list[SplitWriter], classes: ClassList, reader: Reader
+    settings: Conversion, outputs: list[SplitWriter], classes: ClassList, single_label: bool
 ) -> bool:
     """Several tasks may do this at once: they write the same files, and one may tidy first."""
     pending = [output for output in outputs if not output.is_complete()]
@@ -99,9 +98,9 @@ def finish(
         rejections = [output.write_rejected() for output in pending]
         if len(pending) == len(outputs):
             _check_rejections(settings, outputs, rejections)
-        single, doubts = reader.single_label and not settings.expand_hierarchy, []
+        doubts = []
         for output in pending:
-            doubts += output.finish(classes, settings.layout, single, settings.pixel_range)
+            doubts += output.finish(classes, settings.layout, single_label, settings.pixel_range)
         warn_of_doubts(doubts, settings.pixel_range)
     except FileNotFoundError:
         if not all(output.is_complete() for output in outputs):

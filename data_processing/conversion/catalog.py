@@ -291,12 +291,5 @@ class Catalog:
             _, name, _, digest, image, perceptual, problem = listings[0]
             group = "\0".join(sorted({rest[3] for rest in rests if rest[3]}))
             labels, unlisted = merge_labels(parts)
-            described = (
-                rests[0][2],
-                sum(rest[4] for rest in rests),
-                image,
-                group,
-                digest,
-                perceptual,
-            )
-            yield Item(_text(name), labels, unlisted, *described, _text(problem or b""))
+            described = rests[0][2], sum(rest[4] for rest in rests), image, group, digest
+            yield Item(_text(name), labels, unlisted, *described, perceptual, _text(problem or b""))

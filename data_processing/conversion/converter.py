@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import hashlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,6 +28,7 @@ from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_lists import ClassList, Tag
 from polytag.data_processing.records.manifest import (
     MANIFEST,
+    REJECTED,
     Manifest,
     read_manifest,
     recover,
@@ -85,8 +86,8 @@ def _with_validation(masks: dict[str, np.ndarray], held_out: np.ndarray) -> list
 
 
 @dataclass
-class _Source:
-    """The catalogue with its classes decided."""
+class Source:
+    """Holds the listed images once their classes are decided."""
 
     settings: Conversion
     reader: Reader
@@ -98,6 +99,10 @@ class _Source:
     @property
     def final_classes(self) -> ClassList:
         return self.editor.classes if self.editor else self.classes
+
+    @property
+    def single_label(self) -> bool:
+        return self.reader.single_label and not self.settings.expand_hierarchy
 
     def items(self, with_data: bool = True) -> Iterator[Item]:
         """Before any edits: these choose the validation images, which edits must not move."""
@@ -152,18 +157,27 @@ class _Source:
         )
         return _with_validation(given, chosen)
 
+    def edited(self, mask: np.ndarray) -> Iterator[Item]:
+        items = itertools.compress(self.items(), mask)
+        return self.editor.edited(items) if self.editor else items
+
+    def splits(self) -> dict[str, np.ndarray]:
+        """Returns a mask over the items for each split that the data has and the settings take."""
+        if not self.reader.keeps_splits():
+            return {"train": np.ones(len(self.catalog), bool)}
+        self.settings, masks = kept_splits(self.settings, self.catalog)
+        return masks
+
     def build(self, outputs: list[SplitWriter], masks: list[np.ndarray]) -> bool:
         """Whether the splits are complete, which they are not while other tasks are at work."""
         for output in outputs:
             output.begin()
         for output, mask in zip(outputs, masks, strict=True):
-            items = itertools.compress(self.items(), mask)
-            edited = self.editor.edited(items) if self.editor else items
-            write_shards(self.settings, output, edited, len(self.final_classes.names))
-        return finish(self.settings, outputs, self.final_classes, self.reader)
+            write_shards(self.settings, output, self.edited(mask), len(self.final_classes.names))
+        return finish(self.settings, outputs, self.final_classes, self.single_label)
 
 
-def _build_aside(source: _Source, aside: list[SplitWriter], masks: list[np.ndarray]) -> None:
+def _build_aside(source: Source, aside: list[SplitWriter], masks: list[np.ndarray]) -> None:
     for output in aside:
         if not (output.is_planned() or output.is_complete()):
             remove_tree(output.folder)
@@ -173,7 +187,7 @@ def _build_aside(source: _Source, aside: list[SplitWriter], masks: list[np.ndarr
         open_split(output.folder)
 
 
-def _replace(source: _Source, outputs: list[SplitWriter], masks: list[np.ndarray]) -> None:
+def _replace(source: Source, outputs: list[SplitWriter], masks: list[np.ndarray]) -> None:
     """Builds all splits aside, and only then puts them in place of the old ones."""
     catalog, settings = source.catalog, source.settings
     if catalog.missing > settings.max_rejected * catalog.listed:
@@ -212,7 +226,9 @@ def _claim(settings: Conversion) -> None:
         converted_files(folder)
 
 
-def _read(inherited: Inherited, reader: Reader, catalog: Catalog) -> _Source:
+def _read(
+    inherited: Inherited, reader: Reader, catalog: Catalog, say: Callable[[str], None]
+) -> Source:
     settings, origin, beside = inherited
     with working_on(reader.path):
         catalog.add(reader.entries(), reader.options.locator)
@@ -222,12 +238,11 @@ def _read(inherited: Inherited, reader: Reader, catalog: Catalog) -> _Source:
         log.warning("%s", catalog.problem)
     classes, origin = _choose_classes(settings, reader, catalog, origin)
     classes = settings.edits.with_old_names(classes, catalog.census.first_uses)
-    source = _Source(settings, reader, catalog, classes, catalog.census.indices(classes, origin))
+    source = Source(settings, reader, catalog, classes, catalog.census.indices(classes, origin))
     if settings.expand_hierarchy and not classes.parents:
         raise UserError("--expand_hierarchy needs --classes with a column of parents")
     if not reader.options.classes_are_stated:
         warn_of_odd_tags(catalog.census.first_uses)
-    say = print if settings.dry_run else log.info
     say("\n".join(summary(reader, catalog, classes, source.indices)))
     if reader.merges_copies and (settings.edits or not settings.dry_run):
         catalog.hash_contents(settings.workers or cores(), merge_copies=True)
@@ -236,14 +251,10 @@ def _read(inherited: Inherited, reader: Reader, catalog: Catalog) -> _Source:
     return source
 
 
-def _write(source: _Source) -> dict[Location, Manifest]:
-    settings, catalog = source.settings, source.catalog
+def _write(source: Source) -> dict[Location, Manifest]:
+    given, settings = source.splits(), source.settings
     if source.reader.keeps_splits():
-        settings, given = kept_splits(settings, catalog)
         _claim(settings)
-        source.settings = settings
-    else:
-        given = {"train": np.ones(len(catalog), bool)}
     outputs = source.outputs(masks := source.masks(given))
     # Asked in this order, since another task may begin or finish meanwhile.
     occupied = [
@@ -268,8 +279,31 @@ def _write(source: _Source) -> dict[Location, Manifest]:
     return {output.folder: read_manifest(output.folder) for output in outputs}
 
 
+def _writes_several(settings: Conversion, reader: Reader) -> bool:
+    reader.options.images = settings.images
+    with working_on(reader.path):
+        return reader.keeps_splits() and not settings.only_split
+
+
+@contextlib.contextmanager
+def read_source(
+    settings: Conversion, reader: Reader, say: Callable[[str], None] = log.info
+) -> Iterator[Source]:
+    """Reads all annotations. `say` is told how they were understood."""
+    inherited = inherit(settings, reader, _writes_several(settings, reader))
+    with working_on(settings.output), Catalog(settings.images, settings.seed) as catalog:
+        yield _read(inherited, reader, catalog, say)
+
+
+def preview(settings: Conversion, reader: Reader) -> list[str]:
+    """Returns how the annotations are understood, and writes nothing."""
+    lines: list[str] = []
+    with read_source(settings, reader, lines.append):
+        return lines
+
+
 def convert(settings: Conversion, reader: Reader) -> dict[Location, Manifest]:
-    """Returns the manifests by folder; none for a dry run, or while other tasks are at work."""
+    """Returns the manifests by folder, or none while other tasks are at work."""
     if not 0 <= settings.task_index < settings.task_count:
         raise UserError(f"--task_index must be from 0 to {settings.task_count - 1}")
     if settings.overwrite and settings.task_count > 1:
@@ -278,12 +312,25 @@ def convert(settings: Conversion, reader: Reader) -> dict[Location, Manifest]:
         raise UserError("--val_fraction must be at least 0 and below 1")
     if settings.val_fraction and settings.output.name == "val":
         raise UserError("--val_fraction writes `val` beside --output, so name the output `train`")
-    reader.options.images = settings.images
-    with working_on(reader.path):
-        writes_several = reader.keeps_splits() and not settings.only_split
-    if not (writes_several or settings.dry_run):
+    if not _writes_several(settings, reader):
         _claim(settings)
-    inherited = inherit(settings, reader, writes_several)
-    with working_on(settings.output), Catalog(settings.images, settings.seed) as catalog:
-        source = _read(inherited, reader, catalog)
-        return {} if settings.dry_run else _write(source)
+    with read_source(settings, reader) as source:
+        return _write(source)
+
+
+def outcome(manifest: Manifest) -> str:
+    """Says what became of the listed images."""
+    counts = manifest.counts
+    return (
+        f"{counts['listed']} listed = {counts['kept']} kept + {counts['merged']} merged + "
+        f"{counts['rejected']} rejected; {len(manifest.classes)} classes, "
+        f"{sum(manifest.positives)} positives"
+    )
+
+
+def warn_of_losses(written: dict[Location, Manifest]) -> None:
+    for folder, manifest in written.items():
+        if len(written) > 1 and not any(manifest.positives):
+            log.warning("no image of %s has a tag", folder)
+        if manifest.counts["rejected"]:
+            log.warning("%s gives the reason for each rejected image", folder / REJECTED)

@@ -18,7 +18,7 @@ import xxhash
 
 from polytag.data_processing.conversion.catalog import Item
 from polytag.data_processing.conversion.earlier_output import PLAN, REJECTED_HEADER, SHARD_NAME
-from polytag.data_processing.images.files import clean_image, read_file
+from polytag.data_processing.images.files import CleanImage, clean_image, read_file
 from polytag.data_processing.images.formats import BadImage
 from polytag.data_processing.images.pixel_range import Doubt, PixelRange, joined_doubts
 from polytag.data_processing.readers.class_lists import ClassList
@@ -67,6 +67,22 @@ class ShardJob:
     pixel_range: PixelRange | None
 
 
+def as_record(
+    item: Item, index: int, root: str, max_side: int, pixel_range: PixelRange | None
+) -> tuple[examples.Record, CleanImage]:
+    """Reads and checks an item's image. Raises BadImage."""
+    path = os.path.join(root, item.name)
+    if item.problem:
+        raise BadImage(item.problem)
+    try:
+        data = read_file(path) if item.data is None else item.data
+        image = clean_image(data, max_side, pixel_range)
+    except MemoryError:
+        raise UserError(f"{path}: out of memory; fewer --workers need less") from None
+    record = examples.Record(item.name, *image[:3], item.labels, item.unlisted, index, item.group)
+    return record, image
+
+
 def write_shard(job: ShardJob) -> int:
     """Returns the number of images handled."""
     tally, lengths, rejected, merged, colour = Tally(), [], [], 0, False
@@ -74,21 +90,13 @@ def write_shard(job: ShardJob) -> int:
     with atomic_open(job.path, "wb") as stream:
         for index, item in enumerate(job.items, job.first_index):
             merged += item.listings - 1
-            path = os.path.join(job.root, item.name)
             try:
-                if item.problem:
-                    raise BadImage(item.problem)
-                data = read_file(path) if item.data is None else item.data
-                image = clean_image(data, job.max_side, job.pixel_range)
-            except MemoryError:
-                raise UserError(f"{path}: out of memory; fewer --workers need less") from None
+                record, image = as_record(item, index, job.root, job.max_side, job.pixel_range)
             except BadImage as error:
                 rejected.append(
                     (item.name.encode(errors="backslashreplace").decode(), str(error), item.where)
                 )
                 continue
-            record = examples.Record(item.name, *image[:3], item.labels, item.unlisted, index)
-            record.group = item.group
             payload = examples.encode(record, job.layout, job.class_num)
             tfrecord.write_frame(stream, payload)
             lengths.append(len(payload))

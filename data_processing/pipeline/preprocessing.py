@@ -1,6 +1,6 @@
 """From an encoded image to the uint8 square that the network takes, without randomness.
 
-`squares.py` makes the same squares without TensorFlow.
+`images/preprocessing.py` makes the same squares without TensorFlow.
 """
 
 import functools

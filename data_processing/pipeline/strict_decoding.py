@@ -1,4 +1,4 @@
-"""Decodes a client's file in TensorFlow ops to the pixels of `photos.py`, or raises an error.
+"""Decodes a client's file in TensorFlow ops as `images/decoding.py` does, or raises an error.
 
 Records hold only plain JPEG and PNG. A SavedModel gets any file, and TensorFlow's decoders misread
 several kinds without a word.

@@ -40,13 +40,17 @@ class SeenImages:
         at = int(np.searchsorted(self.kept, np.uint64(image)))
         return at < len(self.kept) and int(self.kept[at]) == image
 
+    def _as_text(self, most: int | None) -> str:
+        return f"{self.count}:{self.kept[:most].astype('<u8').tobytes().hex()}"
+
     @functools.cached_property
     def sample(self) -> str:
         """As `fingerprints.sample` writes it, but longer."""
-        return f"{self.count}:{self.kept[:_MOST].astype('<u8').tobytes().hex()}"
+        return self._as_text(_MOST)
 
-    def write(self, folder: Path) -> None:
-        SEEN.write(folder / SEEN_FILE, {"chosen_on": dict(self.chosen_on), "sample": self.sample})
+    def write(self, folder: Path, whole: bool = False) -> None:
+        sample = self._as_text(None) if whole else self.sample
+        SEEN.write(folder / SEEN_FILE, {"chosen_on": dict(self.chosen_on), "sample": sample})
 
     @classmethod
     def read(cls, folder: Path) -> "SeenImages | None":

@@ -1,18 +1,13 @@
 """The pictures that `--images` names: files, folders, lists or records."""
 
-import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from polytag.data_processing.images.decoding import decode_photo
-from polytag.data_processing.images.files import read_file
-from polytag.data_processing.images.formats import ENDINGS, BadImage
-from polytag.data_processing.images.pixel_range import PixelRange
-from polytag.data_processing.images.preprocessing import Photo, Preprocessing
+from polytag.data_processing.images.formats import ENDINGS
 from polytag.data_processing.readers.columns.roles import stated_roles
 from polytag.data_processing.readers.headers import NAME_HEADERS, looks_like_image
 from polytag.data_processing.readers.listing import ANNOTATION_ENDINGS, is_clutter, walk_files
@@ -21,7 +16,6 @@ from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.tables.delimited import split_entry, text_table
 from polytag.data_processing.readers.tables.table import Table, cell_at
 from polytag.data_processing.readers.text import TextFile, header_key, number
-from polytag.data_processing.records.fingerprints import fingerprint
 from polytag.data_processing.records.split import (
     Split,
     holds_records,
@@ -30,14 +24,13 @@ from polytag.data_processing.records.split import (
     open_split,
 )
 from polytag.data_processing.sources.bucket_copies import local_copy
+from polytag.data_processing.sources.picture import Box, Picture
 from polytag.support.buckets import BucketPath, Location, locate, requests_at_a_time
 from polytag.support.console import progress
-from polytag.support.errors import UserError, quoted, working_on
-from polytag.support.limits import MAX_IMAGE_BYTES
+from polytag.support.errors import UserError, quoted
 from polytag.support.ownership import beginning
-from polytag.support.parallel import parallel_map
+from polytag.support.parallel import in_batches, parallel_map
 
-Box = tuple[float, float, float, float]
 _CORNERS = (
     ("x0", "xmin", "left"),
     ("y0", "ymin", "top"),
@@ -45,52 +38,6 @@ _CORNERS = (
     ("y1", "ymax", "bottom"),
 )
 _LISTS = (".txt", ".csv", ".tsv", ".lst", ".list")
-
-
-@dataclass
-class Picture:
-    name: str
-    path: Location | None = None
-    data: bytes | None = None  # From a record: used as it is, just as evaluation does.
-    label: str = ""  # What follows the name in a list.
-    boxes: list[Box] = field(default_factory=list)
-    problem: str = "not among --images"  # Why it has neither a path nor data.
-    part: int = 0  # A batch never has pictures of two parts.
-
-    def content(self) -> bytes:
-        """Raises BadImage, as does `load`."""
-        if self.path is not None:
-            return _read(self.path)
-        if self.data is None:
-            raise BadImage(self.problem)
-        return self.data
-
-    def load(self, settings: Preprocessing, pixel_range: PixelRange | None) -> Photo:
-        if self.path is not None:
-            with working_on(self.path):
-                return decode_photo(self.content(), settings, pixel_range)
-        return decode_photo(self.content(), settings, turns=False)._replace(doubt=None)
-
-    def stamp(self) -> tuple[object, ...]:
-        """Changes when the picture does, as far as that shows without reading its file."""
-        state: object = self.data and fingerprint(self.data)
-        if self.path is not None:
-            with contextlib.suppress(OSError, ValueError):
-                status = self.path.stat()
-                state = status.st_size, status.st_mtime_ns
-        return self.name, self.label, self.boxes, state
-
-
-def _read(path: Location) -> bytes:
-    """A bucket that fails is no fault of the picture's, so that ends the command."""
-    if isinstance(path, Path):
-        return read_file(path)
-    try:
-        if path.stat().st_size > MAX_IMAGE_BYTES:
-            raise BadImage(f"above the limit of {MAX_IMAGE_BYTES:,} bytes")
-        return path.read_bytes()
-    except FileNotFoundError:
-        raise BadImage("missing file") from None
 
 
 @dataclass
@@ -104,9 +51,7 @@ class Pictures:
     readers: int = 1  # Pictures to read at a time.
 
     def in_parts(self, size: int) -> Iterator[list[Any]]:
-        entries = iter(self.entries())
-        while part := list(itertools.islice(entries, size)):
-            yield part
+        return in_batches(self.entries(), size)
 
     def __iter__(self) -> Iterator[Picture]:
         return (picture for part in self.in_parts(1024) for picture in self.look_up(part))
@@ -205,7 +150,7 @@ def _in_folder(folder: Location) -> Pictures:
 
 def in_records(split: Split) -> Pictures:
     def look_up(positions: list[int]) -> Iterator[Picture]:
-        return (Picture(record.name, data=record.image) for record in split.read(positions))
+        return (Picture(r.name, data=r.image, record=r) for r in split.read(positions))
 
     return Pictures(lambda: range(len(split)), len(split), look_up, functools.cache(split.content))
 

@@ -28,11 +28,11 @@ def in_plain_words(figures: Figures) -> str:
     precision, recall = metrics[f"OP{kind}"], metrics[f"OR{kind}"]
     right = f", and {precision:.0%} of the tags that it gives are right" if precision else ""
     flattered = figures.in_sample("mAP") not in ("", in_words([SETTINGS]))
-    caveat = " These photos helped to make the model, so expect less on new ones." * flattered
+    caveat = " These photos helped to make the model, so expect less on new ones."
     return (
         f"On {metrics['images']:,} photos, the model finds {recall:.0%} of their tags{right}. "
-        f"Its first choice is right for {metrics['top1']:.0%} of the photos.{caveat}"
-    ).replace("%", "\xa0%")
+        f"Its first choice is right for {metrics['top1']:.0%} of the photos."
+    ).replace("%", "\xa0%") + (caveat if flattered else "")
 
 
 def _advice(tag: TagReview, tags: Sequence[TagReview], doubts: int) -> str:

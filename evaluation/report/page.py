@@ -58,6 +58,14 @@ class Report:
     def _splits(self) -> dict[str, ScoredSplit]:
         return {scored.name: scored for scored in self.scored}
 
+    @functools.cached_property
+    def tags(self) -> list[TagReview]:
+        return review_tags(self.scored[0], self.names, self.training_positives, self.thresholds)
+
+    @functools.cached_property
+    def weakest(self) -> list[advice.WeakTag]:
+        return advice.weakest_tags(self.tags, self.suspects) if self.shows_figures else []
+
     def write_suspects(self, path: Path) -> None:
         by_place, known = collections.defaultdict(list), dict[Suspect, tuple[str, float]]()
         for cell in self.suspects:
@@ -117,9 +125,7 @@ class Report:
         loader = jinja2.FileSystemLoader(Path(__file__).parent)
         pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
         pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-        tags = review_tags(self.scored[0], self.names, self.training_positives, self.thresholds)
-        weakest = advice.weakest_tags(tags, self.suspects) if self.shows_figures else []
-        data = self._data(tags, weakest)
+        data = self._data(self.tags, self.weakest)
         page = pages.get_template("page.html").render(
             report=self,
             title=self.model_dir.name,
@@ -127,11 +133,11 @@ class Report:
             metrics=self.figures.metrics,
             chosen=in_words(self.figures.chosen_here),
             plain_words=advice.in_plain_words(self.figures),
-            weakest=weakest,
+            weakest=self.weakest,
             few=advice.FEW_PHOTOS,
             rare=sum(count < advice.FEW_PHOTOS for count in self.training_positives),
             curves=training_curves(self.history) if self.history else "",
-            frequency=frequency_plot(tags),
+            frequency=frequency_plot(self.tags),
             pictures="\n".join(data.pop("pictures")),
             data=data,
             suspects_file=suspects_file,

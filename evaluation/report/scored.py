@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -36,9 +37,9 @@ class ScoredSplit:
         best["score"], best["label"] = (np.take_along_axis(v, tags, 1) for v in (scores, labels))
         self._best.append(best)
 
-    def filled(self, batches: Iterable[tuple[np.ndarray, np.ndarray]]) -> "ScoredSplit":
+    def filled(self, batches: Iterable[Any]) -> "ScoredSplit":
         for batch in batches:
-            self.add(*batch)
+            self.add(batch.scores, batch.labels)
         return self
 
     @functools.cached_property

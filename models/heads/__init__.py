@@ -13,3 +13,4 @@ HEADS: Registry["Head"] = Registry(
     cosine="polytag.models.heads.cosine:Cosine",
     kernel="polytag.models.heads.kernel:Kernel",
 )
+DEFAULT_FITTED_HEAD = "kernel"

@@ -9,6 +9,8 @@ import tensorflow as tf
 
 from polytag.models.backbones.base import Features
 from polytag.models.context import Context
+from polytag.models.heads import HEADS
+from polytag.models.heads.examples import Examples, HeadFit
 from polytag.support.arrays import Arrays
 
 HEAD, KERNEL, BIAS = "logits/", "logits/dense/kernel", "logits/dense/bias"
@@ -33,6 +35,11 @@ class Head:
         """Values of those fields that only its saved weights can tell."""
         return {}
 
+    @property
+    def held_images(self) -> int:
+        """The number of training images whose features are among its weights."""
+        return 0
+
     def starting_weights(self, log_odds: np.ndarray, width: int | None, seed: int) -> Arrays:
         """Those that should not come from their initializers.
 
@@ -50,12 +57,13 @@ class Head:
 
 
 class FittedHead(Head):
-    """Its weights are solved in closed form, from one pass over the training images."""
+    """Takes no gradient steps: `polytag fit` solves it from a frozen backbone's pooled features."""
 
-    def describe(self, features: Features) -> tf.Tensor:
-        """What `fit` needs to know of each image, [batch, width]."""
-        return features.pooled
+    needs_positions = False
 
-    def fit(self, descriptors: np.ndarray, labels: np.ndarray) -> Arrays:
-        """`labels` lie in 0..1."""
+    def fit(self, examples: Examples) -> HeadFit:
         raise NotImplementedError
+
+
+def is_fitted(name: str) -> bool:
+    return issubclass(HEADS.load(name), FittedHead)

@@ -12,20 +12,21 @@ import tensorflow as tf
 
 from polytag.models.backbones.base import Features
 from polytag.models.context import Context
-from polytag.models.heads.base import FittedHead
+from polytag.models.heads.base import Head
+from polytag.models.heads.kernel_ridge import SHARPNESS, Scaling, solve_exactly
 from polytag.support.arrays import Arrays
 
 PREFIX = "exemplars/"
-CENTRE, SCALE, POINTS, COEFFICIENTS, PRIOR = (
+CENTRE, SCALE, SUPPORT_VECTORS, COEFFICIENTS, PRIOR = (
     PREFIX + name for name in ("centre", "scale", "points", "coefficients", "prior")
 )
 # Part of the model folder's format: saved exemplars are scored with these.
-SHARPNESS, SHARE, STEEPNESS, FLOOR = 2.0, 0.8, 60.0, 1e-30
+SHARE, STEEPNESS, FLOOR = 0.8, 60.0, 1e-30
 _RIDGE = 0.3
 
 
 def count(weights: Arrays) -> int:
-    return len(weights.get(POINTS, ()))
+    return len(weights.get(SUPPORT_VECTORS, ()))
 
 
 def without(weights: Arrays) -> Arrays:
@@ -50,34 +51,29 @@ def soft_log_odds(estimate: tf.Tensor) -> tf.Tensor:
 
 
 @dataclass(frozen=True)
-class Exemplars(FittedHead):
+class Exemplars(Head):
     count: int = 0  # Of the training images; 0 until they are fitted.
 
     def describe(self, features: Features) -> tf.Tensor:
         return features.means()
 
     def fit(self, descriptors: np.ndarray, labels: np.ndarray) -> Arrays:
-        centre, scale = descriptors.mean(0), 1 / (descriptors.std(0) + 1e-3)
-        prior = labels.mean(0)
-        with tf.device("/device:CPU:0"):  # A GPU's reduced precision would spoil the solve.
-            points = tf.math.l2_normalize((descriptors - centre) * scale, 1)
-            system = rbf_kernel(points, points)
-            system = tf.linalg.set_diag(system, tf.linalg.diag_part(system) + _RIDGE)
-            coefficients = tf.linalg.cholesky_solve(tf.linalg.cholesky(system), labels - prior)
-        found = {POINTS: points.numpy(), COEFFICIENTS: coefficients.numpy()}
-        return found | {CENTRE: centre, SCALE: scale, PRIOR: prior}
+        """`labels` lie in 0..1."""
+        scaling, prior = Scaling.of(descriptors), labels.mean(0)
+        vectors = scaling.unit_vectors(descriptors)
+        coefficients = solve_exactly(vectors, labels - prior, _RIDGE)[0]
+        found = {SUPPORT_VECTORS: vectors, COEFFICIENTS: coefficients}
+        return found | {CENTRE: scaling.centre, SCALE: scaling.scale, PRIOR: prior}
 
     def __call__(self, features: Features, context: Context) -> tf.Tensor:
-        descriptors, saved = (
-            self.describe(features),
-            functools.partial(context.variable, trainable=False),
-        )
+        descriptors = self.describe(features)
+        saved = functools.partial(context.variable, trainable=False)
         width = descriptors.shape[1]
         points = tf.math.l2_normalize(
             (descriptors - saved(CENTRE, [width])) * saved(SCALE, [width]), 1
         )
-        alike = rbf_kernel(points, saved(POINTS, [self.count, width]))
-        estimate = tf.matmul(alike, saved(COEFFICIENTS, [self.count, self.class_num]))
+        similarities = rbf_kernel(points, saved(SUPPORT_VECTORS, [self.count, width]))
+        estimate = tf.matmul(similarities, saved(COEFFICIENTS, [self.count, self.class_num]))
         return soft_log_odds(estimate + saved(PRIOR, [self.class_num]))
 
     def blend(self, features: Features, context: Context, logits: tf.Tensor) -> tf.Tensor:

@@ -1,26 +1,38 @@
 """Kernel ridge regression on frozen features, with class names as further evidence.
 
-It is solved in closed form by `--recipe=auto`, and takes no gradient steps. docs/methods.md has
-the formulas, which are part of the model folder's format.
+Its ridge, the names' weight and its calibration are chosen on out-of-fold estimates, so no image is
+set aside for them. docs/methods.md has the formulas, which are part of the model folder's format.
 """
 
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
 import tensorflow as tf
+from scipy import optimize, special
 
 from polytag.models.backbones.base import Features
 from polytag.models.context import Context
-from polytag.models.heads.base import HEAD, Head
+from polytag.models.heads.base import HEAD, FittedHead
+from polytag.models.heads.examples import Examples, HeadFit, NameVectors
 from polytag.models.heads.exemplars import rbf_kernel, soft_log_odds
-from polytag.support.arrays import Arrays
+from polytag.models.heads.kernel_ridge import Problem, regress
+from polytag.support.arrays import Arrays, evenly
 
-CENTRE, SCALE, POINTS, COEFFICIENTS, PRIOR, CALIBRATION = (
+CENTRE, SCALE, SUPPORT_VECTORS, COEFFICIENTS, PRIOR, CALIBRATION = (
     f"{HEAD}regression/{name}"
     for name in ("centre", "scale", "points", "coefficients", "prior", "calibration")
 )
 NAME_KERNEL, NAME_BIAS, NAME_WEIGHT = (f"{HEAD}names/{n}" for n in ("kernel", "bias", "weight"))
+_MOST_VALIDATED_CELLS, _MOST_CALIBRATED_CELLS = 20_000_000, 2_000_000
+# A name speaks for an image that lies this many deviations above the class's mean similarity.
+_NAME_MIDPOINT, _NAME_STEEPNESS = 3.5, 2.0
+# Before any label: the deviation of SigLIP's logits, and the names' weight. Each has a strength,
+# in images and in images that a name speaks for.
+_USUAL_DEVIATION, _DEVIATION_STRENGTH = 3.0, 10
+_USUAL_WEIGHT, _WEIGHT_STRENGTH, _SHARED_WEIGHT_STRENGTH = 0.5, 0.5, 5.0
+_LEAST_WEIGHT = 0.002  # So that a tag without photos is always ranked by its name.
 
 
 def name_logits(pooled: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
@@ -28,18 +40,102 @@ def name_logits(pooled: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> tf.Ten
     return tf.matmul(tf.math.l2_normalize(pooled[:, : kernel.shape[0]], 1), kernel) + bias
 
 
+def from_names(names: NameVectors) -> Arrays:
+    """Returns the weights of a head that has seen no image."""
+    bias = np.full(names.kernel.shape[1], names.bias, np.float32)
+    return {NAME_KERNEL: names.kernel, NAME_BIAS: bias}
+
+
+def _name_logits(weights: Arrays, features: np.ndarray) -> np.ndarray:
+    names = weights[NAME_KERNEL], weights[NAME_BIAS]
+    return name_logits(features, *names).numpy()
+
+
+def _standardised(names: NameVectors, features: np.ndarray) -> Arrays:
+    """Some names resemble every picture, so each class gets its own centre and scale."""
+    logits, count = _name_logits(from_names(names), features), len(features)
+    spread = count * logits.var(0) + _DEVIATION_STRENGTH * _USUAL_DEVIATION**2
+    scale = _NAME_STEEPNESS / np.sqrt(spread / (count + _DEVIATION_STRENGTH))
+    bias = (names.bias - logits.mean(0)) * scale - _NAME_STEEPNESS * _NAME_MIDPOINT
+    return {NAME_KERNEL: names.kernel * scale, NAME_BIAS: bias}
+
+
+def name_weights(evidence: np.ndarray, errors: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Fits the names to the regression's errors: for all classes, and from there for each."""
+    centred = (evidence - evidence.mean(0)) * known
+    products, squares = (centred * errors).sum(0), np.square(centred).sum(0)
+    shared = (products.sum() + _WEIGHT_STRENGTH * _USUAL_WEIGHT) / (
+        squares.sum() + _WEIGHT_STRENGTH
+    )
+    own = (products + _SHARED_WEIGHT_STRENGTH * shared) / (squares + _SHARED_WEIGHT_STRENGTH)
+    return np.clip(own, _LEAST_WEIGHT, 1)
+
+
+def calibration(odds: np.ndarray, labels: np.ndarray, single_label: bool) -> np.ndarray:
+    """Returns the most likely slope and offset. A weak pull to (1, 0) keeps them finite."""
+    if single_label:
+        odds, labels = (part[labels.max(1) > 0] for part in (odds, np.maximum(labels, 0)))
+    else:
+        odds, labels = odds[labels >= 0], labels[labels >= 0]
+    odds = odds.astype(np.float64)
+
+    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
+        logits, pull = line[0] * odds + line[1], line - [1, 0]
+        if single_label:
+            totals = special.logsumexp(logits, 1, keepdims=True)
+            mass = labels.sum(1, keepdims=True)
+            totals, errors = mass * totals, mass * np.exp(logits - totals) - labels
+        else:
+            totals, errors = np.logaddexp(0, logits), special.expit(logits) - labels
+        slopes = np.array([(errors * odds).sum(), errors.sum()])
+        return totals.sum() - (labels * logits).sum() + pull @ pull, slopes + 2 * pull
+
+    return optimize.minimize(loss, [1.0, 0.0], jac=True, bounds=[(0.25, 3), (-10, 10)]).x
+
+
 @dataclass(frozen=True)
-class Kernel(Head):
-    point_count: int = 0  # The training images that it compares with. With none, names decide.
+class Kernel(FittedHead):
+    support_vectors: int = 0  # With none, the names alone decide.
     name_width: int = 0  # Of the names' vectors; 0 without any.
-    needs_positions = False
 
     @classmethod
     def sizes_in(cls, weights: Arrays) -> Mapping[str, int]:
         return {
-            "point_count": len(weights.get(POINTS, ())),
+            "support_vectors": len(weights.get(SUPPORT_VECTORS, ())),
             "name_width": len(weights.get(NAME_KERNEL, ())),
         }
+
+    @property
+    def held_images(self) -> int:
+        return self.support_vectors
+
+    def fit(self, examples: Examples) -> HeadFit:
+        problem, labels = Problem(examples.features, examples.labels), examples.labels
+        most = min(20_000, _MOST_VALIDATED_CELLS // labels.class_num)
+        rows = evenly(examples.validation_rows, most)
+        solution = regress(problem, rows)
+        weights = dict(zip((CENTRE, SCALE), problem.scaling, strict=True)) | {PRIOR: problem.prior}
+        weights |= {SUPPORT_VECTORS: solution.support_vectors, COEFFICIENTS: solution.coefficients}
+        facts = {"points": len(solution.support_vectors), "ridge": solution.ridge}
+        if examples.names:
+            weights |= _standardised(examples.names, features := examples.features[rows])
+            errors = problem.targets(rows) - solution.out_of_fold(rows)
+            evidence = special.expit(_name_logits(weights, features))
+            weights[NAME_WEIGHT] = name_weights(evidence, errors, labels.dense(rows) >= 0)
+            facts["name_weight"] = float(weights[NAME_WEIGHT].mean())
+        weights = {name: np.asarray(value, np.float32) for name, value in weights.items()}
+
+        def odds(rows: np.ndarray) -> np.ndarray:
+            estimate = solution.out_of_fold(rows) + problem.prior
+            if examples.names:
+                evidence = special.expit(_name_logits(weights, examples.features[rows]))
+                estimate += weights[NAME_WEIGHT] * evidence
+            return soft_log_odds(tf.constant(estimate, tf.float32)).numpy()
+
+        few = evenly(rows, _MOST_CALIBRATED_CELLS // labels.class_num)
+        line = calibration(odds(few), labels.dense(few), examples.single_label)
+        slope, offset = weights[CALIBRATION] = line.astype(np.float32)
+        return HeadFit(weights, lambda at: slope * odds(at) + offset, facts, bool(examples.names))
 
     def __call__(self, features: Features, context: Context) -> tf.Tensor:
         saved = functools.partial(context.variable, trainable=False)
@@ -47,13 +143,12 @@ class Kernel(Head):
         if self.name_width:
             names = saved(NAME_KERNEL, [self.name_width, classes]), saved(NAME_BIAS, [classes])
             by_name = name_logits(features.pooled, *names)
-            if not self.point_count:
+            if not self.support_vectors:
                 return by_name
         scaled = (features.pooled - saved(CENTRE, [width])) * saved(SCALE, [width])
-        alike = rbf_kernel(
-            tf.math.l2_normalize(scaled, 1), saved(POINTS, [self.point_count, width])
-        )
-        estimate = tf.matmul(alike, saved(COEFFICIENTS, [self.point_count, classes]))
+        vectors = saved(SUPPORT_VECTORS, [self.support_vectors, width])
+        similarities = rbf_kernel(tf.math.l2_normalize(scaled, 1), vectors)
+        estimate = tf.matmul(similarities, saved(COEFFICIENTS, [self.support_vectors, classes]))
         estimate += saved(PRIOR, [classes])
         if self.name_width:
             estimate += saved(NAME_WEIGHT, [classes]) * tf.sigmoid(by_name)

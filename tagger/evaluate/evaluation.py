@@ -1,123 +1,159 @@
-"""Measures one subject on a split, or two against each other."""
+"""Evaluates a model or an export on labelled images, alone or against another."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import warn_of_other_ranges
-from polytag.evaluation.comparison import compare
-from polytag.evaluation.figures import FIT, THRESHOLDS, Figures, chosen_on
+from polytag.data_processing.sources.annotations import Annotations
+from polytag.data_processing.sources.labelled_photos import read_photos
+from polytag.evaluation.comparison import Comparison, compare
+from polytag.evaluation.figures import Figures
 from polytag.evaluation.matching import Matched, by_name
-from polytag.evaluation.metrics import Evaluator
 from polytag.evaluation.table import ScoreTable
-from polytag.evaluation.thresholds import cross_fitted, folds_of
+from polytag.settings.commands import DEVICE_FLAGS, EvaluateOptions
+from polytag.settings.config import Config, make_config
 from polytag.support.console import log
-from polytag.support.errors import DivergedError, UserError, quoted
-from polytag.tagger.evaluate.subject import Scored, Subject
+from polytag.support.errors import UsageError, UserError, quoted
+from polytag.support.json_formats import JsonFormat
+from polytag.support.replacement import replacing
+from polytag.tagger.datasets import validation_splits
+from polytag.tagger.evaluate.measurement import Labelled, Scored, evaluate, measure
+from polytag.tagger.evaluate.renaming import renamed
+from polytag.tagger.inference.opening import OpenedModel, open_model
+from polytag.tagger.model.description import Description
 
-Result = dict[str, Any]
+_RESULT = JsonFormat("an evaluation", 1, {"mAP": float, "only_in_model": [str]})
 
 
-@dataclass
-class Trial:
+class Performance(NamedTuple):
+    """Says how one model did on one split."""
+
+    model: OpenedModel
+    description: Description  # It has the names of `--rename`.
+    figures: Figures
+    table: ScoreTable
+    content: dict[str, Any]  # For the result file.
+
+
+class Evaluation(NamedTuple):
     name: str
-    split: Split
+    sides: list[Performance]  # The model's, and with `--against` the other's.
+    comparison: Comparison | None = None
 
-    def _trained_on(self, subject: Subject) -> int | None:
-        """Warns of those images, and returns their number. Of a large set that is an estimate."""
-        if (seen := subject.seen) is None:
-            log.info("%s does not say which images it trained on", subject.path)
-            return None
-        if not len(both := np.flatnonzero(seen.among(self.split.fingerprints()))):
-            return 0
-        count = min(len(self.split), round(len(both) * seen.count / len(seen.kept)))
-        log.warning(
-            "%s trained on %s%d of the %d images of %s, such as %s, so its figures are too good",
-            *(subject.path, "" if seen.is_whole else "about ", count, len(self.split), self.name),
-            quoted(next(self.split.read(both[:1])).name),
-        )
-        return count
+    def content(self) -> dict[str, Any]:
+        if not self.comparison:
+            return self.sides[0].content
+        own, other = self.sides
+        verdict = self.comparison.verdict(own.model.path, other.model.path)
+        against = {"model": other.model.path, "verdict": verdict} | other.content
+        return own.content | self.comparison.content() | {"against": against | other.model.origin}
 
-    def _figures(self, subject: Subject, batches: Iterable[Scored]) -> Figures:
-        evaluator, losses = Evaluator(len(subject.classes.names)), []
-        for batch in batches:
-            if not np.isfinite(batch.keys).all():
-                raise DivergedError(f"the outputs of {subject.path} are not finite")
-            evaluator.add(batch.scores, batch.labels, batch.keys)
-            losses += [] if batch.loss is None else [batch.loss]
-        choices = {FIT: subject.seen.sample} if subject.seen else {}
-        chosen = chosen_on({**subject.choices, **choices}, self.name, self.split)
-        found = Figures(evaluator.result(subject.thresholds), chosen)
-        found.metrics |= {"loss": sum(losses) / len(self.split)} if losses else {}
-        if THRESHOLDS in chosen and subject.thresholds is not None:
-            found.metrics |= cross_fitted(evaluator.table, folds_of(self.split), subject.target)
-        return found
 
-    def _result(
-        self, subject: Subject, matched: Matched, batches: Iterable[Scored], title: str
-    ) -> Result:
-        warn_of_other_ranges(subject.pixel_range, {self.name: self.split})
-        trained_on, figures = self._trained_on(subject), self._figures(subject, batches)
-        print(*figures.lines(title), sep="\n")
-        if subject.target and subject.thresholds is not None:
-            precision, recall = figures.metrics["OP@tuned"], figures.metrics["OR@tuned"]
-            print(
-                f"{title}: pooled precision {precision:.4f} and recall {recall:.4f} at thresholds "
-                f"for {subject.target}{figures.mark('OP@tuned')}"
-            )
-        return figures.content() | {
-            "data": self.split.content(),
-            "only_in_model": matched.only_in_model,
-            "only_in_labels": matched.only_in_labels,
-            "trained_on_images": trained_on,
-        }
+def result_content(evaluations: list[Evaluation]) -> dict[str, Any]:
+    first, *others = evaluations
+    more = {"other_splits": {each.name: each.content() for each in others}} if others else {}
+    about = {"split": first.name} | first.sides[0].model.origin
+    return {"format_version": _RESULT.version} | first.content() | about | more
 
-    def measure(self, subject: Subject) -> Result:
-        """Prints the figures, and returns them."""
-        (matched := by_name(subject.classes, self.split)).warn()
-        return self._result(subject, matched, subject.score(self.split, matched.places), self.name)
 
-    def _named_like(self, subject: Subject) -> Split:
-        """Bare indices mean the first model's classes, and the other is matched with those."""
-        classes = subject.classes
-        if self.split.manifest.named or not classes.named:
-            return self.split
-        by_name(classes, self.split)
-        names = self.split.manifest.classes if classes.renumbered else classes.names
-        listed = dataclasses.replace(
-            self.split.manifest, classes=names[: self.split.class_num], named=True
-        )
-        return dataclasses.replace(self.split, manifest=listed)
+def _trained_on(model: OpenedModel, name: str, split: Split) -> int | None:
+    """Warns of those images, and returns their number. Of a large set that is an estimate."""
+    if (seen := model.seen) is None:
+        log.info("%s does not say which images it trained on", model.path)
+        return None
+    if not len(both := np.flatnonzero(seen.among(split.fingerprints()))):
+        return 0
+    count = min(len(split), round(len(both) * seen.count / len(seen.kept)))
+    log.warning(
+        "%s trained on %s%d of the %d images of %s, such as %s, so its figures are too good",
+        *(model.path, "" if seen.is_whole else "about ", count, len(split), name),
+        quoted(next(split.read(both[:1])).name),
+    )
+    return count
 
-    def compare(self, first: Subject, second: Subject) -> Result:
-        """Prints the figures of both and their difference, and returns them."""
-        split, subjects = self._named_like(first), (first, second)
-        sides = [by_name(subject.classes, split) for subject in subjects]
-        shared = np.flatnonzero((sides[0].places >= 0) & (sides[1].places >= 0))
-        if not np.array(split.manifest.positives)[shared].any():
-            raise UserError(f"no image of {self.name} has a tag that both models have")
-        tables, results = [ScoreTable(len(shared)) for _ in subjects], []
-        for subject, matched, table in zip(subjects, sides, tables, strict=True):
-            matched.warn(subject.path)
-            batches = subject.score(self.split, matched.places)
-            kept = _copied(batches, table, matched.places[shared])
-            results.append(self._result(subject, matched, kept, f"{self.name}, {subject.path}"))
-        found = compare(tables[0], tables[1], [split.manifest.classes[at] for at in shared])
-        print(*found.lines(first.path, second.path), sep="\n")
-        for subject, result in zip(subjects, results, strict=True):
-            if result["trained_on_images"]:
-                print(f"this favours {subject.path}, which trained on some of these images")
-            elif chosen := Figures({}, result["chosen_here"]).in_sample("mAP"):
-                print(f"this favours {subject.path}, for which these images chose {chosen}")
-        about = {"model": second.path, "verdict": found.verdict(first.path, second.path)}
-        return results[0] | found.content() | {"against": about | results[1] | second.origin}
+
+class _Predictor:
+    def __init__(self, model: OpenedModel, annotations: Annotations) -> None:
+        self.model = model
+        self.about, self.score = renamed(model, annotations.edits().renamings)
+
+    def performance(
+        self, data: Labelled, matched: Matched, batches: Iterable[Scored]
+    ) -> Performance:
+        warn_of_other_ranges(self.about.pixel_range, {data.name: data.split})
+        known = {"trained_on_images": _trained_on(self.model, data.name, data.split)}
+        found = measure(batches, self.about.offsets)
+        figures = evaluate(found, self.about, self.model.choices, data)
+        lacking = {"only_in_model": matched.only_in_model, "only_in_labels": matched.only_in_labels}
+        content = figures.content() | {"data": data.split.content()} | lacking | known
+        return Performance(self.model, self.about, figures, found.evaluator.table, content)
+
+    def alone(self, name: str, split: Split) -> Evaluation:
+        (matched := by_name(self.about.classes, split)).warn()
+        data = Labelled(name, split, matched.places)
+        return Evaluation(name, [self.performance(data, matched, self.score(data))])
+
+
+def _named_like(description: Description, split: Split) -> Split:
+    """Bare indices mean the first model's classes, and the other is matched with those."""
+    classes = description.classes
+    if split.manifest.named or not classes.named:
+        return split
+    by_name(classes, split)
+    names = split.manifest.classes if classes.renumbered else classes.names
+    listed = dataclasses.replace(split.manifest, classes=names[: split.class_num], named=True)
+    return dataclasses.replace(split, manifest=listed)
 
 
 def _copied(batches: Iterable[Scored], table: ScoreTable, columns: np.ndarray) -> Iterator[Scored]:
     for batch in batches:
         table.add(batch.scores[:, columns], batch.labels[:, columns])
         yield batch
+
+
+def _compared(predictors: list[_Predictor], name: str, split: Split) -> Evaluation:
+    named = _named_like(predictors[0].about, split)
+    sides = [by_name(each.about.classes, named) for each in predictors]
+    shared = np.flatnonzero((sides[0].places >= 0) & (sides[1].places >= 0))
+    if not np.array(named.manifest.positives)[shared].any():
+        raise UserError(f"no image of {name} has a tag that both models have")
+    tables, found = [ScoreTable(len(shared)) for _ in predictors], []
+    for predictor, matched, table in zip(predictors, sides, tables, strict=True):
+        matched.warn(predictor.model.path)
+        data = Labelled(name, split, matched.places)
+        batches = _copied(predictor.score(data), table, matched.places[shared])
+        found.append(predictor.performance(data, matched, batches))
+    comparison = compare(tables[0], tables[1], [named.manifest.classes[at] for at in shared])
+    return Evaluation(name, found, comparison)
+
+
+def evaluate_model(
+    config: Config, annotations: Annotations, options: EvaluateOptions
+) -> list[Evaluation]:
+    """Returns an evaluation for each split. Tags are matched by name."""
+    if annotations.has_images == ("data_dir" in config.given):
+        raise UsageError("give either --images or --data_dir; --help explains the flags")
+    if not annotations.has_images:
+        annotations.refuse_edits("for records, give it to `convert`", but="rename")
+    outputs = {Path(options.result): _RESULT.kind} if options.result else {}
+    with replacing(outputs, annotations.input_files) as paths:
+        models = [open_model(config.model_dir, config, shares_devices=bool(options.against))]
+        if options.against:  # The flags that change a model are not for this one.
+            devices = {name: v for name, v in config.explicit().items() if name in DEVICE_FLAGS}
+            models.append(open_model(options.against, make_config(devices), shares_devices=True))
+        predictors = [_Predictor(model, annotations) for model in models]
+        if annotations.has_images:
+            splits = read_photos(annotations, predictors[0].about.pixel_range)
+        else:
+            splits = validation_splits(config, required=True)
+        run = functools.partial(_compared, predictors) if options.against else predictors[0].alone
+        evaluations = [run(name, split) for name, split in splits.items()]
+        for path in paths:
+            _RESULT.write(path, result_content(evaluations))
+    return evaluations

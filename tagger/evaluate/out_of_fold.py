@@ -1,13 +1,12 @@
-"""Scores a split with a fit's out-of-sample logits, for the images that have any.
+"""The store of a fit's out-of-fold logits.
 
-On its own training images the kernel head only repeats their labels.
+On its own training images a fitted head only repeats their labels, so these stand in for it there.
 """
 
-import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 from scipy import special
@@ -15,34 +14,55 @@ from scipy import special
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.figures import FIT, SETTINGS
 from polytag.evaluation.matching import label_batches
-from polytag.settings.config import Config
 from polytag.support.console import log
-from polytag.tagger.evaluate.measurement import score_split
-from polytag.tagger.model.fit_folder import FitFolder
-from polytag.tagger.model.trained_model import TrainedModel
+from polytag.tagger.evaluate.measurement import Labelled, Scored
+from polytag.tagger.evaluate.scoring import score
+from polytag.tagger.inference.opening import OpenedModel
+from polytag.tagger.model.folder import TaggerFolder
+from polytag.tagger.model.keyed_arrays import KEY, write_keyed
 
-Batch = dict[str, Any]  # As `score_split` yields them. Those made here have no true losses.
+OUT_OF_FOLD = "out-of-sample"  # The name of these scores' split in metrics.json and the report.
+
+
+def as_scores(logits: np.ndarray, softmax: bool) -> np.ndarray:
+    return special.softmax(logits, 1) if softmax else special.expit(logits)
+
+
+def _row_type(classes: int) -> np.dtype:
+    return np.dtype([(KEY, "<u8"), ("logits", "<f2", (classes,))])
+
+
+def write_logits(path: Path, hashes: np.ndarray, classes: int, batches: Iterable[Scored]) -> str:
+    """Returns the digest that fit.json keeps of the file."""
+
+    def parts(done: int = 0) -> Iterator[np.ndarray]:
+        for batch in batches:
+            rows = np.empty(len(batch.logits), _row_type(classes))
+            rows[KEY], rows["logits"] = hashes[done : (done := done + len(rows))], batch.logits
+            yield rows
+
+    return write_keyed(path, _row_type(classes), len(hashes), parts())
 
 
 @dataclass
-class StoredScores:
-    model: TrainedModel
-    stored: np.ndarray  # Empty for a model without any.
+class OutOfFoldScores:
+    """`frozen` takes those of a fine-tuned model's starting backbone, which all images have."""
 
-    @classmethod
-    def of(cls, model: TrainedModel, config: Config, frozen: bool = False) -> "StoredScores":
-        """`frozen` takes those of a fine-tuned model's starting backbone, which all images have."""
-        folder, found = FitFolder(config.model_dir), None
-        fit = folder.read_fit()
-        is_same = fit and fit["digests"].get(folder.last.name) == model.digest()
-        if fit and is_same and not config.given & {"image_size", "resize"}:
-            own = folder.held_out if fit.get("fine_tuned") and not frozen else folder.out_of_sample
-            found = folder.read_keyed(own)
-        return cls(model, np.zeros(0, [("image_xxh3", "<u8")]) if found is None else found)
+    model: OpenedModel
+    frozen: bool = False
+
+    def __post_init__(self) -> None:
+        folder, self._stored = TaggerFolder(self.model.path), np.zeros(0, _row_type(1))
+        fit, is_resized = folder.read_fit(), self.model.config.given & {"image_size", "resize"}
+        if fit and fit["digests"].get(folder.last.name) == self.model.digest and not is_resized:
+            is_tuned = fit.get("fine_tuned") and not self.frozen
+            path = folder.held_out if is_tuned else folder.out_of_fold
+            if path.exists() and (stored := folder.read_array(path)) is not None:
+                self._stored = stored
 
     def rows_of(self, split: Split) -> np.ndarray:
-        """For each image, its stored row or -1."""
-        if not len(keys := np.array(self.stored["image_xxh3"])):
+        """Returns each image's stored row, or -1."""
+        if not len(keys := np.array(self._stored[KEY])):
             return np.full(len(split), -1)
         order, wanted = np.argsort(keys), split.fingerprints()
         rows = order.take(np.searchsorted(keys, wanted, sorter=order), mode="clip")
@@ -51,39 +71,25 @@ class StoredScores:
     def covered(self, split: Split) -> Split:
         return split.subset(np.flatnonzero(self.rows_of(split) >= 0))
 
-    def judge(self, split: Split) -> TrainedModel:
-        """The model, with the choices that `outputs` of this split are flattered by."""
-        choices, rows = dict(self.model.choices), self.rows_of(split)
+    def choices(self, split: Split) -> dict[str, str]:
+        """Returns the model's choices that can flatter what `score` gives for the split."""
+        choices, rows = self.model.choices, self.rows_of(split)
         rest = split.subset(np.flatnonzero(rows < 0))
         if FIT in choices and (rows >= 0).any() and not (len(rest) and rest.overlaps(choices[FIT])):
             choices[SETTINGS] = choices.pop(FIT)
-        return dataclasses.replace(self.model, choices=choices)
+        return choices
 
-    def _unscored(self, split: Split, places: np.ndarray | None) -> Iterator[Batch]:
-        for labels in label_batches(split, places, self.model.config.class_num):
-            blank = {"logits": np.zeros_like(labels), "scores": np.zeros_like(labels)}
-            yield {"predictions": blank, "labels": labels, "losses": {"loss": np.zeros(1)}}
-
-    def outputs(
-        self, config: Config, split: Split, places: np.ndarray | None = None
-    ) -> Iterator[Batch]:
+    def score(self, data: Labelled) -> Iterator[Scored]:
         """The network runs only if some image has no stored logits."""
-        rows = self.rows_of(split)
+        rows, about = self.rows_of(data.split), self.model.description
         if count := int((rows >= 0).sum()):
             log.info("%d of the %d images are scored without their own labels", count, len(rows))
-        is_whole, waiting = count == len(rows), iter(rows)
-        for batch in (
-            self._unscored(split, places)
-            if is_whole
-            else score_split(self.model, config, split, places)
-        ):
-            own = np.fromiter(itertools.islice(waiting, len(batch["labels"])), int)
+        labels = label_batches(data.split, data.places, len(about.classes.names))
+        blanks, waiting = (Scored(each, each, each) for each in labels), iter(rows)
+        for batch in blanks if count == len(rows) else score(self.model, data):
+            own = np.fromiter(itertools.islice(waiting, len(batch.labels)), int)
             if (has := own >= 0).any():
-                found = {name: batch["predictions"][name].copy() for name in ("logits", "scores")}
-                logits = found["logits"][has] = self.stored["logits"][own[has]].astype(np.float32)
-                softmax = self.model.model_fn.softmax_scores
-                found["scores"][has] = (
-                    special.softmax(logits, 1) if softmax else special.expit(logits)
-                )
-                batch = batch | {"predictions": found}
+                logits = self._stored["logits"][own[has]].astype(np.float32)
+                batch = Scored(batch.scores.copy(), batch.logits.copy(), batch.labels)
+                batch.scores[has], batch.logits[has] = as_scores(logits, about.softmax), logits
             yield batch

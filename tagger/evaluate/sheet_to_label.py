@@ -2,9 +2,8 @@
 
 import contextlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -12,57 +11,64 @@ from polytag.data_processing.images.files import clean_image
 from polytag.data_processing.images.formats import BadImage
 from polytag.data_processing.images.links import connected, copy_pairs
 from polytag.data_processing.images.near_duplicates import PERCEPTUAL_HASH, perceptual_hash
-from polytag.data_processing.readers.sheet import HEADER, NO_TAGS
+from polytag.data_processing.readers.sheet import BLANK_SHEET, HEADER, NO_TAGS
 from polytag.data_processing.records.fingerprints import fingerprint
+from polytag.data_processing.records.perceptual_hashes import perceptual_hashes
+from polytag.data_processing.records.split import Split
 from polytag.data_processing.sources.pictures import Picture
 from polytag.evaluation.coverage import AT_A_TIME, most_instructive, uncertainty
 from polytag.evaluation.ranking import top_k
+from polytag.settings.commands import JobOptions, TagOptions
 from polytag.support.console import log
-from polytag.support.errors import UserError
-from polytag.support.files import atomic_table
+from polytag.support.errors import UsageError, UserError
+from polytag.support.files import atomic_table, is_stream
+from polytag.support.ownership import Kind
 from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
-from polytag.tagger.fit.labels import perceptual_hashes
+from polytag.tagger.inference.batches import Predicted
+from polytag.tagger.inference.opening import OpenedModel
 
 _GUESSES, _CANDIDATES_PER_PHOTO, _MOST_COMPARED = 5, 10, 200_000
 
 
 def _row_type(width: int) -> np.dtype:
-    fields = [("key", "<u8"), ("weight", "<f4"), ("look", PERCEPTUAL_HASH)]
+    fields = [("key", "<u8"), ("weight", "<f4"), ("hash", PERCEPTUAL_HASH)]
     return np.dtype([*fields, ("feature", "<f4", (width,))])
 
 
 class SheetToLabel:
     """A `ResultFormat`. A chunk is a line of JSON with the names and notes, and their rows."""
 
-    def __init__(self, count: int, model_dir: str) -> None:
-        self._count, self._model_dir = count, model_dir
+    def __init__(self, job: JobOptions, options: TagOptions) -> None:
+        for name, value in (vars(options) | {"boxes": job.boxes}).items():
+            if name != "uncertain" and value is not None and value is not False and value != "":
+                raise UsageError(f"--{name} is for tagging, and does not go with --uncertain")
+        if (result := Path(job.result)).suffix.lower() != ".csv" and not is_stream(result):
+            raise UsageError("with --uncertain, --result is a sheet, and must end in .csv")
+        self._count = options.uncertain or 0
+        self.outputs: Mapping[Path, Kind] = {result: BLANK_SHEET}
 
-    def prepare(self, model: Any) -> object:
-        from polytag.tagger.model.own_records import seen_images
-
-        self._model, self._seen = model, seen_images(model, self._model_dir)
+    def prepare(self, model: OpenedModel) -> object:
+        self._model, self._about, self._seen = model, model.description, model.seen
         if self._seen is None:
             log.info("the model does not say what it trained on, so give only unlabelled photos")
         return "uncertain"
 
     def _identity(self, picture: Picture) -> tuple[int, bytes]:
-        """Its fingerprint as a record, and its look."""
+        """Returns the image's content hash and perceptual hash."""
         data = b""
         with contextlib.suppress(BadImage):
             data = picture.content()
-            data = clean_image(data, 0, self._model.pixel_range).data if picture.path else data
+            data = clean_image(data, 0, self._about.pixel_range).data if picture.path else data
         return fingerprint(data), perceptual_hash(data) or bytes(PERCEPTUAL_HASH.itemsize)
 
-    def encode(self, pictures: list[Picture], rows: Any) -> bytes:
-        scores, names = rows["scores"], self._model.classes.names
-        found = np.zeros(len(pictures), _row_type(width := rows["features"].shape[1]))
+    def encode(self, batch: Predicted) -> bytes:
+        pictures, scores, names = batch.pictures, batch.scores, self._about.classes.names
+        found = np.zeros(len(pictures), _row_type(width := batch.features.shape[1]))
         keys, hashes = zip(*parallel_map(self._identity, pictures, cores()), strict=True)
-        found["key"], found["look"] = (
-            np.array(keys, "<u8"),
-            np.frombuffer(b"".join(hashes), PERCEPTUAL_HASH),
-        )
-        found["weight"], found["feature"] = uncertainty(scores), rows["features"]
+        found["key"] = np.array(keys, "<u8")
+        found["hash"] = np.frombuffer(b"".join(hashes), PERCEPTUAL_HASH)
+        found["weight"], found["feature"] = uncertainty(scores), batch.features
         notes = (
             "; ".join(f"{names[at]} {own[at]:.2f}" for at in best)
             for own, best in zip(scores, top_k(scores, _GUESSES), strict=True)
@@ -71,7 +77,7 @@ class SheetToLabel:
         return json.dumps([width, texts]).encode() + b"\n" + found.tobytes()
 
     def _candidates(self, chunks: Iterable[bytes]) -> tuple[np.ndarray, list[list[str]], int]:
-        """Of too many, a draw that favours the uncertain. Also the number of training photos."""
+        """Returns new photos and the number of known ones. Of too many, it favours the unsure."""
         most, known = max(AT_A_TIME, _CANDIDATES_PER_PHOTO * self._count), 0
         parts, texts = list[np.ndarray](), list[list[str]]()
 
@@ -97,11 +103,12 @@ class SheetToLabel:
         return (*drawn(), known) if parts else (np.zeros(0), [], 0)
 
     def _distinct(self, hashes: np.ndarray) -> np.ndarray:
-        """One of each family of near-copies, unless the model's own records have one."""
-        from polytag.tagger.model.fit_folder import FitFolder
-        from polytag.tagger.model.own_records import own_splits
+        """Returns one of each family of near-copies, unless the model's own records have one."""
+        training, held_out = None, dict[str, Split]()
+        if self._model.trained:
+            from polytag.tagger.model.own_records import own_splits
 
-        training, held_out = own_splits(self._model, FitFolder(self._model_dir))
+            training, held_out = own_splits(self._model.trained, self._model.path)
         splits = (split for split in (training, *held_out.values()) if split)
         labelled = [perceptual_hashes(split) for split in splits if len(split) <= _MOST_COMPARED]
         every = np.concatenate([*labelled, hashes])
@@ -112,7 +119,7 @@ class SheetToLabel:
         rows, texts, known = self._candidates(chunks)
         if not (len(rows) or known):
             return  # Nothing was readable, which the command reports.
-        if not len(kept := self._distinct(rows["look"]) if len(rows) else rows):
+        if not len(kept := self._distinct(rows["hash"]) if len(rows) else rows):
             raise UserError("the model's data has all of these photos; give unlabelled ones")
         chosen = kept[most_instructive(rows["feature"][kept], rows["weight"][kept], self._count)]
         with atomic_table(paths[0], *HEADER) as write:

@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.support.console import progress
-from polytag.tagger.export.eight_bits import LARGEST_VALUE, SMALLEST_KERNEL, quantized
+from polytag.tagger.export.eight_bits import SMALLEST_KERNEL, TOP_VALUE, quantized
 from polytag.tagger.export.graph import PortableGraph
 
 _MOST_IMBALANCE = 100.0  # So that a channel which the samples leave silent is not blown up.
@@ -28,11 +28,15 @@ def _statistics(
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Of each channel of these tensors: the mean, and the largest magnitude."""
     found = dict.fromkeys(names, (np.zeros(1, np.float32),) * 2)
-    results = graph.run([_tensor(name) for name in names], images)
-    for values in progress(results, total=len(images), desc="calibrating"):
+    batches = np.array_split(images, max(1, len(images) // 2))  # oneDNN is slow on a lone image.
+    results = graph.run([_tensor(name) for name in names], batches)
+    for batch, values in zip(
+        progress(batches, desc="calibrating", unit="pair"), results, strict=True
+    ):
+        share = len(batch) / len(images)
         for name, value in zip(names, values, strict=True):
             rows, (mean, peak) = value.reshape(-1, value.shape[-1]), found[name]
-            found[name] = mean + rows.mean(0) / len(images), np.maximum(peak, abs(rows).max(0))
+            found[name] = mean + rows.mean(0) * share, np.maximum(peak, abs(rows).max(0))
     return found
 
 
@@ -77,7 +81,7 @@ def calibrated(graph: PortableGraph, images: np.ndarray, top_in_backbone: int) -
             factors = _balance(peaks, kernel)
             kernel, mean = kernel * factors[:, None], mean / factors
             _scale_input(graph, node, 1 / factors)
-        top = top_in_backbone if node.name in in_backbone else LARGEST_VALUE
+        top = top_in_backbone if node.name in in_backbone else TOP_VALUE
         whole, scales = quantized(kernel, kernel.ndim - 1, top)
         rounded = whole * scales
         graph.weights[node.input[1]] = rounded.T if transposed else rounded

@@ -10,16 +10,16 @@ from PIL import Image
 from polytag.data_processing.images.decoding import decode_photo
 from polytag.data_processing.images.preprocessing import preprocess
 from polytag.support.errors import UserError
-from polytag.tagger.inference.runtime import Runtime
-from polytag.tagger.model.description import OUTPUTS, Description
+from polytag.tagger.inference.runtime import Outputs, Runtime
+from polytag.tagger.model.description import Description
+from polytag.tagger.model.export_format import OUTPUTS
 
-Outputs = tuple[np.ndarray, np.ndarray]  # Scores and features.
 TOLERANCE = 1e-3
 _BROKEN_INT8 = 0.5  # Its features' error, as a share of their length.
 
 
 def _probe_files(size: int) -> list[bytes]:
-    """Patches of colour: a PNG, and JPEGs of which one is large and lies on its side."""
+    """Returns patches of colour: a PNG, and JPEGs of which one is large and lies on its side."""
     random, files = np.random.RandomState(0), []
     for kind, scale, orientation in (("PNG", 1, 1), ("JPEG", 1, 1), ("JPEG", 3, 6)):
         coarse = Image.fromarray(random.randint(0, 256, (6, 8, 3), np.uint8))
@@ -42,11 +42,11 @@ def _relative_error(found: np.ndarray, expected: np.ndarray) -> float:
 
 def _check(found: Outputs, expected: Outputs, what: str) -> float:
     """The features are compared too, since such pictures may score next to 0 for every tag."""
-    if not all(np.isfinite(values).all() for values in expected):
+    if not all(np.isfinite(values).all() for values in expected[:2]):
         raise UserError("the model's outputs are not finite, so nothing was exported")
-    same_shapes = [each.shape for each in found] == [each.shape for each in expected]
-    gap = float(abs(found[0] - expected[0]).max()) if same_shapes else np.inf
-    error = _relative_error(found[1], expected[1]) if same_shapes else np.inf
+    same_shapes = [each.shape for each in found[:2]] == [each.shape for each in expected[:2]]
+    gap = float(abs(found.scores - expected.scores).max()) if same_shapes else np.inf
+    error = _relative_error(found.features, expected.features) if same_shapes else np.inf
     if not (gap <= TOLERANCE and error <= TOLERANCE):
         raise UserError(
             f"{what} does not match the model, so nothing was exported: its scores differ by up to "
@@ -60,12 +60,12 @@ def compare_saved_model(folder: Path, description: Description, reference: Runti
     loaded = tf.saved_model.load(str(folder))
     files = tf.constant(_probe_files(description.preprocessing.size))
     found = loaded.signatures["serving_default"](image_bytes=files)
-    scores, features = (found[name].numpy() for name in OUTPUTS)
-    return _check((scores, features), reference(_probe_inputs(description)), "the SavedModel")
+    outputs = Outputs(*(found[name].numpy() for name in OUTPUTS))
+    return _check(outputs, reference(_probe_inputs(description)), "the SavedModel")
 
 
 def compare_network(network: Runtime, description: Description, reference: Runtime) -> float:
-    """The same for a network that takes images, in batches of two sizes."""
+    """Does the same for a network that takes pixels, in batches of two sizes."""
     images = _probe_inputs(description)
     batches = images, images[:1]
     return max(_check(network(each), reference(each), "the converted network") for each in batches)
@@ -74,8 +74,8 @@ def compare_network(network: Runtime, description: Description, reference: Runti
 def check_int8(network: Runtime, images: np.ndarray, reference: Runtime) -> None:
     """Rounding moves every output, so this only tells a broken model from a sound one."""
     found, expected = network(images), reference(images)
-    error = _relative_error(found[1], expected[1])
-    if not (error <= _BROKEN_INT8 and np.isfinite(found[0]).all()):
+    error = _relative_error(found.features, expected.features)
+    if not (error <= _BROKEN_INT8 and np.isfinite(found.scores).all()):
         raise UserError(
             f"this network does not bear 8 bits, so nothing was exported: its features differ by "
             f"{error:.2g} of their length. Export it without --quantize"

@@ -3,10 +3,10 @@
 import numpy as np
 
 SMALLEST_KERNEL = 1024  # In weights. LiteRT leaves smaller ones as floats.
-LARGEST_VALUE = 127
+TOP_VALUE = 127
 # ONNX Runtime adds pairs of products in 16 bits on x86 CPUs without VNNI. With 255 for both inputs,
 # higher values would overflow there. Unsigned kernels would not, but run slower than floats.
-LARGEST_VALUE_IN_ONNX_BACKBONE = 64
+TOP_IN_ONNX = 64
 
 
 def quantized(kernel: np.ndarray, axis: int, top: int) -> tuple[np.ndarray, np.ndarray]:

@@ -11,7 +11,7 @@ from polytag.support.errors import UserError
 from polytag.support.files import sync
 from polytag.support.ownership import Kind, claim
 from polytag.support.replacement import Staging, swap_in
-from polytag.tagger.model.description import CARD, DESCRIPTION, FILES, FORMAT, file_digest
+from polytag.tagger.model.export_format import CARD, DESCRIPTION, FILES, FORMAT, file_digest
 
 
 def write_description(folder: Path, content: dict[str, Any]) -> None:
@@ -22,7 +22,7 @@ def write_description(folder: Path, content: dict[str, Any]) -> None:
 
 
 def exported_files(folder: Path, kind: str) -> list[Path]:
-    """Those of an earlier export. Raises UserError if another file has a name that `kind` needs."""
+    """Returns those of an earlier export. Refuses any other file under a name that `kind` needs."""
     claim({folder / DESCRIPTION: FORMAT.kind})
     described = (folder / DESCRIPTION).is_file() and (folder / DESCRIPTION).stat().st_size
     listed = FORMAT.read(folder / DESCRIPTION)["files"] if described else {}

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from polytag.models.context import Context
 from polytag.support.arrays import Arrays
-from polytag.tagger.model.description import OUTPUTS, PIXELS
+from polytag.tagger.model.export_format import OUTPUTS, PIXELS
 from polytag.tagger.model.trained_model import TrainedModel
 from polytag.training.step.variable_store import ConstantStore
 
@@ -25,13 +25,13 @@ class PortableGraph:
     def inputs(self) -> dict[str, np.ndarray]:
         return {f"{name}:0": value for name, value in self.weights.items()}
 
-    def run(self, names: Sequence[str], images: np.ndarray) -> Iterator[list[np.ndarray]]:
-        """The values of these tensors, an image at a time."""
+    def run(self, names: Sequence[str], batches: list[np.ndarray]) -> Iterator[list[np.ndarray]]:
+        """Yields the values of these tensors for each of the batches."""
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(self.definition, name="")
         with _on_the_cpu(graph) as session:
-            for pixels in images:
-                yield session.run(list(names), self.inputs() | {f"{PIXELS}:0": pixels[None]})
+            for pixels in batches:
+                yield session.run(list(names), self.inputs() | {f"{PIXELS}:0": pixels})
 
 
 def _on_the_cpu(graph: tf.Graph) -> Any:

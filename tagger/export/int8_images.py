@@ -2,42 +2,54 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from polytag.data_processing.records.split import Split
-from polytag.data_processing.sources.pictures import Pictures, find_pictures, in_records
+from polytag.data_processing.sources.labelled_photos import pictures_in
+from polytag.data_processing.sources.picture import Picture
+from polytag.data_processing.sources.pictures import find_pictures
 from polytag.settings.config import Config
 from polytag.support.errors import UserError
 from polytag.tagger.datasets import validation_splits
-from polytag.tagger.model.fit_folder import FitFolder
 from polytag.tagger.model.own_records import own_splits, splits_at
 from polytag.tagger.model.trained_model import TrainedModel
+
+_CALIBRATION_IMAGES = 64
 
 
 @dataclass
 class Int8Images:
-    samples: Pictures
-    judges: tuple[str, Split] | None  # Labelled ones, with their name.
-    trained_on_judges: bool
+    samples: list[Picture]
+    labelled: tuple[str, Split] | None  # The split that measures the cost, with its name.
+    is_training: bool  # The model has learned from that split.
+
+
+def spread(count: int, most: int) -> np.ndarray:
+    """Returns positions from all over a list, which may be sorted by class."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
 def int8_images(
     model: TrainedModel, config: Config, images: str, labelled: dict[str, Split]
 ) -> Int8Images:
-    """`labelled` are the `images` as records, if they came with labels."""
-    own_training, own_held_out = own_splits(model, FitFolder(config.model_dir))
+    """`labelled` has the `images` if they came with labels."""
+    own_training, own_held_out = own_splits(model, config.model_dir)
     training, held_out = (None, labelled) if labelled else (own_training, own_held_out)
     if "data_dir" in config.given:
         training, held_out = splits_at(config)
         if config.eval_split or not (training or held_out):
             held_out = validation_splits(config, required=True)
-    judges = next(iter(held_out.items()), ("train", training) if training else None)
+    measured = next(iter(held_out.items()), ("train", training) if training else None)
     if images and not labelled:
-        samples = find_pictures(images)
-    elif judges:
-        samples = in_records(training or judges[1])
+        places = set(spread((pictures := find_pictures(images)).total, _CALIBRATION_IMAGES))
+        samples = pictures.look_up([e for at, e in enumerate(pictures.entries()) if at in places])
+    elif measured:
+        split = training or measured[1]
+        samples = pictures_in(split, spread(len(split), _CALIBRATION_IMAGES))
     else:
         raise UserError(
             f"--quantize needs images, and those that {config.model_dir} learned from are not at "
             "hand; give --images (with --labels, to measure the cost in mAP) or --data_dir"
         )
-    seen = bool(judges and own_training and judges[1].overlaps(own_training.sample()))
-    return Int8Images(samples, judges, seen or bool(judges and judges[1] is training))
+    seen = bool(measured and own_training and measured[1].overlaps(own_training.sample()))
+    return Int8Images(list(samples), measured, seen or bool(measured and measured[1] is training))

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.tagger.export.graph import PortableGraph
-from polytag.tagger.model.description import OUTPUTS, PIXELS
+from polytag.tagger.model.export_format import OUTPUTS, PIXELS
 
 
 def write_litert(graph: PortableGraph, settings: Preprocessing, path: Path, int8: bool) -> None:

@@ -7,13 +7,14 @@ from typing import Any
 from polytag.data_processing.records.seen_images import SEEN_FILE
 from polytag.evaluation.figures import Figures
 from polytag.evaluation.operating_point import Target
-from polytag.models.heads import exemplars, kernel
+from polytag.models.heads import exemplars
+from polytag.tagger.evaluate.out_of_fold import OUT_OF_FOLD
 from polytag.tagger.export.int8_cost import cost_in_words
 from polytag.tagger.export.recipe import preprocessing_steps, tagging_rule
-from polytag.tagger.fit.results import SPLIT
 from polytag.tagger.model import hub
-from polytag.tagger.model.description import FILES, Description
-from polytag.tagger.model.fit_folder import FitFolder
+from polytag.tagger.model.derived import metrics_of
+from polytag.tagger.model.description import Description
+from polytag.tagger.model.export_format import FILES
 from polytag.tagger.model.folder import TaggerFolder
 from polytag.tagger.model.loading import parts_of
 from polytag.tagger.model.trained_model import TrainedModel
@@ -50,7 +51,7 @@ from PIL import Image, ImageOps
 
 about = json.load(open("polytag.json", encoding="utf-8"))
 photo = ImageOps.exif_transpose(Image.open("photo.jpg")).convert("{mode}")
-pixels = np.array({squared}).reshape(1, {size}, {size}, {channels})
+pixels = np.array({resized}).reshape(1, {size}, {size}, {channels})
 {run}
 print({{about["classes"][i]: float(scores[0, i]) for i in np.argsort(-scores[0])[:5]}})
 """
@@ -67,12 +68,12 @@ for index in scores.argsort()[::-1][:5]:
 
 
 def descriptors_held(model: TrainedModel) -> int:
-    """Of how many training images."""
-    return max(exemplars.count(model.weights), len(model.weights.get(kernel.POINTS, ())))
+    """Returns the number of training images whose features the model holds."""
+    return max(exemplars.count(model.weights), model.head.held_images)
 
 
 def _code(text: str) -> str:
-    """Markdown shows it as it is."""
+    """Quotes a text so that Markdown shows it as it is."""
     text = " ".join(text.encode(errors="backslashreplace").decode().split())
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
@@ -128,9 +129,8 @@ def _metrics(
         return ["These weights have no metrics on record. `polytag evaluate` measures them."]
     lines = []
     for name, found in ({stored["split"]: stored} | stored.get("other_splits", {})).items():
-        label = (
-            "Training images, each scored without its own labels" if name == SPLIT else _code(name)
-        )
+        unseen = "Training images, each scored without its own labels"
+        label = unseen if name == OUT_OF_FOLD else _code(name)
         figures = Figures(found, found.get("chosen_here", ())).lines(label)
         # Those at thresholds may be from before the target was set.
         lines += [f"- {line}" for line in (figures[:1] if target else figures)]
@@ -151,7 +151,7 @@ def _example(kind: str, description: Description) -> list[str]:
             f"```python\n{_WITH_TENSORFLOW}```",
         ]
     sides = ((settings := description.preprocessing).size,) * 2
-    squared = {
+    resized = {
         "squash": f"photo.resize({sides})",
         "pad": f"ImageOps.pad(photo, {sides})",
         "center": f"ImageOps.fit(photo, {sides}, bleed=0.0625)",
@@ -160,7 +160,7 @@ def _example(kind: str, description: Description) -> list[str]:
     imports, run = _OPENING[kind]
     mode = "RGB" if settings.channels == 3 else "L"
     plain = _WITH_RUNTIME.format(
-        imports=imports, run=run, squared=squared, mode=mode, **vars(settings)
+        imports=imports, run=run, resized=resized, mode=mode, **vars(settings)
     )
     return [
         f"```python\n{_WITH_POLYTAG}```",
@@ -171,16 +171,11 @@ def _example(kind: str, description: Description) -> list[str]:
     ]
 
 
-def model_card(
-    model: TrainedModel,
-    source: str,
-    description: Description,
-    kind: str,
-    cost: dict[str, Any] | None,
-) -> str:
+def model_card(model: TrainedModel, source: str, kind: str, cost: dict[str, Any] | None) -> str:
     size, folder = model.config.image_size, TaggerFolder(source)
-    fit = None if model.imported else FitFolder(source).read_fit()
-    stored = None if model.imported else folder.metrics_of(model)
+    description, feature_width = model.describe(), model.trace()[1]
+    fit = None if model.imported else folder.read_fit()
+    stored = None if model.imported else metrics_of(folder, model)
     images = 0 if model.imported else (fit or folder.read_description())["images"]
     steps = (f"{n}. {step}" for n, step in enumerate(preprocessing_steps(description), 1))
     scores = "sum to 1" if description.softmax else "lie from 0 to 1, each by itself"
@@ -188,7 +183,7 @@ def model_card(
         "# An image tagger": [
             f"`{FILES[kind][0]}` is a {model.backbone} with a {model.config.head} head, for "
             f"squares of {size} pixels, in {'int8' if cost else 'float32'}. It gives `scores`, "
-            f"which {scores}, and `features` of {description.feature_width:,} values. "
+            f"which {scores}, and `features` of {feature_width:,} values. "
             f"`polytag.json` has the `classes` in order. {tagging_rule(description)}"
         ],
         "## Example": _example(kind, description),

@@ -15,8 +15,8 @@ from polytag.support.arrays import Arrays
 from polytag.support.console import progress
 from polytag.tagger.export import onnx_int8
 from polytag.tagger.export.graph import PortableGraph
-from polytag.tagger.inference.onnx_runtime import CPU, runtime
-from polytag.tagger.model.description import ONNX_WEIGHTS, OUTPUTS, PIXELS
+from polytag.tagger.inference.onnx_runtime import CPU, onnx_module
+from polytag.tagger.model.export_format import ONNX_WEIGHTS, OUTPUTS, PIXELS
 
 _OPSET = 17
 _MOST_IN_ONE_FILE = 2_000_000_000  # A protocol buffer ends at 2 GiB.
@@ -64,15 +64,15 @@ def _simplified(
 ) -> tuple[onnx.ModelProto, Arrays]:
     """The runtime's basic level turns kernels to ONNX's layout, and uses only standard ops."""
     _write(model, weights, scratch / "converted.onnx")
-    options = runtime().SessionOptions()
-    options.graph_optimization_level = runtime().GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options = onnx_module().SessionOptions()
+    options.graph_optimization_level = onnx_module().GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.optimized_model_filepath = str(scratch / "simple.onnx")
     options.log_severity_level = 4
     options.add_session_config_entry("session.disable_prepacking", "1")
     options.add_session_config_entry(
         "session.optimized_model_external_initializers_file_name", "simple.data"
     )
-    runtime().InferenceSession(scratch / "converted.onnx", options, [CPU])
+    onnx_module().InferenceSession(scratch / "converted.onnx", options, [CPU])
     simple = onnx.load(scratch / "simple.onnx", load_external_data=False)
     weights = {
         t.name: numpy_helper.to_array(copy.deepcopy(t), str(scratch))
@@ -95,7 +95,7 @@ def write_onnx(
             opened = copy.deepcopy(model)
             opened.graph.output.extend(map(helper.make_empty_tensor_value_info, names))
             _write(opened, weights, probed := Path(scratch, "probed.onnx"))
-            session = runtime().InferenceSession(probed, providers=[CPU])
+            session = onnx_module().InferenceSession(probed, providers=[CPU])
             for pixels in progress(samples, desc="measuring ranges"):
                 yield session.run(names, {PIXELS: pixels[None]})
 

@@ -16,9 +16,9 @@ from onnx import helper
 
 from polytag.support.arrays import Arrays
 from polytag.tagger.export.eight_bits import (
-    LARGEST_VALUE,
-    LARGEST_VALUE_IN_ONNX_BACKBONE,
     SMALLEST_KERNEL,
+    TOP_IN_ONNX,
+    TOP_VALUE,
     quantized,
 )
 
@@ -85,9 +85,8 @@ class _Rewriter:
             sums = self._add("MatMulInteger", inputs, f"{own}/sums")
             floats = self._add("Cast", [sums], f"{own}/floats", to=onnx.TensorProto.FLOAT)
             return helper.make_node("Mul", [floats, stored[2]], node.output)
-        stored = self._constants(
-            own, values=values, scale=scales, zero=np.zeros_like(scales, np.int8)
-        )
+        zeros = np.zeros_like(scales, np.int8)
+        stored = self._constants(own, values=values, scale=scales, zero=zeros)
         node.input[1] = self._add("DequantizeLinear", stored, own, axis=axis)
         return node
 
@@ -135,10 +134,8 @@ def _to_round(
     for node, source, result in ends:
         kernel, is_convolution = weights[node.input[1]], node.op_type == "Conv"
         gain = np.square(kernel).sum() / kernel.shape[0 if is_convolution else 1]
-        noise = (
-            gain * spreads[source].scale ** 2 / 12
-            + is_convolution * spreads[result].scale ** 2 / 12
-        )
+        noise = gain * spreads[source].scale ** 2 / 12
+        noise += spreads[result].scale ** 2 / 12 if is_convolution else 0
         if noise <= _MOST_NOISE**2 * spreads[result].variance:
             chosen |= {source, result} if is_convolution else {source}
     return {name: spreads[name] for name in chosen}
@@ -163,7 +160,7 @@ def quantize(graph: onnx.GraphProto, weights: Arrays, probe: Probe) -> None:
     in_backbone = [node for name, node in products.items() if name in backbone]
     rewriter = _Rewriter(weights, _to_round(in_backbone, graph, weights, probe))
     for node in graph.node:
-        top = LARGEST_VALUE_IN_ONNX_BACKBONE if node.output[0] in backbone else LARGEST_VALUE
+        top = TOP_IN_ONNX if node.output[0] in backbone else TOP_VALUE
         rewriter.append(rewriter.product(node, top) if node.output[0] in products else node)
     _replace_nodes(graph, rewriter.nodes)
     needed = _upstream(graph, *(output.name for output in graph.output))

@@ -76,9 +76,7 @@ def preprocessing_steps(description: Description) -> list[str]:
 
 def tagging_rule(description: Description) -> str:
     listed = "the classes whose `scores` reach their `thresholds`"
-    listed = (
-        listed if description.thresholds is not None else f"its best {description.top_k} classes"
-    )
+    listed = f"its best {description.top_k} classes" if description.top_k else listed
     if description.ranking_offsets is None:
         return f"An image gets {listed}."
     logit = "log(score)" if description.softmax else "log(score / (1 - score))"

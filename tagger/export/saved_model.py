@@ -9,7 +9,7 @@ from polytag.models.backbones.resnet import ResNet
 from polytag.models.context import Context
 from polytag.models.keras_copy import KERAS_HEADS, keras_model
 from polytag.support.errors import is_disk_failure, op_cause
-from polytag.tagger.model.description import KERAS_FILE
+from polytag.tagger.model.export_format import KERAS_FILE
 from polytag.tagger.model.trained_model import TrainedModel
 from polytag.training.step.variable_store import VariableStore
 

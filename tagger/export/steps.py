@@ -4,34 +4,47 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
+from polytag.data_processing.sources.annotations import Annotations
+from polytag.data_processing.sources.labelled_photos import read_photos
+from polytag.settings.commands import ExportOptions
+from polytag.settings.config import Config
 from polytag.support.console import log
-from polytag.support.errors import UserError, quoted
+from polytag.support.errors import UsageError, UserError, quoted, working_on
 from polytag.support.extras import needing
 from polytag.tagger.export import comparison
 from polytag.tagger.export.calibration import calibrated
-from polytag.tagger.export.eight_bits import LARGEST_VALUE, LARGEST_VALUE_IN_ONNX_BACKBONE
-from polytag.tagger.export.folder import write_description
+from polytag.tagger.export.eight_bits import TOP_IN_ONNX, TOP_VALUE
+from polytag.tagger.export.folder import new_export, write_description
 from polytag.tagger.export.graph import portable_graph
-from polytag.tagger.export.int8_cost import cost_in_words, measure_cost, sample_inputs
-from polytag.tagger.export.int8_images import Int8Images
+from polytag.tagger.export.int8_cost import measure_cost, sample_inputs
+from polytag.tagger.export.int8_images import Int8Images, int8_images
 from polytag.tagger.export.litert_file import write_litert
 from polytag.tagger.export.model_card import descriptors_held, model_card
 from polytag.tagger.export.recipe import preprocessing_steps, tagging_rule
 from polytag.tagger.export.saved_model import write_saved_model
 from polytag.tagger.inference.litert_runtime import LiteRtRuntime, interpreter_type
 from polytag.tagger.inference.onnx_runtime import OnnxRuntime
+from polytag.tagger.inference.opening import open_trained
 from polytag.tagger.inference.runtime import Runtime
-from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime, description_of
-from polytag.tagger.model.description import CARD, FILES, Description
+from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime
+from polytag.tagger.model.export_format import CARD, FILES, as_content
 from polytag.tagger.model.own_records import seen_images
 from polytag.tagger.model.trained_model import TrainedModel
+from polytag.training.engines.failures import explained_failures
 
 _CPU = "/device:CPU:0"  # A GPU's products are less exact than the comparison.
+
+
+class Exported(NamedTuple):
+    folder: Path
+    sizes: dict[Path, int]  # Of its files, by their paths within the folder.
+    score_gap: float  # In float32, the largest difference from the model's scores on test pictures.
+    int8_cost: dict[str, Any] | None
 
 
 @contextlib.contextmanager
@@ -49,7 +62,7 @@ def _converted(model: TrainedModel, kind: str, path: Path, samples: np.ndarray |
     log.info("converting to %s", kind)
     graph = portable_graph(model)
     if samples is not None:
-        top = LARGEST_VALUE_IN_ONNX_BACKBONE if kind == "onnx" else LARGEST_VALUE
+        top = TOP_IN_ONNX if kind == "onnx" else TOP_VALUE
         graph = calibrated(graph, samples, top)
     if kind == "litert":
         interpreter_type()  # So that its lack shows before the work.
@@ -64,52 +77,70 @@ def _converted(model: TrainedModel, kind: str, path: Path, samples: np.ndarray |
 
 
 def _describe(
-    model: TrainedModel,
-    description: Description,
-    kind: str,
-    cost: dict[str, Any] | None,
-    folder: Path,
+    model: TrainedModel, source: str, kind: str, cost: dict[str, Any] | None, folder: Path
 ) -> None:
-    content = description.content()
+    description = model.describe()
+    (folder / CARD).write_text(model_card(model, source, kind, cost), "utf-8")
+    if seen := seen_images(model, source):
+        dataclasses.replace(seen, chosen_on=model.choices).write(folder)
+    content = as_content(description)
     content["preprocessing"] |= {
         "steps": preprocessing_steps(description),
         "inside_the_network": {"mean": list(model.backbone.mean), "std": list(model.backbone.std)},
     }
-    about = {
-        "format": kind,
-        "int8": cost,
-        "training_descriptors": descriptors_held(model),
-        "rule": tagging_rule(description),
-    }
-    about |= {"target": model.target._asdict()} if model.target else {}
-    about |= {"renumbered": True} if model.classes.renumbered else {}
+    about = {"format": kind, "int8": cost, "training_descriptors": descriptors_held(model)}
+    about |= {"rule": tagging_rule(description), "feature_width": model.trace()[1]}
     write_description(folder, about | content | {"weights": model.provenance()})
 
 
-def export(
+def write_export(
     model: TrainedModel, source: str, kind: str, folder: Path, int8: Int8Images | None = None
-) -> list[str]:
-    """Fills `folder` with the model of `source`, and returns what the comparison found."""
-    description, cost, path = description_of(model), None, folder / FILES[kind][0]
-    samples = sample_inputs(int8.samples, description) if int8 else None
+) -> Exported:
+    """Fills `folder` with the model of `source`, once its runtime has given the model's scores."""
+    description, gap, cost, path = model.describe(), 0.0, None, folder / FILES[kind][0]
     with tf.device(_CPU):
+        samples = sample_inputs(int8.samples, description) if int8 else None
         reference = TensorFlowRuntime(model, source, [_CPU])  # It refuses weights that do not fit.
         if kind == "savedmodel":
             write_saved_model(model, folder)
-        else:
-            network = _converted(model, kind, path, samples)
-        if int8 and samples is not None:
-            comparison.check_int8(network, samples[:8], reference)
-            cost = measure_cost(model, description, int8, samples, (reference, network))
-        elif kind == "savedmodel":
             gap = comparison.compare_saved_model(folder, description, reference)
+        elif int8 and samples is not None:
+            runtime = _converted(model, kind, path, samples)
+            comparison.check_int8(runtime, samples[:8], reference)
+            cost = measure_cost(model, int8, samples, reference, runtime)
         else:
-            gap = comparison.compare_network(network, description, reference)
-    (folder / CARD).write_text(model_card(model, source, description, kind, cost), "utf-8")
-    if seen := seen_images(model, source):
-        dataclasses.replace(seen, chosen_on=model.choices).write(folder)
-    _describe(model, description, kind, cost, folder)
-    if cost:
-        return cost_in_words(cost)
-    bound = 10 ** np.ceil(np.log10(max(gap, 1e-7)))
-    return [f"Loaded again, it gives the model's scores on test pictures, within {bound:.0e}."]
+            runtime = _converted(model, kind, path, None)
+            gap = comparison.compare_network(runtime, description, reference)
+    _describe(model, source, kind, cost, folder)
+    sizes = {p.relative_to(folder): p.stat().st_size for p in folder.rglob("*") if p.is_file()}
+    return Exported(folder, sizes, gap, cost)
+
+
+def _check(config: Config, annotations: Annotations, options: ExportOptions, output: Path) -> None:
+    given: dict[str, object] = {"images": annotations.images}
+    given["labels"] = annotations.labels or annotations.in_memory
+    given["data_dir"] = has_records = "data_dir" in config.given
+    if options.quantize and options.format == "savedmodel":
+        raise UsageError("--quantize needs --format onnx or --format litert")
+    if not options.quantize and (names := [name for name in given if given[name]]):
+        raise UsageError(f"--{names[0]} is for --quantize")
+    if has_records and annotations.has_images:
+        raise UsageError("give either --images or --data_dir")
+    if output == Path(config.model_dir).expanduser().resolve():
+        raise UserError(f"{output} is the model folder; give the export a folder of its own")
+
+
+def export_model(config: Config, annotations: Annotations, options: ExportOptions) -> Exported:
+    """The annotations, or else the flags' records, are for calibrating and measuring int8."""
+    _check(config, annotations, options, output := Path(options.output).expanduser().resolve())
+    with new_export(output, options.format, options.overwrite) as folder:
+        model, images = open_trained(config.model_dir, config).trained, None
+        assert model
+        if options.quantize:
+            sources = annotations.labels, annotations.format, annotations.tfds_name
+            has_labels = any(sources) or annotations.in_memory
+            labelled = read_photos(annotations, model.pixel_range) if has_labels else {}
+            images = int8_images(model, config, annotations.images, labelled)
+        with explained_failures(config.model_dir), working_on(folder):
+            exported = write_export(model, config.model_dir, options.format, folder, images)
+    return exported._replace(folder=output)

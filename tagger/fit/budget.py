@@ -10,7 +10,7 @@ def in_words(seconds: float) -> str:
 
 
 class Budget:
-    """It runs from its creation."""
+    """Its time runs from its creation."""
 
     def __init__(self, minutes: float) -> None:
         self.seconds, self._start = 60 * minutes, time.monotonic()
@@ -24,12 +24,12 @@ class Budget:
         return self.seconds - self.used
 
     def deadline(self, reserve: float) -> float:
-        """The `time.monotonic` after which what needs `reserve` seconds would end 10 % late."""
+        """Returns the `time.monotonic` from which work of `reserve` seconds would end 10 % late."""
         return self._start + 1.1 * self.seconds - reserve
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """For downloads."""
+        """Stops the clock, for a download."""
         before = time.monotonic()
         try:
             yield

@@ -7,7 +7,7 @@ from polytag.models.backbones.base import Backbone
 from polytag.models.backbones.dinov2 import DINOv2
 from polytag.models.backbones.siglip import SigLIP
 from polytag.models.backbones.siglip_dinov2 import SigLIPWithDINOv2
-from polytag.tagger.fit import regression
+from polytag.models.heads import kernel_ridge
 from polytag.tagger.fit.budget import in_words
 from polytag.tagger.fit.machine import Machine
 
@@ -47,7 +47,7 @@ FOR_NAMES_ALONE = LADDER[2]
 
 
 def sizes_of(source: str, backbone: Backbone, size: int) -> list[Candidate]:
-    """A backbone that the user chose: from its usual size down to half of that."""
+    """Offers a backbone that the user chose, from its usual size down to half of that."""
     step = max(backbone.size_step, size // 8 // backbone.size_step * backbone.size_step)
     sizes = range(size, (size - 1) // 2, -step) if backbone.multiply_adds(size) else [size]
     return [Candidate(source, backbone, each) for each in sizes]
@@ -66,35 +66,42 @@ class Workload:
         return network / self.machine.network_rate + self.machine.decoding_seconds
 
     def solving(self, candidate: Candidate, images: int) -> float:
-        """The seconds from features to a saved model."""
+        """Returns the seconds from features to a saved model."""
         width = 4 * getattr(candidate.backbone, "hidden_size", 512)  # At most.
-        products = regression.multiply_adds(images, width, self.classes)
+        products = kernel_ridge.multiply_adds(images, width, self.classes)
         rest = _SECONDS_PER_CELL * images * self.classes + _SECONDS_TO_LOAD_AND_SAVE
         return 2 * products / self.machine.solver_rate + rest
 
     def seconds(self, candidate: Candidate) -> float:
         reads = self.named and isinstance(candidate.backbone, SigLIP)
-        names = reads * self.classes * _TEXT_MULTIPLY_ADDS / self.machine.solver_rate
+        names = self.classes * _TEXT_MULTIPLY_ADDS / self.machine.solver_rate if reads else 0
         features = (self.images + self.other_images) * self.per_image(candidate)
         return names + features + self.solving(candidate, self.images)
 
 
-def _reasons(found: Sequence[Candidate], place: int, work: Workload, left: float) -> Iterator[str]:
+def _reasons(
+    found: Sequence[Candidate], place: int, work: Workload, left: float, only: str
+) -> Iterator[str]:
     needed = work.seconds(found[place])
     if not found[place].backbone.multiply_adds(found[place].image_size):
-        yield "it was asked for, and its speed is not known in advance"
+        yield f"{only}, and its speed is not known in advance"
     elif needed > left:
         yield f"it is the fastest, though all images need about {in_words(needed)}"
     else:
-        best = "the most accurate that fits" if len(found) > 1 else "the only one allowed"
-        yield f"it is {best}: about {in_words(needed)} of the {in_words(left)} left"
+        best = "it is the most accurate that fits" if len(found) > 1 else only
+        yield f"{best}, and it takes about {in_words(needed)} of the {in_words(left)} left"
     if place:
         yield f"{found[place - 1]} would need {in_words(work.seconds(found[place - 1]))}"
 
 
-def choose(candidates: Sequence[Candidate], work: Workload, left: float) -> tuple[Candidate, str]:
-    """The first that fits into `left` seconds, or else the last; and why."""
+def choose(
+    candidates: Sequence[Candidate], work: Workload, left: float, only: str = ""
+) -> tuple[Candidate, str]:
+    """Returns the first that fits into `left` seconds, or else the last, and says why.
+
+    `only` is the reason to give if there is no other.
+    """
     found = [each for each in candidates if work.named or not each.needs_names] or candidates
     fitting = (at for at, each in enumerate(found) if work.seconds(each) <= _PLANNED_SHARE * left)
     place = next(fitting, len(found) - 1)
-    return found[place], "; ".join(_reasons(found, place, work, left))
+    return found[place], "; ".join(_reasons(found, place, work, left, only))

@@ -5,7 +5,7 @@ import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import sentencepiece
@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from polytag.data_processing.records.fingerprints import fingerprint
 from polytag.models.context import Context
+from polytag.models.heads.examples import NameVectors
 from polytag.models.siglip_text import TextTower
 from polytag.support.arrays import digest_of
 from polytag.support.console import progress
@@ -27,13 +28,6 @@ from polytag.training.weights_file import read_weights
 TOKENIZER = "spiece.model"
 _TEXTS_AT_A_TIME = 32
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
-
-
-class NameVectors(NamedTuple):
-    """A class's logit is the unit summary of an image times its column of `kernel`, plus `bias`."""
-
-    kernel: np.ndarray
-    bias: float
 
 
 def caption(name: str) -> str:
@@ -72,7 +66,7 @@ class TextEncoder:
         return ids + [self._tokenizer.eos_id()] * (self._tower.tokens - len(ids))
 
     def vectors(self, texts: Sequence[str], devices: Devices) -> np.ndarray:
-        """A unit vector for each text."""
+        """Returns a unit vector for each text."""
         ids = np.array([self._ids(text) for text in texts], np.int32)
         keys = np.array([fingerprint(row.tobytes()) for row in ids], np.uint64)
         cache = VectorCache((self._tower, digest_of(self._weights)), self._tower.output_size)

@@ -1,5 +1,6 @@
 """Spends the time that a frozen fit leaves on fine-tuning its backbone, if that is enough."""
 
+import dataclasses
 import math
 import shutil
 import time
@@ -8,11 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polytag.data_processing.records.split import Split
+from polytag.data_processing.records.fingerprints import shared
+from polytag.models.heads.base import is_fitted
 from polytag.settings.config import Config, make_config
 from polytag.support.arrays import Arrays
+from polytag.support.console import log
+from polytag.support.errors import UserError
 from polytag.tagger.fit.budget import Budget, in_words
-from polytag.tagger.model.fit_folder import Choice
+from polytag.tagger.fit.features import compute_features
+from polytag.tagger.fit.heads import solve_head
+from polytag.tagger.fit.labels import TrainingData
+from polytag.tagger.fit.planning import backbone_only
+from polytag.tagger.fit.saving import Version
+from polytag.tagger.model.folder import Choice, TaggerFolder
+from polytag.tagger.model.keyed_arrays import KEY
 from polytag.tagger.train.preparation import prepare
 from polytag.tagger.train.recipes import fine_tuning_epochs
 from polytag.training.engines.failures import explained_failures
@@ -30,7 +40,7 @@ _OWN_FLAGS = ("recipe", "model_dir", "pretrain_ckpt", "image_size", "resize", "m
 
 class FineTuned(NamedTuple):
     weights: Arrays
-    seen: np.ndarray  # The fingerprints of the images that it learned from.
+    seen: np.ndarray  # The content hashes of the images that it learned from.
 
 
 class _Deadline(Hook):
@@ -43,12 +53,12 @@ class _Deadline(Hook):
 
 
 def _reserve(choice: Choice, images: int) -> float:
-    """For the new features of all images, and the head on them."""
+    """Returns the seconds for the new features of all images, and for the head on them."""
     return images * choice.seconds_per_image + 2 * choice.solving_seconds
 
 
 def affordable_epochs(choice: Choice, images: int, budget: Budget) -> tuple[float, str]:
-    """0 if fine-tuning would not pay; and why."""
+    """Returns the epochs, which are 0 if fine-tuning would not pay, and says why."""
     if images < FEWEST_IMAGES:
         return 0, f"it takes {FEWEST_IMAGES:,} images to tell whether it helps"
     epoch = (1 - _HELD_OUT_SHARE) * images * _STEP_COST * choice.seconds_per_image
@@ -59,18 +69,13 @@ def affordable_epochs(choice: Choice, images: int, budget: Budget) -> tuple[floa
     return math.floor(epochs), f"there is time for {math.floor(epochs)} epochs"
 
 
-def fine_tune(
-    config: Config,
-    choice: Choice,
-    split: Split,
-    units: np.ndarray,
-    work: Path,
-    epochs: float,
-    budget: Budget,
+def _fine_tune(
+    config: Config, choice: Choice, data: TrainingData, work: Path, epochs: float, budget: Budget
 ) -> FineTuned:
-    """On all but some held-out units. A killed run continues in the folder `work`."""
-    held_out = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(split))
-    training = split.subset(np.flatnonzero(units > np.quantile(units, held_out)))
+    """Trains on all but some held-out groups. A killed run continues in the folder `work`."""
+    groups = data.labels.groups
+    held_out = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(groups))
+    training = data.images.subset(np.flatnonzero(groups > np.quantile(groups, held_out)))
     if (earlier := earlier_run(ModelFolder(work))) and not (
         was_trained_on(earlier, training) and earlier["flags"]["pretrain_ckpt"] == choice.source
     ):
@@ -86,8 +91,8 @@ def fine_tune(
     }
     settings |= {"image_size": choice.image_size, "resize": choice.resize, "shrink": choice.shrink}
     plan = prepare(make_config(settings), training)
-    deadline = _Deadline(budget.deadline(_reserve(choice, len(split))))
-    with explained_failures(str(work), [split]):
+    deadline = _Deadline(budget.deadline(_reserve(choice, len(groups))))
+    with explained_failures(str(work), [data.images]):
         run = plan.engine.train(
             plan.model.model_fn,
             lambda share, batch_size: plan.records(plan.split).training(share, batch_size),
@@ -96,3 +101,46 @@ def fine_tune(
     if run.interrupted:
         raise KeyboardInterrupt
     return FineTuned(ModelFolder(work).load_weights().tensors, training.fingerprints())
+
+
+def _backbone(
+    frozen: Version, config: Config, folder: TaggerFolder, budget: Budget
+) -> FineTuned | None:
+    plan, data, _ = frozen.features
+    if plan.is_refit:  # It stays quick, and keeps the backbone that it has.
+        seen = folder.read_array(folder.fine_tuned_on, "use a new --model_dir")
+        return None if seen is None else FineTuned(folder.load_weights().tensors, seen[KEY].copy())
+    epochs, why = affordable_epochs(plan.choice, len(data.images), budget)
+    if is_fitted(config.head):
+        epochs, why = 0, f"--head={config.head} asks for none"
+    log.info("%s: %s", "fine-tuning" if epochs else "no fine-tuning", why)
+    if not epochs:
+        return None
+    try:
+        return _fine_tune(config, plan.choice, data, folder.work / "fine-tuning", epochs, budget)
+    except UserError as error:
+        log.warning("fine-tuning failed, so the backbone stays as it is: %s", error)
+        return None
+
+
+def improve(frozen: Version, config: Config, folder: TaggerFolder, budget: Budget) -> Version:
+    """Repeats the second and third step with a fine-tuned backbone, and returns the better version.
+
+    Only groups of which fine-tuning has seen no image decide that.
+    """
+    if not (tuned := _backbone(frozen, config, folder, budget)):
+        return frozen
+    plan, data, _ = frozen.features
+    groups, seen = data.labels.groups, shared(data.images.fingerprints(), tuned.seen)
+    if not len(rows := np.flatnonzero(~shared(groups, groups[seen]))):
+        log.warning("no image is left to judge the fine-tuned backbone, so it is not used")
+        return frozen
+    model = dataclasses.replace(plan.model, weights=backbone_only(tuned.weights))
+    features = compute_features(dataclasses.replace(plan, model=model), data)
+    head = solve_head(model, dataclasses.replace(features.examples, validation_rows=rows))
+    before, after = (each.mean_average_precision(head.rows) for each in (frozen.head, head))
+    log.info(
+        "on %d held-out images: mAP %.4f frozen, %.4f fine-tuned; the %s backbone is used",
+        *(len(rows), before, after, "fine-tuned" if after > before else "frozen"),
+    )
+    return Version(features, head, frozen.head, tuned.seen) if after > before else frozen

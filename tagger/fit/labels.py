@@ -1,90 +1,45 @@
-"""A split's labels in memory, and which of its images must not be scored by one another."""
+"""A fit's first step: the labelled images, as records on the disk and as labels in memory."""
 
 import array
+import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 import xxhash
 
+from polytag.data_processing.conversion.converter import convert, outcome, warn_of_losses
+from polytag.data_processing.conversion.earlier_output import converted_files
+from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.images.links import connected, copy_pairs, equal_keys
-from polytag.data_processing.images.near_duplicates import PERCEPTUAL_HASH, perceptual_hash
-from polytag.data_processing.records.examples import POSITIVE_FROM, Record
-from polytag.data_processing.records.split import Split
-from polytag.support.console import progress
-from polytag.support.parallel import parallel_map
-from polytag.support.process import cores
-from polytag.support.vector_cache import VectorCache
+from polytag.data_processing.readers.base import Reader
+from polytag.data_processing.readers.split_names import SPLITS
+from polytag.data_processing.records.perceptual_hashes import perceptual_hashes
+from polytag.data_processing.records.split import Split, open_split
+from polytag.data_processing.records.statistics import warn_of_other_ranges, warn_of_overlap
+from polytag.data_processing.sources.annotations import Annotations
+from polytag.models.heads.examples import Labels
+from polytag.settings.config import Config
+from polytag.support.console import log, progress
+from polytag.support.errors import UsageError, UserError
+from polytag.tagger.datasets import named_splits
+from polytag.tagger.model.folder import TaggerFolder
 
-_CELLS_AT_A_TIME, _HASHES_AT_A_TIME = 1 << 22, 1024
-
-
-@dataclass(frozen=True)
-class Labelled:
-    """A label is the image's `unlisted` value plus its cell in `listed`."""
-
-    listed: scipy.sparse.csr_matrix
-    unlisted: np.ndarray
-    # The same number for copies, near-copies and the images of one group. It follows from their
-    # content, and is as good as random.
-    units: np.ndarray
-
-    def __len__(self) -> int:
-        return len(self.unlisted)
-
-    @property
-    def class_num(self) -> int:
-        return self.listed.shape[1]
-
-    def dense(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return self.listed[rows].toarray() + self.unlisted[rows, None]
-
-    def take(self, rows: np.ndarray) -> "Labelled":
-        return Labelled(self.listed[rows], self.unlisted[rows], self.units[rows])
-
-    def slices(self, most: int = _CELLS_AT_A_TIME) -> Iterator[slice]:
-        """Of all rows, each with at most `most`, and small enough to be made dense."""
-        step = max(1, min(most, _CELLS_AT_A_TIME // self.class_num))
-        return (slice(start, start + step) for start in range(0, len(self), step))
-
-    def counts(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each class's positive labels, and its known ones."""
-        positives, known = np.zeros((2, self.class_num), np.int64)
-        for labels in map(self.dense, self.slices()):
-            positives += (labels >= POSITIVE_FROM).sum(0)
-            known += (labels >= 0).sum(0)
-        return positives, known
-
-    def means(self) -> np.ndarray:
-        """Of each class's known labels; 0 without any."""
-        sums, known = np.zeros((2, self.class_num))
-        for labels in map(self.dense, self.slices()):
-            sums += np.maximum(labels, 0).sum(0)
-            known += (labels >= 0).sum(0)
-        return (sums / np.maximum(known, 1)).astype(np.float32)
+Splits = tuple[Split, dict[str, Split]]  # The one to train on, and those that are only measured.
 
 
-def perceptual_hashes(split: Split) -> np.ndarray:
-    """A `PERCEPTUAL_HASH` for each image. They are cached."""
+class TrainingData(NamedTuple):
+    images: Split
+    labels: Labels
+    held_out: dict[str, Split]
 
-    def look(record: Record) -> bytes:
-        return perceptual_hash(record.image) or bytes(PERCEPTUAL_HASH.itemsize)
-
-    cache, fingerprints = VectorCache("looks", PERCEPTUAL_HASH.itemsize, "u1"), split.fingerprints()
-    hashes, found = cache.read(fingerprints)
-    missing = np.flatnonzero(~found)
-    with progress(total=len(missing), desc="finding near-copies") as bar:
-        for start in range(0, len(missing), _HASHES_AT_A_TIME):
-            part = missing[start : start + _HASHES_AT_A_TIME]
-            made = b"".join(parallel_map(look, split.read(part), cores()))
-            hashes[part] = np.frombuffer(made, np.uint8).reshape(len(part), -1)
-            cache.add(fingerprints[part], hashes[part])
-            bar.update(len(part))
-    return hashes.view(PERCEPTUAL_HASH)[:, 0]
+    def take(self, rows: np.ndarray) -> "TrainingData":
+        return TrainingData(self.images.subset(rows), self.labels.take(rows), self.held_out)
 
 
-def read_labelled(split: Split) -> Labelled:
+def read_labels(split: Split) -> Labels:
     columns, values, ends = array.array("i"), array.array("f"), array.array("q", [0])
     unlisted, groups, members = array.array("f"), array.array("Q"), array.array("q")
     for position, record in enumerate(progress(split.read(), total=len(split), desc="labels")):
@@ -103,4 +58,51 @@ def read_labelled(split: Split) -> Labelled:
     )
     first = connected(count, *(np.concatenate(side) for side in zip(*pairs, strict=True)))
     listed = scipy.sparse.csr_matrix((values, columns, ends), (count, split.class_num), np.float32)
-    return Labelled(listed, np.asarray(unlisted), fingerprints[first])
+    return Labels(listed, np.asarray(unlisted), fingerprints[first])
+
+
+def _conversion(annotations: Annotations, folder: TaggerFolder) -> tuple[Conversion, Reader]:
+    output = folder.records / "train"
+    settings, reader = annotations.conversion(output, overwrite=True, stands_alone=True)
+    if reader.path.is_dir() and folder.path.resolve().is_relative_to(reader.path.resolve()):
+        raise UserError(f"{reader.path} would have the model among its labels; move --model_dir")
+    if settings.only_split == "test":
+        raise UsageError("fit never trains on the test split; `evaluate` measures it")
+    return settings, reader
+
+
+def _converted(settings: Conversion, reader: Reader, records: Path) -> Splits:
+    for folder, manifest in (written := convert(settings, reader)).items():
+        log.info("%s: %s", folder, outcome(manifest))
+    warn_of_losses(written)
+    splits = {path.name: open_split(path) for path in written}
+    if "train" not in splits:
+        raise UserError(f"{reader.path} has no images to train on, only {', '.join(splits)}")
+    for name in set(SPLITS) - set(splits):  # These are an earlier fit's.
+        for path in converted_files(records / name):
+            path.unlink()
+    training = splits.pop("train")
+    return training, {name: each for name, each in splits.items() if any(each.manifest.positives)}
+
+
+@contextlib.contextmanager
+def training_data(
+    config: Config, annotations: Annotations | None, folder: TaggerFolder
+) -> Iterator[TrainingData]:
+    """Converts the annotations into the folder, or else opens the records that the flags name.
+
+    The folder is held meanwhile, from the time that the input is known to exist.
+    """
+    with contextlib.ExitStack() as stack:
+        if annotations:
+            conversion = _conversion(annotations, folder)
+            stack.enter_context(folder.held(with_records=True))
+            images, held_out = _converted(*conversion, folder.records)
+        else:
+            images, held_out = named_splits(config)
+            stack.enter_context(folder.held())
+        if not any(images.manifest.positives):
+            raise UserError("no training image has a positive label")
+        warn_of_overlap(images, held_out)
+        warn_of_other_ranges(images.manifest.pixel_range, held_out)
+        yield TrainingData(images, read_labels(images), held_out)

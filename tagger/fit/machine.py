@@ -33,7 +33,7 @@ class Machine(NamedTuple):
 
 
 def _seconds(work: Callable[[], Any], repeats: int = 5) -> float:
-    """The median, after a first run that is not counted. Slow work is repeated less."""
+    """Returns the median, after a first run that is not counted. Slow work is repeated less."""
     work()
     times: list[float] = []
     while len(times) < repeats and sum(times) < 1.5:
@@ -54,7 +54,7 @@ def is_emulated(precision: str) -> bool:
 
 
 def _network_rate(devices: Devices, precision: str) -> float:
-    """0 if the device lacks that precision."""
+    """Returns 0 if the device lacks that precision."""
     count, params = images_at_a_time(devices), Params(VariableStore(0, {}))
     pixels = np.random.RandomState(0).randint(0, 256, (count, _PROBE_SIZE, _PROBE_SIZE, 3), "u1")
     describe = tf.function(

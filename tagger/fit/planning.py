@@ -1,24 +1,36 @@
 """Decides a fit's backbone, size and precision, and fetches the weights."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from polytag.data_processing.records.split import Split
+from polytag.losses import LOSSES
 from polytag.models.backbones.siglip import SigLIP
+from polytag.models.heads import DEFAULT_FITTED_HEAD, exemplars
+from polytag.models.heads.base import HEAD, is_fitted
+from polytag.models.heads.examples import NameVectors
 from polytag.settings.config import Config
+from polytag.support.arrays import Arrays
 from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.tagger.fit import choice as ladder
 from polytag.tagger.fit.budget import Budget
 from polytag.tagger.fit.choice import Candidate, Workload
-from polytag.tagger.fit.class_names import TOKENIZER, NameVectors, TextEncoder
+from polytag.tagger.fit.class_names import TOKENIZER, TextEncoder
+from polytag.tagger.fit.labels import TrainingData
 from polytag.tagger.fit.machine import measure_machine
 from polytag.tagger.model import hub
-from polytag.tagger.model.fit_folder import Choice, FitFolder
+from polytag.tagger.model.description import Classes
+from polytag.tagger.model.folder import Choice, TaggerFolder
 from polytag.tagger.model.loading import load_pretrained, parts_of
 from polytag.tagger.model.trained_model import TrainedModel
-from polytag.training.engines.devices import Devices
+from polytag.training.cluster import Cluster
+from polytag.training.engines import choose_engine
+from polytag.training.engines.devices import Devices, set_up_devices
+from polytag.training.engines.failures import explained_failures
 
 
 def _on_hub(part: str) -> bool:
@@ -29,12 +41,30 @@ def _is_at_hand(source: str) -> bool:
     return all(hub.is_cached(part) or not _on_hub(part) for part in parts_of(source))
 
 
+def backbone_only(weights: Arrays) -> Arrays:
+    return {n: value for n, value in exemplars.without(weights).items() if not n.startswith(HEAD)}
+
+
+@dataclass(frozen=True)
+class Plan:
+    choice: Choice
+    model: TrainedModel  # It has the pretrained backbone's weights, and none for its head.
+    names: NameVectors | None
+    devices: Devices
+    is_refit: bool = False  # The folder's model has made the same choice.
+
+
 @dataclass
 class Planner:
     config: Config
-    folder: FitFolder
-    devices: Devices
+    folder: TaggerFolder
     budget: Budget
+
+    def __post_init__(self) -> None:
+        if Cluster.from_environment().workers > 1:
+            raise UserError("--recipe=auto runs on one machine; unset TF_CONFIG")
+        self._engine = choose_engine(self.config.general())
+        self.devices = set_up_devices(self.config.general())
 
     def _fetch(self, source: str) -> str:
         """Downloads what the cache lacks. Returns `source` with revisions and absolute paths."""
@@ -81,7 +111,8 @@ class Planner:
             load_pretrained(self._fetch(config.pretrain_ckpt)) if config.pretrain_ckpt else None
         )
         candidates = self._candidates(loaded)
-        best, why = ladder.choose(candidates, work, self.budget.left)
+        only = "you chose it with --pretrain_ckpt" if loaded else "no other takes that --image_size"
+        best, why = ladder.choose(candidates, work, self.budget.left, only)
         log.info("chose %s: %s", best, why)
         try:
             source = self._fetch(best.source)
@@ -89,7 +120,7 @@ class Planner:
             if not (cached := [each for each in candidates if _is_at_hand(each.source)]):
                 raise
             log.warning("%s", str(error).partition("\n")[0])
-            best, why = ladder.choose(cached, work, self.budget.left)
+            best, why = ladder.choose(cached, work, self.budget.left, "there is no other")
             source, why = self._fetch(best.source), f"of the cached weights, {why}"
             log.info("chose %s instead: %s", best, why)
         model = loaded or load_pretrained(source)
@@ -114,8 +145,8 @@ class Planner:
         unpinned = "+".join(part.partition("@")[0] for part in parts_of(earlier.source))
         return asked != unpinned and self._fetch(asked) != earlier.source
 
-    def plan(self, split: Split, other_images: int) -> tuple[Choice, TrainedModel, bool]:
-        """The choice, its pretrained model, and whether the folder's model has made it before."""
+    def _backbone(self, split: Split, other_images: int) -> tuple[Choice, TrainedModel, bool]:
+        """Returns the choice, its pretrained model, and whether the folder's model has made it."""
         earlier = self.folder.earlier_choice(self.config.minutes)
         if earlier is None or self._is_overruled(earlier):
             choice, model = self._choose(split, other_images)
@@ -129,7 +160,44 @@ class Planner:
         refits = fit is not None and fit["choice"] == vars(earlier)
         return earlier, load_pretrained(self._fetch(earlier.source)), refits
 
-    def for_names_alone(self) -> tuple[Choice, TrainedModel]:
+    def _model(
+        self, choice: Choice, pretrained: TrainedModel, classes: Classes, **network: Any
+    ) -> TrainedModel:
+        config = dataclasses.replace(
+            self.config,
+            recipe="auto",
+            architecture=pretrained.config.architecture,
+            pos_weight=1.0,
+            class_num=len(classes.names),
+            pretrain_ckpt=choice.source,
+            image_size=choice.image_size,
+            resize=choice.resize,
+            shrink=choice.shrink,
+            exemplars=False,
+            **network,
+        )
+        weights = backbone_only(pretrained.weights)
+        return TrainedModel(pretrained.backbone, config, classes, weights, self._engine, step=0)
+
+    def plan(self, data: TrainingData) -> Plan:
+        listed, config = data.images.manifest, self.config
+        others = sum(map(len, data.held_out.values()))
+        single = (
+            LOSSES.load(config.loss).single_label if "loss" in config.given else listed.single_label
+        )
+        if single and listed.most_tags > 1:
+            raise UserError(f"--loss takes one label per image, but one has {listed.most_tags}")
+        with explained_failures(config.model_dir, [data.images]):
+            choice, pretrained, is_refit = self._backbone(data.images, others)
+        head = config.head if is_fitted(config.head) else DEFAULT_FITTED_HEAD
+        loss = "softmax" if single else "bce"
+        model = self._model(choice, pretrained, Classes.of(listed), head=head, loss=loss)
+        model.pixel_range = listed.pixel_range
+        reads = listed.named and isinstance(model.backbone, SigLIP)
+        names = self._name_vectors(choice, listed.classes) if reads else None
+        return Plan(choice, model, names, self.devices, is_refit)
+
+    def for_names_alone(self, classes: Classes) -> Plan:
         config, why = self.config, "it has a text tower, and there are only names"
         model = load_pretrained(
             source := self._fetch(config.pretrain_ckpt or ladder.FOR_NAMES_ALONE.source)
@@ -139,20 +207,13 @@ class Planner:
         shape = config.with_defaults(image_size=model.config.image_size, resize="squash")
         model.backbone.check_size(shape.image_size)
         log.info("chose %s: %s", Candidate(source, model.backbone, shape.image_size), why)
-        return Choice(
-            source,
-            shape.image_size,
-            shape.resize,
-            "float32",
-            config.minutes,
-            why,
-            0,
-            0,
-            config.shrink,
-        ), model
+        size, resize = shape.image_size, shape.resize
+        choice = Choice(source, size, resize, "float32", config.minutes, why, 0, 0, config.shrink)
+        model = self._model(choice, model, classes, head=DEFAULT_FITTED_HEAD, loss="bce")
+        return Plan(choice, model, self._name_vectors(choice, classes.names), self.devices)
 
-    def name_vectors(self, choice: Choice, names: Sequence[str]) -> NameVectors | None:
-        """None unless the weights come with a text tower's tokenizer."""
+    def _name_vectors(self, choice: Choice, names: Sequence[str]) -> NameVectors | None:
+        """Returns None unless the weights come with a text tower's tokenizer."""
         if _on_hub(first := parts_of(choice.source)[0]):
             with self.budget.paused():
                 try:

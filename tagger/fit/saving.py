@@ -1,139 +1,169 @@
-"""Writes a fit's model folder, and prints what to expect of the model."""
+"""A fit's last step: a new version in the model folder, with its figures and its report."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import itertools
+from typing import NamedTuple
 
 import numpy as np
 
-from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.pipeline.order import BlockOrder
+from polytag.data_processing.records.manifest import FINGERPRINT_TYPE
+from polytag.data_processing.records.seen_images import SeenImages
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.estimate import Estimate
-from polytag.evaluation.figures import FIT, Figures
-from polytag.evaluation.names import shown
+from polytag.evaluation.figures import FIT, PRIOR, SETTINGS, THRESHOLDS, Figures
+from polytag.evaluation.report.page import Report
+from polytag.evaluation.report.scored import ScoredSplit
 from polytag.models.heads import kernel
+from polytag.settings.commands import ReportOptions
 from polytag.support.console import log
-from polytag.tagger.evaluate.measurement import measure
-from polytag.tagger.fit.results import SPLIT, OutOfSample
-from polytag.tagger.inference.frozen_features import FrozenFeatures
-from polytag.tagger.model.fit_folder import Choice, FitFolder
-from polytag.tagger.model.folder import FITTED_ON, TaggerFolder
+from polytag.support.errors import UserError
+from polytag.tagger.evaluate.measurement import Labelled, evaluate, measure
+from polytag.tagger.evaluate.out_of_fold import OUT_OF_FOLD, write_logits
+from polytag.tagger.evaluate.report import build_report
+from polytag.tagger.evaluate.tensorflow_scoring import from_cached_features, from_records
+from polytag.tagger.fit.features import Featurized
+from polytag.tagger.fit.heads import SolvedHead
+from polytag.tagger.fit.planning import Plan
+from polytag.tagger.fit.summary import FitResult
+from polytag.tagger.model.derived import FITTED_ON, write_derived
+from polytag.tagger.model.description import Description
+from polytag.tagger.model.folder import TaggerFolder
+from polytag.tagger.model.keyed_arrays import write_keyed
 from polytag.tagger.model.trained_model import TrainedModel
-from polytag.training.engines.devices import Devices
-from polytag.training.engines.predictor import Predictor
 from polytag.training.model_folder import DESCRIPTION
 from polytag.training.weights_file import write_weights
 
-
-class Fitted(NamedTuple):
-    model: TrainedModel
-    scores: OutOfSample
-    # With a fine-tuned backbone: the images that it learned from, and the frozen one's scores.
-    seen: np.ndarray | None = None
-    frozen: OutOfSample | None = None
+_ABOUT = (
+    "Each training photo is scored without its own labels; “in-sample” only means that it helped "
+    "to choose a few settings"
+)
 
 
-def _write_model(folder: FitFolder, model: TrainedModel, split: Split | None) -> None:
-    model.weights_file = folder.last.name
-    data = {"data": split.digest() if split else "", "content": split.content() if split else ""}
-    described = {"images": len(split or ())} | model.config.description() | model.description()
-    DESCRIPTION.write(
-        folder.description, {"engine": model.engine, "order": BlockOrder.name} | data | described
+class Version(NamedTuple):
+    features: Featurized
+    head: SolvedHead
+    # A fine-tuned backbone has learned from most images, so only the frozen one's head scores all.
+    frozen_head: SolvedHead | None = None
+    fine_tuned_on: np.ndarray | None = None  # The content hashes of those images.
+
+
+def _whole_model(version: Version) -> TrainedModel:
+    (plan, data, _), head = version.features, version.head
+    chosen = [FIT, THRESHOLDS, PRIOR] if head.chose_prior else [FIT, THRESHOLDS]
+    return dataclasses.replace(
+        plan.model,
+        config=dataclasses.replace(plan.model.config, prior_adjust=head.prior_adjust),
+        classes=dataclasses.replace(plan.model.classes, positives=head.positives, known=head.known),
+        weights=plan.model.weights | head.fit.weights,
+        thresholds=head.thresholds,
+        choices=dict.fromkeys(chosen, data.images.sample()),
     )
-    write_weights(folder.last, model.weights, 0, **({FITTED_ON: split.sample()} if split else {}))
 
 
-def save_from_names(folder: FitFolder, model: TrainedModel, choice: Choice) -> None:
-    with folder.replaced() as new:
-        _write_model(new, model, None)
-        new.write_fit(
-            choice, {"images": 0, "estimate": None, "digests": {new.last.name: model.digest()}}
-        )
-    print("there are no labels for an estimate or for thresholds; `polytag evaluate` measures it")
-    print(f"wrote a model of {len(model.classes.names)} class names to {folder.path}")
+def _write_model(folder: TaggerFolder, model: TrainedModel, images: Split | None) -> None:
+    about = {
+        "engine": model.engine,
+        "order": BlockOrder.name,
+        "data": "",
+        "content": "",
+        "images": 0,
+    }
+    if images:
+        about |= {"data": images.digest(), "content": images.content(), "images": len(images)}
+    # The prior adjustment belongs with the thresholds, which `calibrate` may replace.
+    flags = dataclasses.replace(model.config, prior_adjust=0.0).description()
+    DESCRIPTION.write(folder.description, about | flags | model.content())
+    write_weights(folder.last, model.weights, 0, **({FITTED_ON: images.sample()} if images else {}))
+    model.weights_file = folder.last.name
 
 
-def _measured(
-    model: TrainedModel, name: str, split: Split, devices: Devices, precision: str
-) -> Figures:
-    means = FrozenFeatures(model, devices, precision).of(split)[0]
-    batches = RecordInput(split, model.preprocessing, means=means).evaluation(256)
-    outputs = Predictor(model.model_fn, devices).run(model.weights, batches)
-    return measure(model, outputs).figures(model, name, split)
-
-
-def _write_logits(folder: FitFolder, fitted: Fitted) -> dict[str, str]:
-    """A fine-tuned backbone has learned from most images, so only the frozen one scores all."""
-    whole = fitted.frozen or fitted.scores
-    parts = {folder.out_of_sample: (whole, np.arange(len(whole.split)))}
-    parts |= {folder.held_out: (fitted.scores, fitted.scores.rows)} if fitted.frozen else {}
-    digests = {}
-    for path, (scores, rows) in parts.items():
-        keys, logits = scores.split.fingerprints()[rows], (z for z, _ in scores.batches(rows))
-        digests[path.name] = folder.write_logits(path, keys, scores.split.class_num, logits)
+def _write_arrays(folder: TaggerFolder, version: Version) -> dict[str, str]:
+    """Writes what is kept for each image, and returns the arrays' digests."""
+    hashes, head = version.features.data.images.fingerprints(), version.head
+    parts = {folder.out_of_fold: (version.frozen_head or head, np.arange(len(hashes)))}
+    seen, digests = np.unique(hashes), {}
+    if (tuned := version.fine_tuned_on) is not None:
+        parts[folder.held_out], seen = (head, head.rows), np.union1d(seen, tuned)
+        path = folder.fine_tuned_on
+        digests[path.name] = write_keyed(path, FINGERPRINT_TYPE, len(tuned), [tuned])
+    for path, (scorer, rows) in parts.items():
+        digests[path.name] = write_logits(path, hashes[rows], len(head.known), scorer.batches(rows))
+    SeenImages.of(seen).write(folder.path, whole=True)
     return digests
 
 
-def _print(expected: Estimate | str, figures: Figures) -> None:
-    if not isinstance(expected, Estimate):
-        print(expected)
-        return
-    metrics = figures.metrics
-    print(f"estimate: {expected}")
-    print(
-        f"all {metrics['images']} photos, each scored without its own labels: "
-        f"{shown(metrics, 'mAP')}, {shown(metrics, 'CF1@5')}, {shown(metrics, 'top1')}, "
-        f"CF1 {metrics['CF1@crossfit']:.4f} at cross-fitted thresholds"
-    )
-    lower = "mAP is lower on larger sets. " if expected.sets > 1 else ""
-    print(f"{lower}These photos also chose the head's settings, which can flatter them a little")
+def _measured(version: Version, model: TrainedModel) -> dict[str, tuple[Split, Figures]]:
+    """Returns the figures of each held-out split, and last those of the out-of-fold scores."""
+    (plan, data, _), head, about, measured = version.features, version.head, model.describe(), {}
+    for held in itertools.starmap(Labelled, data.held_out.items()):
+        batches = from_cached_features(model, model.config, held, plan.choice.precision)
+        found = measure(batches or from_records(model, model.config, held), about.offsets)
+        measured[held.name] = held.split, evaluate(found, about, model.choices, held)
+    # Out of fold, the images have chosen only the head's settings, and not its weights.
+    chosen = {SETTINGS if c == FIT else c: f"split {OUT_OF_FOLD}" for c in model.choices}
+    own = Labelled(OUT_OF_FOLD, data.images, folds=head.labels.folds[head.rows])
+    return measured | {OUT_OF_FOLD: (data.images, evaluate(head.measurement, about, chosen, own))}
 
 
-def save(
-    folder: FitFolder,
-    fitted: Fitted,
-    choice: Choice,
-    held_out: Mapping[str, Split],
-    devices: Devices,
-) -> None:
-    model, scores, split = fitted.model, fitted.scores, fitted.scores.split
-    model.choices[FIT] = split.sample()
-    figures = scores.tune(model)
-    expected = scores.estimate()
-    others = {
-        name: (other, _measured(model, name, other, devices, choice.precision))
-        for name, other in held_out.items()
-    }
-    own = {SPLIT: (split, figures)} if isinstance(expected, Estimate) else {}
-    target = TaggerFolder(folder.path).read_target()
+def _report(folder: TaggerFolder, version: Version, about: Description, figures: Figures) -> Report:
+    images, heads = version.features.data.images, (version.head, version.frozen_head)
+    scored = [
+        ScoredSplit(name, images.subset(head.rows)).filled(head.batches(head.rows))
+        for name, head in zip((OUT_OF_FOLD, "train"), heads, strict=True)
+        if head
+    ]
+    report = build_report(folder, about, figures, scored, _ABOUT, ReportOptions(), not scored[1:])
+    report.shows_figures = isinstance(expected := version.head.estimate, Estimate)
+    report.remark = f"Expect {expected}." if report.shows_figures else f"So far, {expected}."
+    if isinstance(expected, Estimate) and expected.sets > 1:
+        report.remark += " The figures below are for all photos at once, where mAP is lower."
+    return report
+
+
+def _log_head(head: SolvedHead, model: TrainedModel) -> None:
+    facts = (f"{name.replace('_', ' ')} {value:.5g}" for name, value in head.fit.facts.items())
+    log.info("head: %s", ", ".join([model.config.head, *facts]))
+    if unseen := [name for at, name in enumerate(model.classes.names) if not head.positives[at]]:
+        fate = "are scored by their names alone" if head.fit.uses_names else "are never given"
+        log.info("%d tags, such as %r, have no photo and %s", len(unseen), unseen[0], fate)
+
+
+def save_version(version: Version, folder: TaggerFolder) -> FitResult:
+    """Puts it in the place of the folder's model, which stays as an earlier version."""
+    (plan, data, _), head, model = version.features, version.head, _whole_model(version)
+    _log_head(head, model)
+    about, measured, target = model.describe(), _measured(version, model), folder.read_target()
+    figures = {name: found for name, (_, found) in measured.items()}
+    report = _report(folder, version, about, figures[OUT_OF_FOLD])
+    facts = {"images": len(data.images), **head.fit.facts, "fine_tuned": bool(version.frozen_head)}
+    if not (estimate := head.estimate._asdict() if isinstance(head.estimate, Estimate) else None):
+        del measured[OUT_OF_FOLD]
     with folder.replaced() as new:
-        # The prior adjustment belongs with the thresholds, which `calibrate` may replace.
-        plain = dataclasses.replace(model.config, prior_adjust=0.0)
-        _write_model(new, dataclasses.replace(model, config=plain), split)
-        model.weights_file = new.last.name
-        TaggerFolder(new.path).write_derived(model, tuned_on=SPLIT, measured=others | own)
-        digests = {new.last.name: model.digest()} | _write_logits(new, fitted)
-        if fitted.seen is not None:
-            digests[new.fine_tuned_on.name] = new.write_fine_tuned_on(fitted.seen)
-        content: dict[str, Any] = {
-            "images": len(split),
-            "points": len(model.weights[kernel.POINTS]),
-            "ridge": scores.fit.solution.ridge,
-            "fine_tuned": fitted.seen is not None,
-            "estimate": expected._asdict() if isinstance(expected, Estimate) else None,
-        }
-        new.write_fit(choice, content | {"digests": digests})
-        report = scores.report(model, folder.path.resolve(), figures, fitted.frozen)
+        _write_model(new, model, data.images)
+        write_derived(new, model, tuned_on=OUT_OF_FOLD, measured=measured)
+        digests = {new.last.name: model.digest()} | _write_arrays(new, version)
+        new.write_fit(plan.choice, facts | {"estimate": estimate, "digests": digests})
         report.write_page(new.report, new.suspects.name)
         report.write_suspects(new.suspects)
-    _print(expected, figures)
-    for name, (_, found) in others.items():
-        print(*found.lines(name), sep="\n")
     if target:
         log.warning(
             "the new thresholds are tuned for F1; `polytag calibrate --%s_target %g` sets the "
             "earlier model's operating point again",
             *target,
         )
-    print(f"wrote the model to {folder.path}; {folder.report} shows its errors")
+    weakest = {weak.tag.name: weak.tag.average_precision or 0.0 for weak in report.weakest}
+    return FitResult(folder.path, about, len(data.images), head.estimate, figures, weakest)
+
+
+def save_from_names(plan: Plan, folder: TaggerFolder) -> FitResult:
+    if not plan.names:
+        raise UserError("a model from names alone needs SigLIP's tokenizer")
+    model = plan.model
+    model.weights |= kernel.from_names(plan.names)
+    with folder.replaced() as new:
+        _write_model(new, model, None)
+        SeenImages.of(np.zeros(0, np.uint64)).write(new.path)
+        digests = {new.last.name: model.digest()}
+        new.write_fit(plan.choice, {"images": 0, "estimate": None, "digests": digests})
+    return FitResult(folder.path, model.describe(), 0, "there are no labels for an estimate")

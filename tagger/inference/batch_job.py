@@ -10,10 +10,10 @@ from pathlib import Path
 from polytag.data_processing.conversion.shard_writer import default_shard_size
 from polytag.data_processing.sources.pictures import Picture, Pictures
 from polytag.support.console import log, progress
-from polytag.tagger.inference.batches import Prediction, Rows
+from polytag.tagger.inference.batches import Batches, Predicted
 from polytag.tagger.inference.result_pieces import Note, Pieces, sound_note
+from polytag.tagger.inference.runtime import Runtime
 
-Batch = tuple[list[Picture], Rows]
 _PART_MULTIPLE = 32  # The default batch, so that parts do not end in a short one.
 
 
@@ -21,33 +21,33 @@ _PART_MULTIPLE = 32  # The default batch, so that parts do not end in a short on
 class BatchJob:
     """`encode` turns a batch into its bytes of the result."""
 
-    prediction: Prediction
+    runtime: Runtime
+    batches: Batches
     pictures: Pictures
-    encode: Callable[[list[Picture], Rows], bytes]
-    ten_crop: bool = False
-    regions: bool = False
+    encode: Callable[[Predicted], bytes]
 
     def __post_init__(self) -> None:
         # It must not depend on the machine or the number of tasks.
         size = default_shard_size(self.pictures.total)
         self._part_size = _PART_MULTIPLE * math.ceil(size / _PART_MULTIPLE)
+        self._failures: dict[int, list[tuple[str, str]]] = collections.defaultdict(list)
 
-    def _batches(self, pictures: Iterable[Picture]) -> Iterator[Batch]:
-        return self.prediction.run(pictures, self.ten_crop, self.regions)
+    def _batches(self, pictures: Iterable[Picture]) -> Iterator[Predicted]:
+        def note(picture: Picture, reason: str) -> None:
+            self._failures[picture.part].append((picture.name, reason))
+
+        return replace(self.batches, unreadable=note).predict(self.runtime, pictures)
 
     def _unreadable(self, part: int) -> list[tuple[str, str]]:
-        failures = self.prediction.failures
-        own = [(each.name, each.reason) for each in failures if each.part == part]
-        failures[:] = [each for each in failures if each.part != part]
-        return own
+        return self._failures.pop(part, [])
 
     def straight(self) -> Iterator[bytes | Note]:
-        """The whole result as it is made, for a pipe."""
+        """Yields the whole result as it is made, for a pipe."""
         with progress(total=self.pictures.total, desc="images") as bar:
-            for pictures, rows in self._batches(self.pictures):
-                yield self.encode(pictures, rows)
-                yield Note(len(pictures), self._unreadable(0))
-                bar.update(len(pictures))
+            for batch in self._batches(self.pictures):
+                yield self.encode(batch)
+                yield Note(len(batch.pictures), self._unreadable(0))
+                bar.update(len(batch.pictures))
         yield Note(0, self._unreadable(0))
 
     def make_pieces(self, pieces: Pieces, task: int, tasks: int) -> dict[int, Path]:
@@ -71,15 +71,15 @@ class BatchJob:
                     begun.append((number, len(part)))
                     yield from (replace(each, part=number) for each in self.pictures.look_up(part))
 
-        def finish(number: int, count: int, batches: Iterable[Batch]) -> None:
+        def finish(number: int, count: int, batches: Iterable[Predicted]) -> None:
             def note() -> Note:
                 return Note(count - len(unreadable := self._unreadable(number)), unreadable)
 
-            pieces.write(own[number], itertools.starmap(self.encode, batches), note)
+            pieces.write(own[number], map(self.encode, batches), note)
             bar.update(count)
 
         with progress(total=share, desc="images") as bar:
-            by_part = itertools.groupby(self._batches(missing()), lambda batch: batch[0][0].part)
+            by_part = itertools.groupby(self._batches(missing()), lambda b: b.pictures[0].part)
             for number, batches in by_part:
                 while begun[0][0] != number:  # None of its pictures could be read.
                     finish(*begun.popleft(), ())
@@ -91,7 +91,7 @@ class BatchJob:
         return own
 
     def all_pieces(self, pieces: Pieces, own: dict[int, Path]) -> list[Path] | None:
-        """In their order; None while other tasks are at work."""
+        """Returns all pieces in their order, or None while other tasks are at work."""
         count = math.ceil(self.pictures.total / self._part_size)
         if len(own) >= count:
             return list(own.values())

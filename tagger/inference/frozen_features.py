@@ -12,11 +12,18 @@ import tensorflow as tf
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.pipeline.order import RECORDS_PER_READ
 from polytag.data_processing.records.split import Split
+from polytag.data_processing.sources.labelled_photos import (
+    LabelledPhotos,
+    feature_keys,
+    pictures_in,
+)
 from polytag.models.backbones.base import Backbone
 from polytag.models.context import Context, Traced
 from polytag.support.arrays import digest_of
 from polytag.support.console import log, progress
 from polytag.support.vector_cache import VectorCache
+from polytag.tagger.inference.batches import Batches
+from polytag.tagger.inference.tensorflow_runtime import image_specs
 from polytag.tagger.model.trained_model import TrainedModel
 from polytag.training.engines.devices import Devices
 from polytag.training.engines.predictor import Predictor
@@ -43,39 +50,45 @@ class Describer(ModelFn):
 
 
 def _in_mixed_order(positions: np.ndarray) -> np.ndarray:
-    """So that a pass that ends early has a fair sample, even of records sorted by class."""
+    """A pass that ends early then has a fair sample, even of records that are sorted by class."""
     lots = np.random.RandomState(0).rand(-(-len(positions) // RECORDS_PER_READ))
     return positions[np.argsort(np.repeat(lots, RECORDS_PER_READ)[: len(positions)], kind="stable")]
 
 
 class FrozenFeatures:
-    """Of `model`'s backbone and preprocessing, in `precision`."""
+    """Computes or looks up the features of `model`'s backbone and preprocessing."""
 
     def __init__(self, model: TrainedModel, devices: Devices, precision: str = "float32") -> None:
-        self._preprocessing, self._threads = (
-            model.preprocessing,
-            model.config.num_preprocess_threads,
-        )
-        variables, size = Traced(), self._preprocessing.size
+        self._model, settings, variables = model, model.preprocessing, Traced()
         with tf.Graph().as_default():
-            images = tf.zeros([1, size, size, self._preprocessing.channels], tf.uint8)
+            images = tf.zeros([1, settings.size, settings.size, settings.channels], tf.uint8)
             found = model.backbone(images, Context(variables))
         self.widths = tuple(each.shape[3] for each in found.maps)
         self._weights = {name: model.weights[name] for name in variables}
         self._batch_size = images_at_a_time(devices)
         self._predictor = Predictor(Describer(model.backbone, precision), devices, paired=True)
-        recipe = (repr(model.backbone), digest_of(self._weights), self._preprocessing, precision)
-        shrink = self._preprocessing.shrink  # The preprocessing's `repr` leaves it out.
+        recipe = (repr(model.backbone), digest_of(self._weights), settings, precision)
+        shrink = settings.shrink  # The preprocessing's `repr` leaves it out.
         self._cache = VectorCache((_CACHE_VERSION, *recipe, shrink), sum(self.widths))
 
     def _compute(self, split: Split, positions: np.ndarray, deadline: float) -> None:
-        source = RecordInput(split, self._preprocessing, threads=self._threads)
-        images = source.evaluation(self._batch_size, positions).map(lambda features, _: (features,))
-        fingerprints, done = split.fingerprints()[positions], 0
+        if isinstance(split, LabelledPhotos):
+            pictures = pictures_in(split, positions)
+            batches = Batches(self._model.describe()).inputs(pictures, self._batch_size)
+            images: Any = (({"image": inputs["pixels"]},) for _, inputs in batches)
+            specs = (image_specs(self._model),)
+        else:
+            threads = self._model.config.num_preprocess_threads
+            source = RecordInput(split, self._model.preprocessing, threads=threads)
+            images = source.evaluation(self._batch_size, positions).map(
+                lambda features, _: (features,)
+            )
+            specs = images.element_spec
+        keys, done = feature_keys(split)[positions], 0
         with progress(total=len(positions), desc="features") as bar:
-            for batch in self._predictor.run(self._weights, images):
+            for batch in self._predictor.run(self._weights, images, specs):
                 rows = batch["predictions"]
-                self._cache.add(fingerprints[done : (done := done + len(rows))], rows)
+                self._cache.add(keys[done : (done := done + len(rows))], rows)
                 bar.update(len(rows))
                 if time.monotonic() > deadline:
                     break
@@ -89,14 +102,14 @@ class FrozenFeatures:
         deadline: float = math.inf,
         announce: Callable[[int], None] = lambda missing: None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each image's `Features.means`, and a mask of those that were done by the deadline."""
-        fingerprints = split.fingerprints()
-        vectors, found = self._cache.read(fingerprints)
+        """Returns each image's `Features.means`, and a mask of those done by the deadline."""
+        keys = feature_keys(split)
+        vectors, found = self._cache.read(keys)
         log.info("features: %d of %d images are in the cache", found.sum(), len(found))
         announce(int((~found).sum()))
         if found.all():
             return vectors, found
         del vectors
-        firsts = np.sort(np.unique(fingerprints, return_index=True)[1])
+        firsts = np.sort(np.unique(keys, return_index=True)[1])
         self._compute(split, _in_mixed_order(firsts[~found[firsts]]), deadline)
-        return self._cache.read(fingerprints)
+        return self._cache.read(keys)

@@ -8,7 +8,8 @@ import numpy as np
 
 from polytag.support.extras import needing
 from polytag.support.process import cores
-from polytag.tagger.model.description import OUTPUTS, PIXELS
+from polytag.tagger.inference.runtime import Outputs
+from polytag.tagger.model.export_format import OUTPUTS, PIXELS
 
 
 def interpreter_type() -> Any:
@@ -24,8 +25,7 @@ class LiteRtRuntime:
         interpreter = interpreter_type()(str(path), num_threads=cores())
         self._run, self._lock = interpreter.get_signature_runner(), threading.Lock()
 
-    def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, pixels: np.ndarray, **_: np.ndarray) -> Outputs:
         with self._lock:
             found = self._run(**{PIXELS: pixels})
-        scores, features = (found[name] for name in OUTPUTS)
-        return scores, features
+        return Outputs(*(found[name] for name in OUTPUTS))

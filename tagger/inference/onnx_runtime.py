@@ -9,7 +9,8 @@ import numpy as np
 
 from polytag.support.extras import needing
 from polytag.support.process import cores
-from polytag.tagger.model.description import OUTPUTS, PIXELS
+from polytag.tagger.inference.runtime import Outputs
+from polytag.tagger.model.export_format import OUTPUTS, PIXELS
 
 _GPU, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 # The runtime packs kernels into new memory, and the old is not given back. That gains about a
@@ -18,8 +19,8 @@ _LARGEST_PACKED = 300_000_000
 
 
 @functools.cache
-def runtime() -> Any:
-    """The module `onnxruntime`, which would by default report its use to Microsoft."""
+def onnx_module() -> Any:
+    """Imports `onnxruntime`, which would by default report its use to Microsoft."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     with needing("onnx", "ONNX"):
         import onnxruntime
@@ -31,9 +32,9 @@ class OnnxRuntime:
 
     def __init__(self, path: Path, gpu: bool = True) -> None:
         """It takes a GPU if onnxruntime-gpu is installed."""
-        on_gpu = gpu and _GPU in runtime().get_available_providers()
+        on_gpu = gpu and _GPU in onnx_module().get_available_providers()
         self.concurrency, self.batch_size = (1, 32) if on_gpu else (min(2, cores()), 2)
-        options = runtime().SessionOptions()
+        options = onnx_module().SessionOptions()
         # The count includes one caller. The runtime's own would ignore a container's share.
         options.intra_op_num_threads = cores() - self.concurrency + 1
         options.log_severity_level = 4  # Errors come as exceptions too.
@@ -42,8 +43,8 @@ class OnnxRuntime:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         if path.stat().st_size > _LARGEST_PACKED:
             options.add_session_config_entry("session.disable_prepacking", "1")
-        self._session = runtime().InferenceSession(path, options, [_GPU, CPU] if on_gpu else [CPU])
+        providers = [_GPU, CPU] if on_gpu else [CPU]
+        self._session = onnx_module().InferenceSession(path, options, providers)
 
-    def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        scores, features = self._session.run(OUTPUTS, {PIXELS: pixels})
-        return scores, features
+    def __call__(self, pixels: np.ndarray, **_: np.ndarray) -> Outputs:
+        return Outputs(*self._session.run(OUTPUTS, {PIXELS: pixels}))

@@ -1,29 +1,67 @@
-"""Opens an export or a model folder. Only the latter imports TensorFlow."""
+"""Opens a model folder, a checkpoint or an export. ONNX and LiteRT need no TensorFlow."""
 
-import os
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from polytag.api.tagger import LoadedTagger
-from polytag.support.errors import DamagedError, UserError
+from polytag.data_processing.records.seen_images import SeenImages
+from polytag.evaluation.figures import FIT
+from polytag.support.errors import DamagedError, UsageError, UserError, op_cause
 from polytag.support.extras import needing
+from polytag.support.process import load_tensorflow
 from polytag.support.replacement import Staging
 from polytag.tagger.inference.litert_runtime import LiteRtRuntime
 from polytag.tagger.inference.onnx_runtime import OnnxRuntime
 from polytag.tagger.inference.runtime import Runtime
-from polytag.tagger.model.description import (
-    DESCRIPTION,
-    FILES,
-    FORMAT,
-    Description,
-    described,
-    file_digest,
-)
+from polytag.tagger.model.description import Description
+from polytag.tagger.model.export_format import DESCRIPTION, FILES, FORMAT, described, file_digest
+
+if TYPE_CHECKING:
+    from polytag.settings.config import Config
+    from polytag.tagger.model.trained_model import TrainedModel
+    from polytag.training.engines.devices import Devices
 
 _AGAIN = "copy or export it again"
+# These flags may differ from a model's own while it is used, and the next must agree with them.
+_CHANGES = ("image_size", "resize", "scores", "prior_adjust")
+_CHECKED = ("class_num", "resnet_size", "head", "architecture")
 
 
-def export_folder(path: Path) -> Path | None:
-    """The folder of the export that `path` means, which may be one of its files."""
+@dataclass
+class OpenedModel:
+    path: str
+    description: Description
+    origin: dict[str, Any]  # Says in a result which weights these are.
+    digest: str  # Of the weights, or of an export's files.
+    start_runtime: Callable[[], Runtime]
+    config: Any  # The `Config` that it was opened with. `load` has none, since that needs absl.
+    trained: "TrainedModel | None" = None  # An export has none.
+
+    @functools.cached_property
+    def runtime(self) -> Runtime:
+        return self.start_runtime()
+
+    @functools.cached_property
+    def seen(self) -> SeenImages | None:
+        """Its training images, or None if it does not say."""
+        if not self.trained:
+            return SeenImages.read(export_folder(self.path) or Path(self.path))
+        from polytag.tagger.model.own_records import seen_images
+
+        return seen_images(self.trained, self.path)
+
+    @property
+    def choices(self) -> dict[str, str]:
+        """What images have chosen of the model, including its weights, each with a sample."""
+        own = self.trained.choices if self.trained else self.seen.chosen_on if self.seen else {}
+        return {**own, **({FIT: self.seen.sample} if self.seen else {})}
+
+
+def export_folder(place: str) -> Path | None:
+    """Returns the folder of the export that `place` means, which may be one of its files."""
+    path = Path(place).expanduser()
     if path.is_file() and path.name in (DESCRIPTION, *(names[0] for names in FILES.values())):
         path = path.parent
     if not path.is_dir():
@@ -37,45 +75,100 @@ def export_folder(path: Path) -> Path | None:
     return None
 
 
-def check_files(folder: Path, kind: str, digests: dict[str, str]) -> None:
-    for name in FILES[kind]:
-        if name in digests and not (folder / name).is_file():
+def _verified_digest(folder: Path, kind: str, listed: Mapping[str, str]) -> str:
+    """Version 1 lists its files without digests, and needs none but those that TensorFlow reads."""
+    found = []
+    for name in filter(listed.__contains__, FILES[kind]):
+        if (folder / name).is_file():
+            found.append(file_digest(folder / name))
+            if listed[name] not in ("", found[-1]):
+                raise DamagedError(
+                    folder / name, f"it is not the file that {DESCRIPTION} lists", _AGAIN
+                )
+        elif listed[name]:
             raise UserError(f"{folder / name} is missing; {_AGAIN}")
-        if name in digests and file_digest(folder / name) != digests[name]:
-            raise DamagedError(
-                folder / name, f"it is not the file that {DESCRIPTION} lists", _AGAIN
-            )
+    return " ".join(found)
 
 
-def open_export(folder: Path, gpu: bool = True) -> tuple[Description, Runtime]:
+def start_devices(config: "Config") -> "Devices":
+    load_tensorflow()
+    from polytag.training.engines.devices import set_up_devices
+
+    return set_up_devices(config.general())
+
+
+def _refuse_flags(config: "Config", model: OpenedModel, shares_devices: bool) -> None:
+    """An export has its scores fixed, and only a SavedModel runs on TensorFlow's devices."""
+    if fixed := sorted(config.given & {*_CHANGES, *_CHECKED[1:], "weights"}):
+        raise UsageError(f"--{fixed[0]} is for a model folder, and {model.path} is an export")
+    gpus = [name for name in ("visiable_gpu", "num_gpus") if getattr(config, name)]
+    if gpus and not shares_devices and model.origin["export"] != "savedmodel":
+        raise UsageError(f"--{gpus[0]} chooses TensorFlow's GPUs, and {model.path} runs without it")
+    if config.class_num not in (0, classes := len(model.description.classes.names)):
+        raise UserError(f"--class_num={config.class_num}, but {model.path} has {classes}")
+
+
+def _export_runtime(kind: str, path: Path, about: Description, config: "Config | None") -> Runtime:
+    if kind != "savedmodel":
+        on_cpu = config is not None and config.explicit().get("num_gpus") == 0
+        return OnnxRuntime(path, not on_cpu) if kind == "onnx" else LiteRtRuntime(path)
+    with needing("", f"{path.parent} is a SavedModel, and running one"):
+        load_tensorflow()
+        from polytag.tagger.inference.saved_model_runtime import SavedModelRuntime
+    if config:
+        start_devices(config)
+    return SavedModelRuntime(path.parent, about.preprocessing)
+
+
+def _open_export(place: str, folder: Path, config: "Config | None") -> OpenedModel:
     content = FORMAT.read(folder / DESCRIPTION)
     if (kind := content["format"]) not in FILES:
         raise DamagedError(folder / DESCRIPTION, f"{kind!r} is no format", _AGAIN)
-    if kind == "savedmodel":
-        raise UserError(
-            f"{folder} is a SavedModel, which is for tf.saved_model.load and TensorFlow Serving. "
-            "Give the model folder, or an export with --format onnx"
-        )
     description, path = described(content, folder / DESCRIPTION), folder / FILES[kind][0]
-    check_files(folder, kind, content["files"])
-    try:
-        return description, OnnxRuntime(path, gpu) if kind == "onnx" else LiteRtRuntime(path)
-    except (UserError, MemoryError):
-        raise
-    except Exception as error:  # Each runtime has error types of its own.
-        raise UserError(f"this version of the runtime cannot open {path}: {error}") from None
+
+    def start() -> Runtime:
+        try:
+            return _export_runtime(kind, path, description, config)
+        except (UserError, MemoryError):
+            raise
+        except Exception as error:  # Each runtime has error types of its own.
+            raise UserError(f"this runtime cannot open {path}: {op_cause(error)}") from None
+
+    weights = content["weights"] if isinstance(content.get("weights"), dict) else {}
+    origin = {"step": weights.get("step"), "weights": weights or None, "export": kind}
+    digest = _verified_digest(folder, kind, content["files"])
+    return OpenedModel(place, description, origin, digest, start, config)
 
 
-def load(path: str | os.PathLike[str]) -> LoadedTagger:
-    """Opens a model folder, or an ONNX or LiteRT export. Raises UserError if it is none."""
-    place = Path(path).expanduser()
-    if folder := export_folder(place):
-        return LoadedTagger(*open_export(folder))
-    if not (place.exists() or Path(f"{place}.index").exists()):  # As ML-Images names checkpoints.
-        raise UserError(f"{place} does not exist")
+def open_trained(place: str, config: "Config | None" = None, regions: bool = False) -> OpenedModel:
+    """Opens a model folder or a checkpoint. With `regions`, its runtime scores boxes."""
     with needing("", f"{place} is no export, and opening a model folder"):
-        from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime, description_of
+        load_tensorflow()
+        from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime
         from polytag.tagger.model.loading import load_model
 
-    model = load_model(place)
-    return LoadedTagger(description_of(model), TensorFlowRuntime(model, str(place)))
+    devices, given = (start_devices(config).names, config.explicit()) if config else ([], {})
+    changes = {name: given[name] for name in _CHANGES if name in given}
+    model = load_model(place, given.get("weights", "auto"), **changes)
+    for name in _CHECKED:
+        if given.get(name, own := getattr(model.config, name)) != own:
+            raise UserError(f"--{name}={given[name]}, but {place} has {own}")
+    start = functools.partial(TensorFlowRuntime, model, place, devices, regions)
+    origin = {"step": model.step, "weights": (weights := model.provenance())}
+    return OpenedModel(place, model.describe(), origin, weights["digest"], start, config, model)
+
+
+def open_model(
+    place: str, config: "Config | None" = None, regions: bool = False, shares_devices: bool = False
+) -> OpenedModel:
+    """`config` has the devices and the flags that change a model. An export refuses what it cannot
+    serve, but lets the devices pass if it `shares_devices` with another model.
+    """
+    if not (folder := export_folder(place)):
+        return open_trained(place, config, regions)
+    if regions:
+        raise UsageError(f"--boxes is for a model folder, and {place} is an export")
+    model = _open_export(place, folder, config)
+    if config:
+        _refuse_flags(config, model, shares_devices)
+    return model

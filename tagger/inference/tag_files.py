@@ -6,14 +6,25 @@ is gets written with seven decimals.
 
 import codecs
 import csv
+import dataclasses
 import io
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from polytag.support.files import as_text_cells
+import numpy as np
+
+from polytag.data_processing.readers.class_files import read_class_list
+from polytag.data_processing.readers.text import TextFile
+from polytag.settings.commands import JobOptions, TagOptions
+from polytag.support.console import log
+from polytag.support.errors import UserError
+from polytag.support.files import as_text_cells, atomic_open
 from polytag.support.ownership import Kind, first_lines, table_kind
+from polytag.tagger.inference.batches import Predicted
+from polytag.tagger.inference.opening import OpenedModel
+from polytag.tagger.model.description import DEFAULT_TAGS
 
 Tagged = tuple[tuple[str, list[float]], dict[str, float]]  # ((name, box or []), scores by tag)
 _ROUND = re.compile(r"\d(\.\d{1,3})?")
@@ -69,3 +80,46 @@ def _is_prediction(path: Path) -> bool:
 
 
 TAGS = Kind("a result of `predict`", _is_prediction)
+
+
+class TagFile:
+    """The `ResultFormat` of `predict`."""
+
+    def __init__(self, job: JobOptions, options: TagOptions) -> None:
+        self._options, self._has_boxes = options, bool(job.boxes)
+        self._is_table = job.result.lower().endswith(".csv")
+        self.outputs: Mapping[Path, Kind] = {Path(job.result): TAGS}
+
+    def prepare(self, model: OpenedModel) -> object:
+        options, own = self._options, model.description.classes
+        listed = read_class_list(TextFile(Path(options.dictionary))) if options.dictionary else own
+        if len(listed.names) != len(own.names):
+            counts = f"{len(listed.names)} classes, the model {len(own.names)}"
+            raise UserError(f"{options.dictionary} has {counts}")
+        if options.hierarchy and not listed.parents:
+            raise UserError(
+                "--hierarchy needs parents: give the class list that has them as --dictionary"
+            )
+        top_k = options.top_k_pred
+        if top_k is None and options.threshold is None:
+            top_k = DEFAULT_TAGS if self._has_boxes else model.description.top_k or None
+            log.info("listing %s", "the top five tags" if top_k else "tags at their thresholds")
+        select = self._select = dataclasses.replace(
+            model.description.selection(top_k, options.threshold),
+            names=listed.names,
+            parents=listed.parents if options.hierarchy else None,
+        )
+        numbers = [np.asarray(each).tolist() for each in (select.thresholds, select.offsets)]
+        return select.names, select.most, numbers, select.parents
+
+    def encode(self, batch: Predicted) -> bytes:
+        subjects = [(p.name, list(box)) for p in batch.pictures for box in p.boxes]
+        subjects = subjects or [(p.name, []) for p in batch.pictures]
+        tagged = zip(subjects, self._select(batch.scores, batch.logits), strict=True)
+        return as_rows(tagged) if self._is_table else as_lines(tagged)
+
+    def write(self, chunks: Iterable[bytes], paths: list[Path]) -> None:
+        with atomic_open(paths[0], "wb") as stream:
+            if self._is_table:
+                stream.write(table_header(self._has_boxes))
+            stream.writelines(chunks)

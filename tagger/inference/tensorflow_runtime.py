@@ -8,64 +8,56 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.settings.defaults import IMAGES_PER_DEVICE
-from polytag.tagger.model.description import OUTPUTS, Description
+from polytag.tagger.inference.runtime import Outputs
 from polytag.tagger.model.trained_model import TrainedModel
 from polytag.training.engines.failures import explained_failures
 from polytag.training.engines.predictor import with_own_kernels
 from polytag.training.step.variable_store import ConstantStore
 
 
-def description_of(model: TrainedModel) -> Description:
-    thresholds, top_k = model.tagging_rule()
-    offsets = np.broadcast_to(model.ranking_offsets(), len(model.classes.names))
-    return Description(
-        classes=model.classes.names,
-        preprocessing=model.preprocessing,
-        pixel_range=model.pixel_range,
-        softmax=model.model_fn.softmax_scores,
-        feature_width=model.trace()[1],
-        thresholds=thresholds,
-        top_k=top_k,
-        ranking_offsets=offsets if offsets.any() else None,
-    )
+def _traced(model: TrainedModel, specs: dict[str, tf.TensorSpec]) -> Any:
+    store, model_fn = ConstantStore(0, model.weights), model.model_fn
+
+    def run(inputs: dict[str, tf.Tensor]) -> list[tf.Tensor]:
+        found = model_fn.infer((inputs,), store)["predictions"]
+        return [found[name] for name in Outputs._fields]
+
+    return tf.function(run, autograph=False).get_concrete_function(specs)
 
 
-def _traced(model: TrainedModel) -> Any:
-    store, model_fn, settings = ConstantStore(0, model.weights), model.model_fn, model.preprocessing
-
-    def run(pixels: tf.Tensor) -> list[tf.Tensor]:
-        found = model_fn.infer(({"image": pixels},), store)["predictions"]
-        return [found[name] for name in OUTPUTS]
-
-    squares = tf.TensorSpec([None, settings.size, settings.size, settings.channels], tf.uint8)
-    return tf.function(run, autograph=False).get_concrete_function(squares)
+def image_specs(model: TrainedModel) -> dict[str, tf.TensorSpec]:
+    size, channels = model.preprocessing.size, model.preprocessing.channels
+    return {"image": tf.TensorSpec([None, size, size, channels], tf.uint8)}
 
 
 class TensorFlowRuntime:
-    """Each device has a copy of the weights. As in `predict`, a CPU takes two half batches."""
+    """Each device has a copy of the weights. A CPU takes two half batches at a time."""
 
-    def __init__(self, model: TrainedModel, source: str, devices: Sequence[str] = ()) -> None:
+    def __init__(
+        self, model: TrainedModel, source: str, devices: Sequence[str] = (), regions: bool = False
+    ) -> None:
         """Without `devices`, it takes the first GPU, or else the CPU."""
         devices = devices or [
             f"/device:{'GPU' if tf.config.get_visible_devices('GPU') else 'CPU'}:0"
         ]
         copies = 2 if list(devices) == ["/device:CPU:0"] else 1
         self.concurrency, self.batch_size = copies * len(devices), IMAGES_PER_DEVICE // copies
-        self._source = source
+        self._source, specs = source, image_specs(model)
+        if regions:
+            specs |= {"boxes": tf.TensorSpec([None, 5]), "sizes": tf.TensorSpec([None, 2])}
         self._free: queue.SimpleQueue[tuple[str, Any]] = queue.SimpleQueue()
         for device in devices:
             with explained_failures(source), tf.device(device):
-                function = _traced(model)
+                function = _traced(model, specs)
                 self._free.put((device, function))
                 if copies > 1:
-                    (squares,), _ = function.structured_input_signature
-                    self._free.put((device, with_own_kernels(function, squares)))
+                    self._free.put((device, with_own_kernels(function, specs)))
 
-    def __call__(self, pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        device, function = lane = self._free.get()
+    def __call__(self, pixels: np.ndarray, **regions: np.ndarray) -> Outputs:
+        device, function = slot = self._free.get()
         try:
             with explained_failures(self._source), tf.device(device):
-                scores, features = function(tf.constant(pixels))
-                return scores.numpy(), features.numpy()
+                inputs = tf.nest.map_structure(tf.constant, {"image": pixels} | regions)
+                return Outputs(*(each.numpy() for each in function(inputs)))
         finally:
-            self._free.put(lane)
+            self._free.put(slot)

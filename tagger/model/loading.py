@@ -16,16 +16,18 @@ from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.files import existing_folder
 from polytag.tagger.model import hub
-from polytag.tagger.model.description import DESCRIPTION
+from polytag.tagger.model.derived import read_model
+from polytag.tagger.model.description import Classes
+from polytag.tagger.model.export_format import DESCRIPTION
 from polytag.tagger.model.folder import TaggerFolder
-from polytag.tagger.model.trained_model import Classes, TrainedModel
+from polytag.tagger.model.trained_model import TrainedModel
 from polytag.training.weights_file import read_weights
 
 _MLIMAGES_TRAINING_STATE = re.compile(r"global_step|Variable(_\d+)?|.*/Momentum")
 
 
 def recognise(tensors: Arrays, source: str, hub_config: Any, loss: str = "softmax") -> TrainedModel:
-    """The model that these tensors fill exactly, with or without a linear head."""
+    """Returns the model that these tensors fill exactly, with or without a linear head."""
     for name in BACKBONES:
         try:
             if found := BACKBONES.load(name).recognise(tensors, hub_config):
@@ -66,7 +68,7 @@ def recognise(tensors: Arrays, source: str, hub_config: Any, loss: str = "softma
 
 
 def _checkpoint_prefix(path: Path) -> str:
-    """The TensorFlow 1 checkpoint that `path` means, or ""."""
+    """Returns the TensorFlow 1 checkpoint that `path` means, or ""."""
     if path.is_dir():
         # ML-Images' `checkpoint` file holds absolute paths, which a copied folder outlives.
         indexes = sorted(
@@ -101,8 +103,9 @@ def load_model(model_dir: str | Path, which: str = "auto", **changes: Any) -> Tr
     folder = TaggerFolder(model_dir)
     folder.staging.recover()
     if folder.description.exists():
-        model = folder.read_model(which, changes)
-        folder.warn_of_ignored()
+        model = read_model(folder, which, changes)
+        for reason in folder.ignored:
+            log.warning("not used: %s", reason)
         return model
     if prefix := _checkpoint_prefix(folder.path):
         log.info("using the checkpoint %s", prefix)
@@ -133,7 +136,7 @@ def _joined(first: TrainedModel, second: TrainedModel) -> TrainedModel:
 
 
 def load_pretrained(source: str) -> TrainedModel:
-    """Also takes a safetensors file, a Hugging Face name, or two of these."""
+    """Loads what `load_model` does, a safetensors file, a Hugging Face name, or two of these."""
     if len(parts := parts_of(source)) == 2 and all(parts):
         return _joined(*map(load_pretrained, parts))
     path = Path(source).expanduser()
@@ -141,7 +144,7 @@ def load_pretrained(source: str) -> TrainedModel:
         path /= "model.safetensors"
     folder = TaggerFolder(path.parent)
     if path in (folder.last, folder.best) and folder.description.exists():
-        return folder.read_model("best" if path == folder.best else "last")
+        return read_model(folder, "best" if path == folder.best else "last")
     if path.is_dir() or _checkpoint_prefix(path):
         return load_model(path)
     if path.is_file():

@@ -11,19 +11,32 @@ from polytag.losses.base import Loss
 from polytag.models import cpu_convolutions
 from polytag.models.backbones.base import Backbone, Features
 from polytag.models.context import Context
-from polytag.models.heads.base import BIAS, HEAD, FittedHead, Head
+from polytag.models.heads.base import BIAS, HEAD, Head
 from polytag.models.heads.exemplars import Exemplars
+from polytag.settings.clock import kept_count
 from polytag.settings.config import Config
-from polytag.tagger.train.mining import hardest_in_batch, image_errors
 from polytag.training.step.model_fn import EVAL, TRAIN, ModelFn, Params, StepSpec
 from polytag.training.step.optimizers import ramped_decay
+from polytag.training.step.replica import Replica
 
 _SHOWN_IMAGES = 6
+DESCRIPTORS = "descriptors"  # The predictions hold what `Exemplars.fit` needs under this key.
 
 
-def descriptor_key(head: FittedHead) -> str:
-    """Where the predictions hold what a head's `fit` needs."""
-    return f"descriptors/{type(head).__name__}"
+def image_errors(scores: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+    """Each image's mean absolute error over its known labels."""
+    known = tf.cast(labels >= 0, tf.float32)
+    errors = tf.reduce_sum(known * tf.abs(scores - labels), 1)
+    return tf.stop_gradient(errors / tf.maximum(tf.reduce_sum(known, 1), 1.0))
+
+
+def hardest_in_batch(errors: tf.Tensor, ratio: float, replica: Replica) -> tuple[tf.Tensor, int]:
+    """Marks this replica's images among the global batch's hardest, and counts all those."""
+    everyone = replica.gather(errors)
+    count = kept_count(everyone.shape[0], ratio)
+    chosen = tf.math.top_k(everyone, count).indices
+    kept = tf.scatter_nd(chosen[:, None], tf.ones([count]), everyone.shape)
+    return replica.own_rows(kept) > 0, count
 
 
 @dataclass
@@ -96,18 +109,19 @@ class TaggerModelFn(ModelFn):
         unused = self.backbone(tf.zeros([1, size, size, self.backbone.image_channels]), context)
         return Features.from_means(features["means"], [each.shape[3] for each in unused.maps])
 
+    def scores(self, logits: tf.Tensor) -> tf.Tensor:
+        return tf.nn.softmax(logits) if self.softmax_scores else tf.sigmoid(logits)
+
     def predictions(self, features: Any, context: Context) -> dict[str, tf.Tensor]:
         found = self._features(features, context)
         if "boxes" in features:
             found = self.backbone.regions(found, features["boxes"], features["sizes"])
         logits, more = self.head(found, context), {}
-        if not context.training and "boxes" not in features:
-            fitted = [head for head in (self.head, self.exemplars) if isinstance(head, FittedHead)]
-            more = {descriptor_key(head): head.describe(found) for head in fitted}
-            if self.exemplars and self.exemplars.count:
+        if self.exemplars and not context.training and "boxes" not in features:
+            more = {DESCRIPTORS: self.exemplars.describe(found)}
+            if self.exemplars.count:
                 logits = self.exemplars.blend(found, context, logits)
-        scores = tf.nn.softmax(logits) if self.softmax_scores else tf.sigmoid(logits)
-        return {"logits": logits, "scores": scores, "features": found.pooled} | more
+        return {"logits": logits, "scores": self.scores(logits), "features": found.pooled} | more
 
     def build(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
         config, context = self.config, self._context(params, training=mode == TRAIN)

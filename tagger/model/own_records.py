@@ -1,7 +1,8 @@
-"""The records that a model was made from, where they are still at hand."""
+"""Which images a model has seen, and their records where those are still at hand."""
 
 import contextlib
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 
@@ -10,13 +11,14 @@ from polytag.data_processing.records.split import Split
 from polytag.settings.config import Config
 from polytag.support.errors import UserError
 from polytag.tagger.datasets import training_split, validation_splits
-from polytag.tagger.model.fit_folder import FitFolder
+from polytag.tagger.model.folder import TaggerFolder
+from polytag.tagger.model.keyed_arrays import KEY
 from polytag.tagger.model.trained_model import TrainedModel
 from polytag.training.resume import was_trained_on
 
 
 def splits_at(config: Config) -> tuple[Split | None, dict[str, Split]]:
-    """The training split and the held-out ones, as far as they are there."""
+    """Returns the training split and the held-out ones, as far as they are there."""
     training = None
     held_out: dict[str, Split] = {}
     with contextlib.suppress(UserError):
@@ -27,9 +29,9 @@ def splits_at(config: Config) -> tuple[Split | None, dict[str, Split]]:
     return training, held_out
 
 
-def own_splits(model: TrainedModel, folder: FitFolder) -> tuple[Split | None, dict[str, Split]]:
-    """The records that the model was made from, if they are still in their place."""
-    config = model.config
+def own_splits(model: TrainedModel, model_dir: str) -> tuple[Split | None, dict[str, Split]]:
+    """Returns the records that the model was made from, if they are still in their place."""
+    config, folder = model.config, TaggerFolder(model_dir)
     if folder.records.is_dir():
         config = dataclasses.replace(config, data_dir=str(folder.records), tfds_name="")
     if model.imported or not (config.data_dir or config.tfds_name):
@@ -39,18 +41,17 @@ def own_splits(model: TrainedModel, folder: FitFolder) -> tuple[Split | None, di
     return (training, held_out) if is_same else (None, {})
 
 
-def seen_images(model: TrainedModel, model_dir: str) -> SeenImages | None:
-    """Its training images. None for a checkpoint, or an older folder whose records are gone."""
-    if model.imported:
-        return None
-    folder = FitFolder(model_dir)
-    if (fit := folder.read_fit()) and not fit["images"]:
-        return SeenImages.of(np.zeros(0, np.uint64))
-    if fit and (stored := folder.read_keyed(folder.out_of_sample)) is not None:
-        tuned = folder.read_keyed(folder.fine_tuned_on)
-        parts = (each["image_xxh3"] for each in (stored, tuned) if each is not None)
-        return SeenImages.of(np.unique(np.concatenate(list(parts))))
-    if seen := SeenImages.read(folder.path):
-        return seen
-    training = own_splits(model, folder)[0]
+def _migrated(model: TrainedModel, folder: TaggerFolder) -> SeenImages | None:
+    """A released fit has its images in its arrays, and a run of version 1 only in its records."""
+    if (fit := folder.read_fit()) and (folder.out_of_fold.exists() or not fit["images"]):
+        arrays = filter(Path.exists, (folder.out_of_fold, folder.fine_tuned_on))
+        parts = [found[KEY] for path in arrays if (found := folder.read_array(path)) is not None]
+        return SeenImages.of(np.unique(np.concatenate([np.zeros(0, np.uint64), *parts])))
+    training = own_splits(model, str(folder.path))[0]
     return SeenImages.of(training.fingerprints()) if training else None
+
+
+def seen_images(model: TrainedModel, model_dir: str) -> SeenImages | None:
+    """Returns the record of its training images, or None if nothing tells them."""
+    folder = TaggerFolder(model_dir)
+    return None if model.imported else SeenImages.read(folder.path) or _migrated(model, folder)

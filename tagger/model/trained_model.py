@@ -9,9 +9,7 @@ import tensorflow as tf
 
 from polytag.data_processing.images.pixel_range import PixelRange, stored_pixel_range
 from polytag.data_processing.images.preprocessing import Preprocessing
-from polytag.data_processing.records.manifest import Manifest
-from polytag.data_processing.records.split import Split
-from polytag.evaluation.figures import BEST_EPOCH, FIT, PRIOR, chosen_on
+from polytag.evaluation.figures import BEST_EPOCH, FIT, PRIOR
 from polytag.evaluation.operating_point import Target
 from polytag.evaluation.ranking import prior_offsets
 from polytag.losses import LOSSES
@@ -25,10 +23,10 @@ from polytag.settings.config import Config, make_config, stored_config, stored_m
 from polytag.support.arrays import Arrays, digest_of
 from polytag.support.errors import DamagedError, UserError
 from polytag.support.json_formats import misfit
+from polytag.tagger.model.description import DEFAULT_TAGS, Classes, Description
 from polytag.tagger.model.model_fn import TaggerModelFn
 from polytag.training.model_folder import ModelFolder
 
-_DEFAULT_TAGS = 5
 _CHOICES = ("resnet_size", "head", "loss", "resize", "shrink", "scores")
 _DESCRIBED = {
     "network": {"architecture": str, "class_num": int},
@@ -50,25 +48,6 @@ _STORED_SETTINGS = (
     "csra_temperature",
     "cosine_scale",
 )
-
-
-@dataclass(frozen=True)
-class Classes:
-    names: list[str]
-    named: bool = True  # False if the names are only indices.
-    parents: list[int] = field(default_factory=list)
-    positives: list[int] = field(default_factory=list)  # In the training set.
-    known: list[int] = field(default_factory=list)
-    renumbered: bool = False  # The indices in its annotations mean other classes than these.
-
-    @classmethod
-    def of(cls, data: Manifest) -> "Classes":
-        counts = data.positives, data.known
-        return cls(data.classes, data.named, data.parents, *counts, data.renumbered)
-
-    @classmethod
-    def unnamed(cls, count: int) -> "Classes":
-        return cls([str(index) for index in range(count)], named=False)
 
 
 @dataclass
@@ -110,17 +89,12 @@ class TrainedModel:
 
     @property
     def model_fn(self) -> TaggerModelFn:
-        second = exemplars.Exemplars(self.config.class_num, exemplars.count(self.weights))
-        return TaggerModelFn(
-            self.backbone,
-            self.head,
-            self.loss,
-            self.config,
-            second if self.config.exemplars else None,
-        )
+        config, count = self.config, exemplars.count(self.weights)
+        second = exemplars.Exemplars(config.class_num, count) if config.exemplars else None
+        return TaggerModelFn(self.backbone, self.head, self.loss, self.config, second)
 
     def trace(self) -> tuple[Traced, int]:
-        """The variables of the backbone and the head, and the pooled feature's width."""
+        """Returns the variables of the backbone and the head, and the pooled feature's width."""
         size, variables = self.config.image_size, Traced()
         with tf.Graph().as_default():
             images = tf.compat.v1.placeholder(
@@ -131,14 +105,14 @@ class TrainedModel:
         return variables, features.pooled.shape[1]
 
     def digest(self) -> str:
-        """Of the weights with their exemplars. Whatever is derived from them records it."""
+        """Hashes the weights with their exemplars. Whatever is derived from them records it."""
         return digest_of(self.weights)
 
     def provenance(self) -> dict[str, Any]:
         return {"file": self.weights_file, "step": self.step, "digest": self.digest()}
 
     def with_exemplars(self, fitted: Arrays) -> "TrainedModel":
-        """With these in place of its own. Thresholds are for the scores that tuned them only."""
+        """Replaces its exemplars, and drops the thresholds, which were tuned for other scores."""
         kept = {
             name: sample
             for name, sample in self.choices.items()
@@ -152,24 +126,28 @@ class TrainedModel:
     def without_exemplars(self) -> "TrainedModel":
         return self.with_exemplars({})
 
-    def tagging_rule(self, regions: bool = False) -> tuple[np.ndarray | None, int]:
-        """What lists an image's tags unless the user says: thresholds, or else a number of them."""
-        if self.thresholds is None or (self.loss.single_label and not self.target) or regions:
-            return None, _DEFAULT_TAGS
-        return self.thresholds, 0
+    def describe(self) -> Description:
+        offsets, classes = None, self.classes
+        if strength := self.config.prior_adjust:
+            if not classes.positives:
+                raise UserError(
+                    "--prior_adjust needs class frequencies, which imported weights lack"
+                )
+            offsets = prior_offsets(classes.positives, classes.known, strength)
+        lists_best = self.thresholds is None or (self.loss.single_label and not self.target)
+        return Description(
+            classes=classes,
+            preprocessing=self.preprocessing,
+            pixel_range=self.pixel_range,
+            softmax=self.model_fn.softmax_scores,
+            thresholds=self.thresholds,
+            target=self.target,
+            top_k=DEFAULT_TAGS if lists_best else 0,
+            ranking_offsets=offsets,
+        )
 
-    def chosen_on(self, name: str, split: Split) -> list[str]:
-        return chosen_on(self.choices, name, split)
-
-    def ranking_offsets(self) -> np.ndarray | float:
-        """Added to the logits when an image's classes are ranked."""
-        if not self.config.prior_adjust:
-            return 0.0
-        if not self.classes.positives:
-            raise UserError("--prior_adjust needs class frequencies, which imported weights lack")
-        return prior_offsets(self.classes.positives, self.classes.known, self.config.prior_adjust)
-
-    def description(self) -> dict[str, Any]:
+    def content(self) -> dict[str, Any]:
+        """Returns its part of model.json."""
         network = {name: getattr(self.config, name) for name in _STORED_SETTINGS}
         network |= {_STORED_AS.get(name, name): v for name, v in vars(self.backbone).items()}
         images = self.preprocessing.description()
@@ -214,7 +192,7 @@ def _described(description: dict[str, Any]) -> TrainedModel:
 
 
 def described_model(description: dict[str, Any], folder: ModelFolder) -> TrainedModel:
-    """The model of a folder's model.json, without weights."""
+    """Returns the model of a folder's model.json, without weights."""
     if "network" not in description and "classes" not in description:
         raise UserError(
             f"{folder.path} holds a model_fn's own network; use polytag.predict with it"

@@ -79,7 +79,7 @@ def make_app(description: Description, batcher: Batcher, limits: Limits) -> Fast
         with decoders, contextlib.closing(batcher):
             yield
 
-    def squared(data: bytes) -> np.ndarray:
+    def model_input(data: bytes) -> np.ndarray:
         photo = decode_photo(data, description.preprocessing, description.pixel_range)
         return preprocess(photo, description.preprocessing)
 
@@ -103,7 +103,7 @@ def make_app(description: Description, batcher: Batcher, limits: Limits) -> Fast
         async with admission.image_of(request) as data:
             try:
                 await asyncio.to_thread(check_size, data, limits)  # It waits for no decoder.
-                pixels = await asyncio.wrap_future(decoders.submit(squared, data))
+                pixels = await asyncio.wrap_future(decoders.submit(model_input, data))
             except BadImage as error:
                 raise HTTPException(
                     413 if isinstance(error, TooLarge) else 400, str(error)
@@ -120,7 +120,7 @@ def make_app(description: Description, batcher: Batcher, limits: Limits) -> Fast
     @app.get("/health")
     async def health() -> Health:
         """Answers once the model is loaded, however busy it is."""
-        return Health(status="ok", classes=len(description.classes), queued=admission.queued)
+        return Health(status="ok", classes=len(description.classes.names), queued=admission.queued)
 
     for route, (name, media_type) in _PAGE.items():
         _add_page(app, route, name, media_type)

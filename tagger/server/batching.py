@@ -24,7 +24,7 @@ class Batcher:
             thread.start()
 
     def submit(self, pixels: np.ndarray) -> Future[np.ndarray]:
-        """The image's scores."""
+        """Returns a future of the image's scores."""
         self._waiting.put((pixels, result := Future[np.ndarray]()))
         return result
 
@@ -38,7 +38,7 @@ class Batcher:
         if not (batch := [entry for entry in batch if entry[1].set_running_or_notify_cancel()]):
             return
         try:
-            scores, _ = self._runtime(np.stack([pixels for pixels, _ in batch]))
+            scores = self._runtime(np.stack([pixels for pixels, _ in batch])).scores
         except Exception as error:  # It belongs to these requests, and the thread goes on.
             for _, result in batch:
                 result.set_exception(error)

@@ -3,11 +3,19 @@
 import contextlib
 import signal
 import socket
-from typing import Any
+from collections.abc import Callable
 
+import numpy as np
 import uvicorn
 
+from polytag.settings.commands import ServeOptions
+from polytag.settings.config import Config
+from polytag.support.console import log
 from polytag.support.errors import UserError
+from polytag.tagger.inference.opening import open_model
+from polytag.tagger.server.app import make_app
+from polytag.tagger.server.batching import Batcher
+from polytag.tagger.server.uploads import Limits
 
 
 def listening_socket(host: str, port: int) -> socket.socket:
@@ -29,12 +37,25 @@ def url_of(listener: socket.socket) -> str:
     return f"http://{f'[{host}]' if ':' in host else host}:{port}/"
 
 
-def run(app: Any, listener: socket.socket) -> None:
-    """After SIGTERM or Ctrl-C it takes no new connection, and returns once all are answered."""
-    server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none"))
-    with contextlib.ExitStack() as afterwards:
+def serve(config: Config, options: ServeOptions, on_ready: Callable[[str], None]) -> None:
+    """After SIGTERM or Ctrl-C it takes no new connection, and returns once all are answered.
+
+    `on_ready` is told the server's URL.
+    """
+    model = open_model(config.model_dir, config)
+    description, runtime = model.description, model.runtime
+    size, channels = description.preprocessing.size, description.preprocessing.channels
+    # The first run is slow, and shows a model that cannot work before any client meets it.
+    description.tags(runtime(np.zeros((1, size, size, channels), np.uint8)).scores)
+    limits = Limits(options.max_body_mb << 20, options.max_megapixels * 10**6, options.max_queue)
+    with listening_socket(options.host, options.port) as listener, contextlib.ExitStack() as stack:
+        if not listener.getsockname()[0].startswith(("127.", "::1")):
+            log.warning("whoever can reach this machine can use the model: there is no password")
+        batcher = Batcher(runtime, config.batch_size or runtime.batch_size)
+        app = make_app(description, batcher, limits)
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none"))
         # uvicorn raises the signal again once it is done, which would make that look like a kill.
         for number in (signal.SIGINT, signal.SIGTERM):
-            afterwards.callback(signal.signal, number, signal.signal(number, server.handle_exit))
-        print(f"serving on {url_of(listener)}", flush=True)
+            stack.callback(signal.signal, number, signal.signal(number, server.handle_exit))
+        on_ready(url_of(listener))
         server.run([listener])

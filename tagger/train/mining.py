@@ -1,37 +1,32 @@
-"""Hard example mining, within a batch and over an epoch."""
+"""Hard example mining over an epoch."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from polytag.settings.clock import kept_count
+from polytag.settings.config import Config
 from polytag.support.arrays import Arrays
+from polytag.support.console import log, progress
+from polytag.support.errors import UserError
+from polytag.support.files import atomic_table, existing_folder
+from polytag.support.ownership import claim, table_kind
+from polytag.support.replacement import replacing
+from polytag.tagger.datasets import training_split
+from polytag.tagger.model.folder import TaggerFolder
+from polytag.tagger.model.trained_model import described_model
+from polytag.training.checkpoints import Checkpoints
 from polytag.training.hooks.base import Selector, StepResult
+from polytag.training.resume import was_trained_on
 from polytag.training.run import Run
-from polytag.training.step.replica import Replica
 
 SCORES, SEEN, EPOCH = "mining/scores", "mining/seen", "mining/epoch"
-
-
-def image_errors(scores: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-    """Each image's mean absolute error over its known labels."""
-    known = tf.cast(labels >= 0, tf.float32)
-    errors = tf.reduce_sum(known * tf.abs(scores - labels), 1)
-    return tf.stop_gradient(errors / tf.maximum(tf.reduce_sum(known, 1), 1.0))
-
-
-def hardest_in_batch(errors: tf.Tensor, ratio: float, replica: Replica) -> tuple[tf.Tensor, int]:
-    """Marks this replica's images among the global batch's hardest, and counts all those."""
-    everyone = replica.gather(errors)
-    count = kept_count(everyone.shape[0], ratio)
-    chosen = tf.math.top_k(everyone, count).indices
-    kept = tf.scatter_nd(chosen[:, None], tf.ones([count]), everyone.shape)
-    return replica.own_rows(kept) > 0, count
+_HEADER = ("name", "error", "kept")
 
 
 def hardest(scores: np.ndarray, ratio: float) -> np.ndarray:
-    """A mask of the highest scores; of equal ones, the earlier image wins."""
+    """Marks the highest scores. Of equal ones, the earlier image wins."""
     keep = np.zeros(len(scores), bool)
     keep[np.argsort(-scores, kind="stable")[: kept_count(len(scores), ratio)]] = True
     return keep
@@ -68,3 +63,25 @@ class EpochMiner(Selector):
                 scores[unseen] = self._score(run.weights(averaged=False), unseen)
             seen[:], self.state[EPOCH][...] = False, run.epoch
         return hardest(scores, self.share)
+
+
+def write_hardest(config: Config, path: Path) -> None:
+    """Lists the training images by the error that the last checkpoint has for them."""
+    claim(outputs := {path: table_kind("a list of hard images", _HEADER)})
+    folder = TaggerFolder(existing_folder(config.model_dir, "--model_dir"))
+    checkpoint = Checkpoints(folder.path).latest()
+    if checkpoint is None or not checkpoint.values.get(EPOCH):
+        raise UserError(
+            f"{folder.path} has no scores: --ohem=epoch makes them from the second epoch on"
+        )
+    split, description = training_split(config), folder.read_description()
+    model = described_model(description, folder)
+    split = split.with_classes(model.classes.names, model.classes.named, f"the model {folder.path}")
+    if not was_trained_on(description, split):
+        raise UserError(f"{split.folder} is not the data that {folder.path} was trained on")
+    log.info("using the scores of step %d", checkpoint.step)
+    kept = hardest(scores := checkpoint.values[SCORES], model.config.ohem_ratio)
+    names = [record.name for record in progress(split.read(), total=len(split), desc="names")]
+    with replacing(outputs) as (aside,), atomic_table(aside, *_HEADER) as write:
+        for at in np.argsort(-scores, kind="stable"):
+            write(names[at], f"{scores[at]:.7g}", int(kept[at]))

@@ -9,25 +9,24 @@ import numpy as np
 
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.manifest import Manifest
-from polytag.data_processing.records.seen_images import SEEN, SEEN_FILE, SeenImages
+from polytag.data_processing.records.seen_images import SeenImages
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import warn_of_other_ranges, warn_of_overlap
 from polytag.flags import OPTIONS
 from polytag.models.backbones import BACKBONES
 from polytag.models.heads.base import FittedHead
-from polytag.models.heads.kernel import Kernel
 from polytag.settings.checks import check_resolved, check_watched_metric, native_only
 from polytag.settings.config import Config
 from polytag.settings.defaults import log_derived
 from polytag.settings.inheritance import inherit
 from polytag.support.console import log
 from polytag.support.errors import UserError
-from polytag.support.ownership import claim
 from polytag.tagger.datasets import training_split, validation_splits
 from polytag.tagger.inference.frozen_features import FrozenFeatures
+from polytag.tagger.model.description import Classes
 from polytag.tagger.model.folder import TaggerFolder
 from polytag.tagger.model.loading import load_pretrained
-from polytag.tagger.model.trained_model import Classes, TrainedModel, described_model
+from polytag.tagger.model.trained_model import TrainedModel, described_model
 from polytag.tagger.train import defaults, recipes
 from polytag.tagger.train.mining import EpochMiner
 from polytag.tagger.train.starting_weights import starting_weights
@@ -52,11 +51,11 @@ def _adopt(config: Config, pretrained: TrainedModel) -> Config:
                 f"--{name}={getattr(config, name)}, but {config.pretrain_ckpt} has {value}; "
                 "leave the flag unset"
             )
-    solved = isinstance(pretrained.head, Kernel)  # That head takes no gradient steps.
+    solved = isinstance(pretrained.head, FittedHead)  # That head takes no gradient steps.
     return config.with_defaults(head=config.head if solved else pretrained.config.head, **facts)
 
 
-def _check(model: TrainedModel, data: Manifest, workers: int) -> None:
+def _check(model: TrainedModel, data: Manifest) -> None:
     config, loss = model.config, model.loss
     if loss.single_label and data.most_tags > 1:
         raise UserError(
@@ -64,14 +63,12 @@ def _check(model: TrainedModel, data: Manifest, workers: int) -> None:
         )
     if loss.needs_head not in ("", config.head):
         raise UserError(f"--loss={config.loss} needs --head={loss.needs_head}")
-    if isinstance(model.head, FittedHead) and workers > 1:
-        raise UserError(f"--head={config.head} is fitted in closed form, on one machine only")
     if not any(data.positives):
         raise UserError("no training image has a positive label")
     if config.exemplars and not recipes.allows_exemplars(data):
         raise UserError(
-            f"--exemplars takes at most {recipes.MAX_EXEMPLARS:,} images and "
-            f"{recipes.MAX_EXEMPLAR_CELLS:,} images x classes, not {data.images:,} x "
+            f"--exemplars takes at most {recipes.MAX_EXACT_IMAGES:,} images and "
+            f"{recipes.MAX_EXACT_CELLS:,} images x classes, not {data.images:,} x "
             f"{len(data.classes):,}"
         )
     frequencies = np.array([count for count in data.positives if count]) / data.images
@@ -133,13 +130,13 @@ class Plan:
 
     def controller(self, hooks: Sequence[Hook]) -> Controller:
         config, errors = self.model.config, functools.partial(self.validator.errors, self.split)
-        fit, mines = functools.partial(self.validator.fit, self.split), config.ohem == "epoch"
+        mines = config.ohem == "epoch"
         return Controller(
             config.general(),
             self.engine.cluster,
             data=self.split,
-            description=config.description() | self.model.description(),
-            starting_weights=lambda: starting_weights(self.model, self.pretrained, fit),
+            description=config.description() | self.model.content(),
+            starting_weights=lambda: starting_weights(self.model, self.pretrained),
             validate=self.validator.validate if self.held_out else None,
             assist_validation=self.validator.assist,
             validation_sets=self.held_out,
@@ -197,10 +194,9 @@ def prepare(config: Config, only: Split | None = None) -> Plan:
     backbone.check_size(config.image_size)
     classes = Classes.of(data)
     model = TrainedModel(backbone, config, classes, pixel_range=data.pixel_range)
-    _check(model, data, cluster.workers)
+    _check(model, data)
     check_resolved(config, engine.replicas)
-    folder.claim(*(folder.metrics, folder.thresholds) if held_out else ())
-    claim({folder.path / SEEN_FILE: SEEN.kind})
+    folder.claim(folder.seen, *(folder.metrics, folder.thresholds) if held_out else ())
     folder.claim(*[folder.exemplars] if config.exemplars else [])
     sizes = ", ".join(f"{name} {len(part)}" for name, part in ({"train": split} | held_out).items())
     log.info("%s, %d classes; images: %s", backbone, config.class_num, sizes)

@@ -5,15 +5,14 @@ import math
 from polytag.data_processing.records.manifest import Manifest
 from polytag.losses import LOSSES
 from polytag.models.backbones import BACKBONES
+from polytag.models.heads.kernel_ridge import MAX_EXACT_CELLS, MAX_EXACT_IMAGES
 from polytag.settings.config import Config
 
 FINETUNE_WEIGHTS = "timm/resnet50.a1_in1k"
-# Fitting takes memory for images squared, and the model for images times classes.
-MAX_EXEMPLARS, MAX_EXEMPLAR_CELLS = 16_000, 50_000_000
 
 
 def allows_exemplars(data: Manifest) -> bool:
-    return data.images <= MAX_EXEMPLARS and data.images * len(data.classes) <= MAX_EXEMPLAR_CELLS
+    return data.images <= MAX_EXACT_IMAGES and data.images * len(data.classes) <= MAX_EXACT_CELLS
 
 
 def starting_weights(config: Config) -> Config:

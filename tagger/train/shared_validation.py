@@ -23,7 +23,7 @@ _LEAST_PATIENCE_SECONDS, _POLL_SECONDS = 60, 0.05
 
 
 def shares(images: int, batch_size: int, workers: int) -> list[np.ndarray]:
-    """The positions for each worker: whole batches, as one alone would make them. Some get none."""
+    """Returns each worker's positions: whole batches, as one alone would make them, or none."""
     batches = -(-images // batch_size)
     ends = [min(images, batch_size * -(-batches * (n + 1) // workers)) for n in range(workers)]
     return np.split(np.arange(images), ends[:-1])
@@ -56,7 +56,7 @@ class SharedValidation:
         return True
 
     def contribute(self, key: str, images: int, score: Scorer) -> None:
-        """For the others. `key` names the weights and the set."""
+        """Every worker but the chief calls this. `key` names the weights and the set."""
         if len(own := shares(images, self.batch_size, self.cluster.workers)[self.cluster.index]):
             found = score(own)
             try:
@@ -65,13 +65,11 @@ class SharedValidation:
                 log.warning("the chief has to validate alone: %s", system_failure(error))
 
     def join(self, key: str, images: int, score: Scorer) -> Measurement:
-        """For the chief, who also scores any share that is long overdue."""
-        (own, *others), began = (
-            shares(images, self.batch_size, self.cluster.workers),
-            time.monotonic(),
-        )
+        """The chief calls this, and also scores any share that is long overdue."""
+        own, *others = shares(images, self.batch_size, self.cluster.workers)
+        began = time.monotonic()
         evaluator, loss = score(own)
-        total, now = loss * len(own), time.monotonic()
+        total, now = (loss or 0.0) * len(own), time.monotonic()
         deadline = now + max(_LEAST_PATIENCE_SECONDS, now - began)
         for worker, share in enumerate(others, 1):
             if not len(share):

@@ -1,24 +1,22 @@
 """The weights that a new run starts from. What is left out starts from its initializer."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from polytag.models.heads.base import HEAD, FittedHead
+from polytag.models.heads.base import HEAD
 from polytag.support.arrays import Arrays, initial_value
 from polytag.support.console import log
 from polytag.tagger.model.trained_model import TrainedModel
 
 
 def prior_log_odds(positives: list[int], known: list[int]) -> np.ndarray:
-    """The smoothed log-odds of each class: the starting bias of a sigmoid head."""
+    """Returns the smoothed log-odds of each class: the starting bias of a sigmoid head."""
     present = np.asarray(positives, np.float64) + 1
     absent = np.maximum(np.asarray(known) - np.asarray(positives), 0) + 1
     return np.log(present / absent).astype(np.float32)
 
 
 def _known_classes(model: TrainedModel, pretrained: TrainedModel) -> list[tuple[int, int]]:
-    """(new index, old index) of each class for which the pretrained head can be kept."""
+    """Returns the new and the old index of each class that the pretrained head knows."""
     new, old = model.classes, pretrained.classes
     if len({each.head.same_weights_as or each.config.head for each in (model, pretrained)}) > 1:
         return []
@@ -32,7 +30,7 @@ def _known_classes(model: TrainedModel, pretrained: TrainedModel) -> list[tuple[
 
 
 def _take_over(model: TrainedModel, pretrained: TrainedModel, head: Arrays) -> Arrays:
-    """The pretrained backbone and the new `head`, with the classes that the old head knows."""
+    """Joins the pretrained backbone and the new `head`, with the classes that the old one knows."""
     old, pairs = pretrained.weights, _known_classes(model, pretrained)
     kept = {name: value for name, value in old.items() if pairs or not name.startswith(HEAD)}
     new_places, old_places = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
@@ -48,23 +46,16 @@ def _take_over(model: TrainedModel, pretrained: TrainedModel, head: Arrays) -> A
     return head | kept
 
 
-def starting_weights(
-    model: TrainedModel,
-    pretrained: TrainedModel | None,
-    fit: Callable[[FittedHead, Arrays], Arrays],
-) -> Arrays:
-    """`fit(head, weights)` makes the pass over the training images for a head that needs one."""
+def starting_weights(model: TrainedModel, pretrained: TrainedModel | None) -> Arrays:
     head, seed = model.head, model.config.random_seed
     log_odds = prior_log_odds(model.classes.positives, model.classes.known)
     if model.loss.single_label:
         log_odds = np.zeros_like(log_odds)
-    if pretrained is None and not isinstance(head, FittedHead):
+    if pretrained is None:
         return head.starting_weights(log_odds, None, seed)
     variables, width = model.trace()
-    weights = head.starting_weights(log_odds, width if pretrained else None, seed)
+    weights = head.starting_weights(log_odds, width, seed)
     for name, (shape, initializer) in variables.items():
-        if name not in weights and (pretrained is None or name.startswith(HEAD)):
+        if name not in weights and name.startswith(HEAD):
             weights[name] = initial_value(seed, name, shape, initializer)
-    if pretrained:
-        weights = _take_over(model, pretrained, weights)
-    return weights | fit(head, weights) if isinstance(head, FittedHead) else weights
+    return _take_over(model, pretrained, weights)

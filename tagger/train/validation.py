@@ -8,18 +8,22 @@ import numpy as np
 
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.split import Split
-from polytag.evaluation.figures import EXEMPLARS, THRESHOLDS
+from polytag.evaluation.figures import EXEMPLARS, THRESHOLDS, Figures
 from polytag.evaluation.names import shown
 from polytag.evaluation.thresholds import tune_thresholds
 from polytag.models.heads import exemplars
-from polytag.models.heads.base import FittedHead
+from polytag.settings.config import Config
 from polytag.support.arrays import Arrays
 from polytag.support.console import log
-from polytag.tagger.evaluate.measurement import Measurement, measure
+from polytag.tagger.evaluate.labelled_data import records_for
+from polytag.tagger.evaluate.measurement import Labelled, Measurement, evaluate, measure
+from polytag.tagger.evaluate.scoring import score
+from polytag.tagger.evaluate.tensorflow_scoring import from_outputs
+from polytag.tagger.inference.opening import open_trained
+from polytag.tagger.model.derived import has_metrics_of, read_model, write_derived
 from polytag.tagger.model.folder import TaggerFolder
-from polytag.tagger.model.model_fn import descriptor_key
+from polytag.tagger.model.model_fn import DESCRIPTORS, image_errors
 from polytag.tagger.model.trained_model import TrainedModel
-from polytag.tagger.train.mining import image_errors
 from polytag.tagger.train.shared_validation import Scorer, SharedValidation
 from polytag.training.engines.base import Engine
 from polytag.training.engines.predictor import Predictor, with_progress
@@ -69,10 +73,10 @@ class Validator:
         if (key := (name, int(positions[0]), len(positions))) not in self._batches:
             self._batches[key] = self._dataset(self._splits[name], positions)
         outputs = self._predictor.run(model.weights, self._batches[key])
-        return measure(model, with_progress(outputs, len(positions), name))
+        return measure(from_outputs(outputs, len(positions), name), model.describe().offsets)
 
     def _tasks(self, model: TrainedModel) -> dict[str, tuple[str, int, Scorer]]:
-        """The arguments of `SharedValidation`, by split."""
+        """Returns the arguments of `SharedValidation`, by split."""
         weights = f"{model.digest()}-{model.config.prior_adjust}"
         return {
             name: (
@@ -108,7 +112,7 @@ class Validator:
         return {name: measurement.metrics() for name, measurement in found.items()}
 
     def assist(self, run: Run) -> None:
-        """What the other workers do while the chief runs `validate`."""
+        """The other workers call this while the chief runs `validate`."""
         for task in self._tasks(dataclasses.replace(self._model, weights=run.weights())).values():
             self._shared.contribute(*task)
 
@@ -124,22 +128,22 @@ class Validator:
         errors[own] = np.concatenate([np.empty(0), *found])
         return self._engine.sum_over_workers(errors)
 
-    def fit(self, split: Split, head: FittedHead, weights: Arrays) -> Arrays:
+    def _fit(self, split: Split, head: exemplars.Exemplars, weights: Arrays) -> Arrays:
         """Fits `head` to the images of `split`. The model's scores stand in for unknown labels."""
         descriptors, labels = [], []
         outputs = self._predictor.run(weights, self._dataset(split))
         for batch in with_progress(outputs, len(split), "fitting"):
             found = batch["predictions"]
-            descriptors.append(found[descriptor_key(head)])
+            descriptors.append(found[DESCRIPTORS])
             labels.append(np.where(batch["labels"] >= 0, batch["labels"], found["scores"]))
         return head.fit(np.concatenate(descriptors), np.concatenate(labels))
 
     def _refitted(self, model: TrainedModel, training: Split) -> tuple[TrainedModel, Measurements]:
-        """With new exemplars, if they are wanted and do not hurt; else without any."""
+        """Gives the model new exemplars if they are wanted and do not hurt, and else none."""
         plain = model.without_exemplars()
         if not (head := plain.model_fn.exemplars):
             return plain, self._measure(plain)
-        blended = plain.with_exemplars(self.fit(training, head, plain.weights))
+        blended = plain.with_exemplars(self._fit(training, head, plain.weights))
         if not self._splits:
             return blended, {}
         alone, together = self._measure(plain), self._measure_any(blended)
@@ -151,11 +155,12 @@ class Validator:
         folder, first = TaggerFolder(self._model.config.model_dir), next(iter(self._splits), "")
         if not (first or self._model.config.exemplars or folder.exemplars.exists()):
             return
-        model = stored = folder.read_model("auto")
+        model = stored = read_model(folder, "auto")
         if bool(exemplars.count(model.weights)) != model.config.exemplars:
             model, found = self._refitted(stored, training)
         elif first and (
-            model.thresholds is None or not folder.has_metrics_of(model, first, self._splits[first])
+            model.thresholds is None
+            or not has_metrics_of(folder, model, first, self._splits[first])
         ):
             found = self._measure_any(model)
         else:
@@ -167,11 +172,28 @@ class Validator:
             model.thresholds = tune_thresholds(found[first].evaluator.table)[0]
             model.choices[THRESHOLDS] = self._splits[first].sample()
         measured = {
-            name: (split, found[name].figures(model, name, split))
+            name: (
+                split,
+                evaluate(found[name], model.describe(), model.choices, Labelled(name, split)),
+            )
             for name, split in self._splits.items()
         }
-        folder.write_derived(
-            model, its_exemplars=changed, tuned_on=first if tunes else "", measured=measured
+        write_derived(
+            folder, model, its_exemplars=changed, tuned_on=first if tunes else "", measured=measured
         )
         for name, (_, figures) in measured.items():
             log.info("%s", "\n".join(figures.lines(name)))
+
+
+def store_metrics(config: Config) -> dict[str, Figures]:
+    """Measures the validation splits for `--mode=eval`, and stores the metrics with the model."""
+    model, folder = open_trained(config.model_dir, config), TaggerFolder(config.model_dir)
+    folder = folder if folder.path.is_dir() else TaggerFolder(folder.path.parent)
+    folder.claim(folder.metrics)
+    about, measured = model.description, {}
+    for data in records_for(model):
+        found = measure(score(model, data), about.offsets)
+        measured[data.name] = data.split, evaluate(found, about, model.choices, data)
+    assert model.trained
+    write_derived(folder, model.trained, measured=measured)
+    return {name: figures for name, (_, figures) in measured.items()}

@@ -16,25 +16,27 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.engines
+pytestmark = [pytest.mark.engines, pytest.mark.slow]
+
+
+def settings():
+    from PIL import Image
+
+    loggers = [logging.getLogger(name) for name in ("", "polytag", "tensorflow", "absl")]
+    return {
+        "logging": [(each.level, each.propagate, list(each.handlers)) for each in loggers],
+        "warnings": list(warnings.filters),
+        "limits": (Image.MAX_IMAGE_PIXELS, csv.field_size_limit()),
+        "environment": dict(os.environ),
+        "signals": [signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)],
+        "start method": multiprocessing.get_start_method(allow_none=True),
+    }
 
 
 def host(folder):
     import keras
     import numpy as np
     import tensorflow as tf
-    from PIL import Image
-
-    def settings():
-        loggers = [logging.getLogger(name) for name in ("", "polytag", "tensorflow", "absl")]
-        return {
-            "logging": [(each.level, each.propagate, list(each.handlers)) for each in loggers],
-            "warnings": list(warnings.filters),
-            "limits": (Image.MAX_IMAGE_PIXELS, csv.field_size_limit()),
-            "environment": dict(os.environ),
-            "signals": [signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)],
-            "start method": multiprocessing.get_start_method(allow_none=True),
-        }
 
     def draws():
         initial = keras.initializers.RandomNormal()([1])
@@ -66,6 +68,12 @@ def host(folder):
     polytag.predict(model_fn, data[0], model_dir=folder / "model")
     with pytest.raises(polytag.UserError):
         polytag.train(model_fn, "absent", model_dir=folder / "other")
+    labels, images = [["a"], ["b"], ["a", "b"]], np.random.default_rng(0).random((3, 8, 8, 3))
+    tiny = Path(__file__).parents[1] / "reference/transformers/dinov2_swiglu"
+    tagger = polytag.fit(
+        labels, images, model_dir=folder / "fit", pretrain_ckpt=tiny, precision="float32"
+    )
+    tagger.evaluate(labels, images), tagger.calibrate(), tagger.export(folder / "export")
     changed = {name: repr(value) for name, value in settings().items() if value != before[name]}
     print(json.dumps(changed | ({} if [*drawn, draws()] == undisturbed else {"seeds": ""})))
 

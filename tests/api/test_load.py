@@ -11,7 +11,7 @@ from PIL import Image
 
 import polytag
 from polytag import UserError
-from polytag.tagger.model.description import FORMAT
+from polytag.tagger.model.export_format import FORMAT
 from tests.awkward import bad_files
 from tests.helpers import CLASSES, ROOT, command, flip, read_json
 
@@ -34,7 +34,7 @@ except polytag.UserError as error:
 """
 
 
-@pytest.fixture(scope="module", params=["model", "onnx"])
+@pytest.fixture(scope="module", params=["model", "onnx", "savedmodel"])
 def tagger(shipped, request):
     return polytag.load(shipped / request.param)
 
@@ -164,7 +164,8 @@ def test_what_is_no_model_is_refused(shipped):
 
 
 @pytest.mark.parametrize(
-    ("kind", "cause"), [("savedmodel", "is a SavedModel"), ("ONNX", "'ONNX' is no format")]
+    ("kind", "cause"),
+    [("savedmodel", "cannot open .*saved_model.pb"), ("ONNX", "'ONNX' is no format")],
 )
 def test_a_format_that_it_cannot_open_is_named(shipped, tmp_path, kind, cause):
     content = read_json(shipped / "onnx/polytag.json") | {"format": kind}

@@ -7,6 +7,8 @@ import tensorflow as tf
 
 import polytag
 
+pytestmark = pytest.mark.slow
+
 X = np.float32(np.random.RandomState(0).randn(200, 4))
 Y = np.float32(X[:, :1] > 0)
 

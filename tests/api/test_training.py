@@ -6,6 +6,8 @@ import tensorflow as tf
 import polytag
 from tests.helpers import checkpoint
 
+pytestmark = pytest.mark.slow
+
 RANDOM = np.random.RandomState(0)
 X = RANDOM.randn(70, 6)
 TAGS, KIND = np.float32(X[:, :3] > 0), X[:, 3:].argmax(1)

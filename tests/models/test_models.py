@@ -94,3 +94,17 @@ def test_hub_weights_give_timms_logits(real_data, name):
     ]
     logits = predictions(model, photo[None])["logits"][0]
     np.testing.assert_allclose(logits[::10], reference("timm")[name], atol=1e-3)
+
+
+@pytest.mark.engines
+def test_no_convolution_gets_a_lone_image(tiny, monkeypatch):
+    """oneDNN would take its reference code for it, on some CPUs."""
+    model, sizes, convolve = untrained("standard", 18, 5), [], tf.nn.conv2d
+    model.weights = ruled_weights(shapes_of(model))
+    images = np.random.RandomState(0).randint(0, 256, (3, 16, 16, 3), np.uint8)
+    monkeypatch.setattr(
+        tf.nn, "conv2d", lambda x, *more: sizes.append(len(x)) or convolve(x, *more)
+    )
+    alone = predictions(model, images[:1])["logits"]
+    assert set(sizes) == {2}
+    np.testing.assert_allclose(alone, predictions(model, images)["logits"][:1], atol=1e-5)

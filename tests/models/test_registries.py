@@ -1,4 +1,4 @@
-"""What `toys.py` defines works everywhere, with no other change than its registry line."""
+"""A contributor's backbone, head or loss works everywhere, given only its registry line."""
 
 import json
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import tensorflow as tf
+from sklearn.linear_model import Ridge
 
 from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.preprocessing import evaluation_view
@@ -20,6 +21,7 @@ from polytag.tagger.model.loading import load_model
 from polytag.train import train
 from tests.helpers import (
     CLASSES,
+    TRANSFORMERS,
     StopAt,
     as_flags,
     assert_same_state,
@@ -32,9 +34,9 @@ pytestmark = pytest.mark.engines
 
 
 @pytest.fixture(autouse=True)
-def _registered(monkeypatch):
+def _registered(monkeypatch, documented_parts):
     monkeypatch.setitem(BACKBONES, "mixer", "tests.models.toys:PatchMixer")
-    monkeypatch.setitem(HEADS, "solved", "tests.models.toys:LeastSquares")
+    monkeypatch.setitem(HEADS, "solved", "documented_parts:Ridge")
     monkeypatch.setitem(LOSSES, "brier", "tests.models.toys:Brier")
 
 
@@ -44,6 +46,7 @@ def predicted(model, images):
     return np.array([[line["tags"][name] for name in CLASSES] for line in lines])
 
 
+@pytest.mark.slow
 def test_a_new_backbone_trains_resumes_predicts_and_exports(data, tmp_path, engine):
     whole, parts = tmp_path / "whole", tmp_path / "parts"
     flags = {"data_dir": data, "engine": engine, "architecture": "mixer", "loss": "brier"}
@@ -67,6 +70,7 @@ def test_a_new_backbone_trains_resumes_predicts_and_exports(data, tmp_path, engi
     assert not (tmp_path / "export/model.keras").exists()
 
 
+@pytest.mark.slow
 def test_a_new_backbone_takes_its_hub_weights_and_freezes_by_stage(data, tmp_path, engine):
     random = np.random.RandomState(0)
     tensors = {f"blocks.{n}": np.float32(random.randn(7 if n else 48, 7) / 4) for n in range(4)}
@@ -80,8 +84,9 @@ def test_a_new_backbone_takes_its_hub_weights_and_freezes_by_stage(data, tmp_pat
     assert kept == [True, True, True, False]
 
 
-def test_a_head_is_fitted_in_closed_form_before_the_first_step(data, tmp_path, engine):
-    flags = {"architecture": "mixer", "head": "solved", "loss": "bce", "max_iter": 1, "lr": 0}
+@pytest.mark.usefixtures("known_machine")
+def test_a_fitted_head_is_solved_in_closed_form(data, tmp_path, engine):
+    flags = {"pretrain_ckpt": TRANSFORMERS / "dinov2_swiglu", "head": "solved"}
     assert command("train", **flags, data_dir=data, engine=engine, model_dir=tmp_path) == 0
     features = tmp_path / "f.npy"
     assert (
@@ -89,7 +94,7 @@ def test_a_head_is_fitted_in_closed_form_before_the_first_step(data, tmp_path, e
     )
     inputs = np.c_[np.load(features), np.ones(44)]
     labels = np.array([record.dense(5) for record in open_split(data / "train").read()])
-    logits = inputs @ np.linalg.lstsq(inputs, 2 * labels - 1, rcond=None)[0]
+    logits = Ridge(fit_intercept=False).fit(inputs, 2 * labels - 1).predict(inputs)
     assert load_model(tmp_path).weights[KERNEL].any()
     np.testing.assert_allclose(
         predicted(tmp_path, data / "train"), 1 / (1 + np.exp(-logits)), atol=1e-3
@@ -103,6 +108,7 @@ def test_help_lists_new_entries(capsys):
     assert [name for name in ("mixer", "solved", "brier") if f", {name}." not in shown] == []
 
 
+@pytest.mark.slow
 def test_a_model_of_an_unknown_backbone_is_refused_by_name(data, tmp_path, monkeypatch, capsys):
     assert (
         command("train", architecture="mixer", data_dir=data, model_dir=tmp_path, max_iter=1) == 0

@@ -62,6 +62,7 @@ def test_a_family_gives_transformers_features_at_any_size(family):
 
 
 @pytest.mark.parametrize("name", [name for name in OUTPUTS if "/" in name and " " not in name])
+@pytest.mark.slow
 def test_published_weights_give_transformers_features(name):
     model = published(name)
     for size, expected in OUTPUTS[name].items():
@@ -85,6 +86,7 @@ def test_texts_get_transformers_vectors():
     np.testing.assert_allclose(found, OUTPUTS["siglip texts"], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_published_text_tower_and_tokenizer():
     try:
         hub.download(choice.SIGLIP, "spiece.model")
@@ -157,6 +159,7 @@ def test_a_size_that_the_patch_does_not_divide_is_refused(data, tmp_path, capsys
 
 
 @pytest.mark.engines
+@pytest.mark.slow
 def test_fine_tuning_resumes_exactly_and_the_model_is_used_everywhere(data, tmp_path, engine):
     flags = {"data_dir": data, "engine": engine, "pretrain_ckpt": TRANSFORMERS / "siglip"}
     flags |= {"recipe": "finetune", "head": "csra", "ohem": "batch", "precision": "bfloat16"}

@@ -1,13 +1,11 @@
-"""A backbone, a head and a loss as a contributor would add them. Each is one registry line away."""
+"""A backbone and a loss as a contributor would add them. Each is one registry line away."""
 
 from dataclasses import dataclass
 
-import numpy as np
 import tensorflow as tf
 
 from polytag.losses.base import Loss, known_only
 from polytag.models.backbones.base import Backbone, Features
-from polytag.models.heads.base import BIAS, KERNEL, FittedHead
 from polytag.models.ops import dense, glorot_uniform
 
 
@@ -47,19 +45,6 @@ class Unchanged(Backbone):
 
     def build(self, pixels, context):
         return Features.of([pixels])
-
-
-class LeastSquares(FittedHead):
-    class_axes = {KERNEL: 1, BIAS: 0}
-
-    def __call__(self, features, context):
-        kernel = context.variable(KERNEL, [features.pooled.shape[1], self.class_num])
-        return features.pooled @ kernel + context.variable(BIAS, [self.class_num])
-
-    def fit(self, descriptors, labels):
-        inputs = np.c_[descriptors, np.ones(len(labels))]
-        solved = np.float32(np.linalg.lstsq(inputs, 2 * labels - 1, rcond=None)[0])
-        return {KERNEL: solved[:-1], BIAS: solved[-1]}
 
 
 class Brier(Loss):

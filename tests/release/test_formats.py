@@ -75,9 +75,10 @@ def test_a_model_keeps_its_scores_in_load_and_in_onnx(here, writer):
         assert found == [pytest.approx(tags, abs=1e-3) for tags in expected.values()]
 
 
-def test_its_export_is_known_as_a_saved_model():
-    with pytest.raises(polytag.UserError, match="is a SavedModel"):
-        polytag.load("results/export")
+def test_its_export_gives_the_same_tags(here):
+    expected = read(here / "native.json")["--threshold=0"]
+    found = polytag.load("native_export").tag([f"photos/{name}" for name in expected], threshold=0)
+    assert found == [pytest.approx(tags, abs=1e-4) for tags in expected.values()]
 
 
 @pytest.mark.parametrize("writer", WRITERS)

@@ -118,6 +118,7 @@ def test_the_other_public_names():
 
 
 @pytest.mark.engines
+@pytest.mark.slow
 def test_what_hooks_and_model_functions_are_offered(tmp_path, engine):
     seen = []
 

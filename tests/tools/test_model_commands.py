@@ -11,7 +11,8 @@ from PIL import Image
 
 from polytag.data_processing.records.split import open_split
 from polytag.settings.config import make_config
-from polytag.tagger.evaluate.measurement import score_split
+from polytag.tagger.evaluate.measurement import Labelled
+from polytag.tagger.evaluate.tensorflow_scoring import from_records
 from polytag.tagger.model.loading import load_model
 from tests.helpers import CLASSES, coloured_images, command, read_csv
 
@@ -64,8 +65,8 @@ def test_evaluation_prediction_and_export_agree(
     )
     split, model = open_split(tmp_path / "records/val"), load_model(trained)
     order = np.argsort([record.name for record in split.read()])
-    (batch,) = score_split(model, make_config({"mode": "eval", "engine": engine}), split)
-    evaluated = batch["predictions"]["scores"][order]
+    (batch,) = from_records(model, make_config({"engine": engine}), Labelled("val", split))
+    evaluated = batch.scores[order]
     lines = predicted(trained, tmp_path / "p.jsonl", images=photos, threshold=0, batch_size=3)
     np.testing.assert_allclose(
         [[line["tags"][name] for name in CLASSES] for line in lines], evaluated, atol=1e-4

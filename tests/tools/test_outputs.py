@@ -4,7 +4,6 @@ Every text flag counts as an output unless `NOT_WRITTEN` lists it, and gets its 
 `VALUES`. So a new command, or a new flag, joins by itself.
 """
 
-import contextlib
 import functools
 import http.server
 import json
@@ -22,12 +21,11 @@ from absl import flags as absl_flags
 from PIL import Image
 
 from polytag import flags
-from polytag.support import cli
 from polytag.tagger.inference import tag_files
 from polytag.tools import demo
 from polytag.tools.commands import COMMANDS
 from tests import helpers
-from tests.helpers import command, contents
+from tests.helpers import command, contents, flags_of
 
 NOT_WRITTEN = {
     *("images", "image_root", "labels", "classes", "boxes", "dictionary", "url_list", "compare"),
@@ -64,20 +62,6 @@ ENDINGS = {
     "extract_features": ["", ".npy"],
     "describe": [".png", ".svg", ".pdf"],
 }
-
-
-@functools.cache
-def flags_of(name):
-    found = {}
-
-    def record(values, *_, **__):
-        found.update({flag: values[flag] for flag in values})
-        raise SystemExit
-
-    with pytest.MonkeyPatch.context() as patch, contextlib.suppress(SystemExit):
-        patch.setattr(cli, "parse", record)
-        command(name)
-    return found
 
 
 def is_text(name, flag):

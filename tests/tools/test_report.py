@@ -15,6 +15,7 @@ from polytag.evaluation.metrics import Evaluator
 from polytag.evaluation.report.page import Report
 from polytag.evaluation.report.scored import ScoredSplit
 from polytag.evaluation.report.suspects import find_suspects
+from polytag.tagger.evaluate.measurement import Scored
 from tests.helpers import CLASSES, command, read_csv, wait_for
 
 NAMES = [
@@ -56,7 +57,9 @@ def write_report(folder, split, names, scores, labels, **more):
     thresholds, evaluator = np.full(len(names), 0.5, np.float32), Evaluator(len(names))
     evaluator.add(scores, labels)
     scored = [
-        ScoredSplit("val", split).filled([(scores[:2], labels[:2]), (scores[2:], labels[2:])])
+        ScoredSplit("val", split).filled(
+            Scored(scores[part], None, labels[part]) for part in (slice(2), slice(2, None))
+        )
     ]
     suspects, figures = find_suspects(scored, thresholds, 500), Figures(evaluator.result())
     report = Report(folder, names, [], thresholds, figures, "weights", scored, suspects, **more)
@@ -228,7 +231,7 @@ def test_of_two_equal_scores_the_tag_in_strange_company_is_doubted_first(data):
     labels[150] = 1, 0, 1, 0
     scores = 0.05 + 0.9 * labels
     scores[[7, 150], 0] = 0.05
-    scored = ScoredSplit("val", open_split(data / "val")).filled([(scores, labels)])
+    scored = ScoredSplit("val", open_split(data / "val")).filled([Scored(scores, None, labels)])
     first, second = find_suspects([scored], np.full(4, 0.5, np.float32), 10)
     assert (first.position, second.position) == (150, 7)
     assert first.margin > second.margin + 3

@@ -53,6 +53,8 @@ def set_up_devices(config: TrainingConfig) -> Devices:
     physical = tf.config.list_physical_devices("GPU")
     # TensorFlow numbers them in rising order, and a session must not map them in another.
     gpus = tuple(sorted(choose_gpus(config, len(physical))))
+    if gpus and not (config.visiable_gpu or config.num_gpus):  # An earlier call may hide some.
+        gpus = tuple(gpu for gpu in gpus if physical[gpu] in tf.config.get_visible_devices("GPU"))
     chosen = [physical[gpu] for gpu in gpus]
     try:
         if physical:

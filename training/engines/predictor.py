@@ -12,7 +12,7 @@ from polytag.support.console import progress
 from polytag.support.parallel import parallel_map
 from polytag.training.engines.devices import Devices
 from polytag.training.step.model_fn import ModelFn
-from polytag.training.step.variable_store import ConstantStore, VariableStore
+from polytag.training.step.variable_store import VariableStore
 
 
 def to_numpy(values: Any) -> Any:
@@ -38,19 +38,15 @@ def _in_pairs(predict: Callable[[Any, int], Any], batches: Iterator[Any]) -> Ite
 class Predictor:
     """Whole batches go to the devices in turn, so no image is padded, dropped or repeated.
 
-    Each `run` swaps the weights in without retracing, unless they are `fixed`: then batch norm is
-    folded only once.
+    Each `run` swaps the weights in without retracing.
 
     With `paired`, a CPU takes two batches at a time, and one fills the cores that the other leaves
     idle between ops. That costs a second batch's memory.
     """
 
-    def __init__(
-        self, model_fn: ModelFn, devices: Devices, fixed: bool = False, paired: bool = False
-    ) -> None:
+    def __init__(self, model_fn: ModelFn, devices: Devices, paired: bool = False) -> None:
         self._model_fn, self._devices = model_fn, devices.names
         self.paired = paired and not devices.gpus and len(devices.names) == 1
-        self._store_type = ConstantStore if fixed else VariableStore
         self._stores: list[VariableStore] = []
         self._functions: dict[str, list[tuple[str, Any]]] = {}
 
@@ -76,7 +72,7 @@ class Predictor:
         """
         for store in self._stores:
             store.assign(weights)
-        self._stores = self._stores or [self._store_type(0, weights) for _ in self._devices]
+        self._stores = self._stores or [VariableStore(0, weights) for _ in self._devices]
         lanes = self._lanes(specs or batches.element_spec)
 
         def start(batch: Any, lane: int) -> Any:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from polytag.data_processing.records.identity import Identified
 from polytag.evaluation.names import main_metric
-from polytag.support.cli import UsageError
 from polytag.support.console import log
+from polytag.support.errors import UsageError
 from polytag.training.hooks.base import Hook
 from polytag.training.run import Results, Run
 

@@ -11,9 +11,9 @@ from PIL import Image
 from sklearn.metrics import average_precision_score
 
 import polytag
-from polytag.tagger.export import calibration, onnx_int8
-from polytag.tagger.export import steps as export
+from polytag.tagger.export import calibration, onnx_int8, steps
 from polytag.tagger.export.int8_cost import cost_in_words
+from polytag.tagger.inference.onnx_runtime import OnnxRuntime
 from tests.awkward import scene
 from tests.helpers import CLASSES, coloured_images, command, contents, read_json
 
@@ -41,8 +41,8 @@ def test_an_export_that_differs_from_the_model_is_not_kept(here, monkeypatch, ca
         graph.weights = {name: value * np.float32(1.01) for name, value in graph.weights.items()}
         return graph
 
-    portable_graph, before = export.portable_graph, contents(here)
-    monkeypatch.setattr(export, "portable_graph", spoiled)
+    portable_graph, before = steps.portable_graph, contents(here)
+    monkeypatch.setattr(steps, "portable_graph", spoiled)
     assert exported("--overwrite", output="onnx") == 1
     assert "does not match the model" in capsys.readouterr().err
     assert contents(here) == before
@@ -151,8 +151,8 @@ def test_a_cards_examples_run(trained, kind, tmp_path, monkeypatch, capsys):
 def test_the_description_is_enough_to_tag_without_polytag(shipped):
     """Its steps, followed with other code than polytag's."""
     about = read_json(shipped / "onnx/polytag.json")
-    steps, size = " ".join(about["preprocessing"]["steps"]), about["preprocessing"]["size"]
-    assert "each block of r by r pixels with its mean" in steps and "Keys' cubic" in steps
+    recipe, size = " ".join(about["preprocessing"]["steps"]), about["preprocessing"]["size"]
+    assert "each block of r by r pixels with its mean" in recipe and "Keys' cubic" in recipe
     pixels = np.asarray(scene(size * 5 + 3, size * 4 + 1))
     blocks = pixels[: size * 4, : size * 5].reshape(size, 4, -1, 4, 3).mean((1, 3))
     step = blocks.shape[1] / size
@@ -160,8 +160,8 @@ def test_the_description_is_enough_to_tag_without_polytag(shipped):
     near, far = 1.5 * x**3 - 2.5 * x**2 + 1, -0.5 * x**3 + 2.5 * x**2 - 4 * x + 2
     weights = np.select([x < 1, x < 2], [near, far])
     square = weights / weights.sum(1, keepdims=True) @ np.floor(blocks + 0.5)
-    session = export.OnnxRuntime(shipped / "onnx/model.onnx")
-    (scores,), _ = session(np.uint8(square.clip(0, 255) + 0.5)[None])
+    session = OnnxRuntime(shipped / "onnx/model.onnx")
+    (scores,) = session(np.uint8(square.clip(0, 255) + 0.5)[None]).scores
     rows = zip(about["classes"], scores, about["thresholds"], strict=True)
     tags = {name: score for name, score, threshold in rows if score >= threshold}
     assert tags and about["classes"] == CLASSES

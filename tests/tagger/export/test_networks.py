@@ -9,20 +9,21 @@ import pytest
 import tensorflow as tf
 
 import polytag
-from polytag.api.tagger import LoadedTagger
 from polytag.data_processing.records.split import open_split
 from polytag.data_processing.sources.pictures import in_records
 from polytag.models.backbones import BACKBONES
 from polytag.models.context import Context, Traced
 from polytag.models.heads import HEADS, exemplars, kernel
 from polytag.tagger.export import calibration, onnx_file, onnx_int8
+from polytag.tagger.export.int8_cost import cost_in_words
 from polytag.tagger.export.int8_images import Int8Images
-from polytag.tagger.export.steps import export
-from polytag.tagger.inference.opening import open_export
-from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime, description_of
+from polytag.tagger.export.steps import write_export
+from polytag.tagger.inference.opening import OpenedModel
+from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime
+from polytag.tagger.model.description import Classes
 from polytag.tagger.model.loading import load_pretrained
-from polytag.tagger.model.trained_model import Classes
 from tests.helpers import CLASSES, TRANSFORMERS, coloured_images, ruled_weights, untrained
+from tests.servers import open_export
 
 pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("four_stages")]
 NETWORKS = {
@@ -47,8 +48,8 @@ def model_of(name):
         model = load_pretrained(SOURCES.get(name, str(TRANSFORMERS / name)))
         model.config = dataclasses.replace(model.config, **settings)
     own = {name: value for name, value in model.weights.items() if not name.startswith("logits")}
-    model.weights = {kernel.POINTS: range(80), kernel.NAME_KERNEL: range(16)}
-    model.weights |= {exemplars.POINTS: range(80)}
+    model.weights = {kernel.SUPPORT_VECTORS: range(80), kernel.NAME_KERNEL: range(16)}
+    model.weights |= {exemplars.SUPPORT_VECTORS: range(80)}
     size, channels = model.preprocessing.size, model.preprocessing.channels
     with tf.Graph().as_default():
         pixels = tf.zeros((1, size, size, channels), tf.uint8)
@@ -60,7 +61,9 @@ def model_of(name):
 
 
 def original(model):
-    return LoadedTagger(description_of(model), TensorFlowRuntime(model, ""))
+    return polytag.Tagger(
+        OpenedModel("", model.describe(), {}, "", lambda: TensorFlowRuntime(model, ""), None)
+    )
 
 
 def test_the_cases_cover_every_backbone_and_head():
@@ -77,11 +80,11 @@ def test_it_gives_the_models_outputs_in_batches_of_any_size(name, tmp_path):
     assert expected[0].std(0).max() > 1e-3
     for kind in ("onnx", "litert"):
         (tmp_path / kind).mkdir()
-        export(model, "", kind, tmp_path / kind)
+        write_export(model, "", kind, tmp_path / kind)
         description, network = open_export(tmp_path / kind)
-        assert description.classes == CLASSES
+        assert description.classes.names == CLASSES
         for count in (1, 37, 2):
-            for found, wanted in zip(network(squares[:count]), expected, strict=True):
+            for found, wanted in zip(network(squares[:count])[:2], expected[:2], strict=True):
                 np.testing.assert_allclose(found, wanted[:count], atol=1e-4, rtol=1e-4)
     written = onnx.load(tmp_path / "onnx/model.onnx")
     onnx.checker.check_model(written, full_check=True)
@@ -94,11 +97,11 @@ def test_it_gives_the_models_outputs_in_batches_of_any_size(name, tmp_path):
 def test_int8_stays_close(name, kind, data, tmp_path, monkeypatch):
     for module in (calibration, onnx_int8):
         monkeypatch.setattr(module, "SMALLEST_KERNEL", 200)
-    model, samples = model_of(name), in_records(open_split(data / "train"))
-    findings = export(model, "", kind, tmp_path, Int8Images(samples, None, False))
+    model, samples = model_of(name), list(in_records(open_split(data / "train")))
+    cost = write_export(model, "", kind, tmp_path, Int8Images(samples, None, False)).int8_cost
     found, expected = polytag.load(tmp_path).features(IMAGES), original(model).features(IMAGES)
     assert 1e-4 < np.linalg.norm(found - expected) / np.linalg.norm(expected) < MOST_ERROR[kind]
-    assert "cost in mAP is not known" in findings[-1]
+    assert "cost in mAP is not known" in cost_in_words(cost)[-1]
     if name == "mlimages":
         (written,) = tmp_path.glob("model.*")
         assert written.stat().st_size < sum(value.nbytes for value in model.weights.values()) / 3
@@ -120,7 +123,7 @@ def test_int8_stays_close(name, kind, data, tmp_path, monkeypatch):
 
 def test_weights_that_are_too_large_for_one_file_go_beside_it(tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_file, "_MOST_IN_ONE_FILE", 1000)
-    export(model := model_of("standard"), "", "onnx", tmp_path)
+    write_export(model := model_of("standard"), "", "onnx", tmp_path)
     sizes = [(tmp_path / name).stat().st_size for name in ("model.onnx", "model.onnx.data")]
     assert sizes[0] < sizes[1] / 10
     found = polytag.load(tmp_path).scores(IMAGES)

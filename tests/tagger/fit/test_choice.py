@@ -9,7 +9,7 @@ from polytag.tagger.fit.budget import Budget
 from polytag.tagger.fit.choice import LADDER, Workload, choose
 from polytag.tagger.fit.fine_tuning import affordable_epochs
 from polytag.tagger.fit.machine import Machine
-from polytag.tagger.model.fit_folder import Choice
+from polytag.tagger.model.folder import Choice
 from polytag.training.engines.devices import Devices
 
 LAPTOP = Machine("float32", 60e9, 70e9, 1e-3)

@@ -11,14 +11,15 @@ from polytag.data_processing.records.split import open_split
 from polytag.models.heads import kernel
 from polytag.tagger.fit import choice, fine_tuning
 from polytag.tagger.fit.budget import Budget
-from polytag.tagger.fit.labels import read_labelled
-from polytag.tagger.fit.results import OutOfSample
+from polytag.tagger.fit.heads import SolvedHead
+from polytag.tagger.fit.labels import read_labels
 from polytag.tagger.inference.frozen_features import FrozenFeatures
 from polytag.tagger.model import hub
 from polytag.tagger.model.loading import load_model
 from tests.helpers import TRANSFORMERS, coloured_images, command, contents, read_csv, read_json
 
 pytestmark = pytest.mark.usefixtures("known_machine")
+VERSIONS = "/previous-1", "/previous", ""
 TAGS = ["red", "green", "blue"]
 SIGLIP, SMALLEST = TRANSFORMERS / "siglip", TRANSFORMERS / "dinov2_swiglu"
 
@@ -64,9 +65,15 @@ def test_one_command_makes_a_model_that_works_everywhere(labels, capsys):
     own = shutil.copytree(SIGLIP, "weights")
     assert fit(pretrain_ckpt=f"{own}+{SMALLEST}") == 0
     printed = capsys.readouterr()
-    assert "chose " in printed.err and " to go" in printed.err and "names weigh" in printed.err
+    assert "chose " in printed.err and " to go" in printed.err and "name weight" in printed.err
     expected = read_json(Path("m/fit.json"))["estimate"]
-    assert f"estimate: mAP {expected['mAP']:.3f} on a test set of 60 photos" in printed.out
+    learned, quality, plain, weakest, advice = printed.out.splitlines()
+    assert learned == "The model in m learned 3 tags from 60 photos."
+    assert quality.startswith(f"Expected on new photos: mAP {expected['mAP']:.3f} on a set of 60")
+    stored = read_json(Path("m/metrics.json"))
+    right, found = (round(100 * stored[f"{name}@crossfit"]) for name in ("OP", "OR"))
+    assert f"{right} % of the tags given are right, and {found} % of the true tags" in plain
+    assert "weak" in weakest and "m/report.html" in advice
     assert f"Expect mAP {expected['mAP']:.3f}" in Path("m/report.html").read_text()
 
     shutil.rmtree(own)  # A model needs neither its source nor a tokenizer.
@@ -96,6 +103,7 @@ def test_out_of_sample_scores_find_a_wrong_label_and_training_photos_are_marked(
 @pytest.mark.usefixtures("cold_cache")
 def test_a_refit_keeps_the_choice_and_the_old_model_and_computes_only_new_photos(labels, capsys):
     assert fit(image_size=12) == 0
+    assert "you chose it with --pretrain_ckpt" in capsys.readouterr().err
     first = load_model("m").digest()
     assert fit(pretrain_ckpt=None) == 0
     assert load_model("m").digest() == first and not Path("m/previous").exists()
@@ -104,10 +112,12 @@ def test_a_refit_keeps_the_choice_and_the_old_model_and_computes_only_new_photos
     assert fit(pretrain_ckpt=None, minutes=99) == 0
     assert "60 of 70 images are in the cache" in capsys.readouterr().err
     second = load_model("m")
-    assert (second.config.image_size, len(second.weights[kernel.POINTS])) == (12, 70)
+    assert (second.config.image_size, len(second.weights[kernel.SUPPORT_VECTORS])) == (12, 70)
     assert fit(image_size=8) == 0
     digests = [load_model(f"m/{name}").digest() for name in ("previous-1", "previous")]
     assert digests == [first, second.digest()] and load_model("m").config.image_size == 8
+    said = capsys.readouterr().err.splitlines()[-3:]
+    assert said == [f"model: m{name}, version {n}" for n, name in enumerate(VERSIONS, 1)]
 
 
 def test_a_refit_shrinks_images_as_the_first_fit_did(labels):
@@ -140,6 +150,7 @@ def test_when_time_is_up_it_learns_from_what_it_has_and_says_so(labels, monkeypa
     printed = capsys.readouterr()
     assert "learns from 16 of the 60 images" in printed.err
     assert "too few labels for an estimate" in printed.out and "mAP" not in printed.out
+    assert len(printed.out.splitlines()) == 5
     assert not Path("m/metrics.json").exists() and load_model("m").classes.known == [16] * 3
 
 
@@ -191,13 +202,13 @@ def test_the_recipe_takes_single_labels_and_measures_the_validation_set(labels, 
 def test_fine_tuning_is_kept_only_if_unseen_images_gain(labels, monkeypatch, capsys, helps):
     judged = []
 
-    def precision(scores):
-        judged.append(scores.split.fingerprints()[scores.rows])
+    def precision(head, rows):
+        judged.append(open_split("m/records/train").fingerprints()[rows])
         return 0.5 if len(judged) % 2 else 0.4 + 0.2 * helps
 
     monkeypatch.setattr(fine_tuning, "FEWEST_IMAGES", 10)
     monkeypatch.setattr(fine_tuning, "fine_tuning_epochs", lambda images: 3)
-    monkeypatch.setattr(OutOfSample, "mean_average_precision", precision)
+    monkeypatch.setattr(SolvedHead, "mean_average_precision", precision)
     assert fit() == 0
     tuned, start = load_model("m").weights["norm/beta"], hub_weights()["norm/beta"]
     assert read_json(Path("m/fit.json"))["fine_tuned"] == helps != np.array_equal(tuned, start)
@@ -253,7 +264,7 @@ def test_a_trained_model_and_other_peoples_records_are_left_alone(labels, traine
         assert fit(model_dir=folder) == 1 and contents(folder) == before
 
 
-def test_copies_near_copies_and_groups_share_a_unit(labels):
+def test_copies_near_copies_and_groups_are_left_out_together(labels):
     shutil.copy("photos/0.png", "photos/1.png")
     smooth = Image.open("photos/2.png").resize((4, 4)).resize((96, 96), Image.BICUBIC)
     smooth.save("photos/2.png"), smooth.resize((60, 60)).save("photos/3.png")
@@ -262,7 +273,7 @@ def test_copies_near_copies_and_groups_share_a_unit(labels):
     flags = {"images": "photos", "labels": "train.csv", "group_column": "event"}
     assert command("convert", **flags, output="data/train") == 0
     split = open_split("data/train")
-    unit = dict(zip((r.name[0] for r in split.read()), read_labelled(split).units, strict=True))
+    unit = dict(zip((r.name[0] for r in split.read()), read_labels(split).groups, strict=True))
     assert [unit[a] == unit[b] for a, b in ("01", "23", "45", "67")] == [True, True, True, False]
 
 

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
 
+from polytag.data_processing.records.examples import png_bytes
 from polytag.models.backbones.base import Features
 from polytag.models.backbones.standard_resnet import StandardResNet
 from polytag.models.ops import ConvLayers
@@ -19,10 +19,10 @@ from polytag.tagger.export.saved_model import write_saved_model
 from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime
 from polytag.training.engines.devices import Devices
 from polytag.training.engines.predictor import Predictor
-from tests.helpers import encoded, ruled_weights, untrained
+from tests.helpers import ruled_weights, untrained
 
-pytestmark = pytest.mark.engines
-SQUARES = np.random.RandomState(0).randint(0, 256, (2, 1, 8, 8, 3), np.uint8)
+pytestmark = [pytest.mark.engines, pytest.mark.slow]
+SQUARES = np.random.RandomState(0).randint(0, 256, (2, 2, 8, 8, 3), np.uint8)
 
 
 @pytest.fixture
@@ -42,8 +42,8 @@ def model(monkeypatch):
     return dataclasses.replace(model, weights=ruled_weights(shapes))
 
 
-def in_predict(model, runs, _):
-    predictor = Predictor(model.model_fn, Devices(), fixed=True, paired=True)
+def in_a_feature_pass(model, runs, _):
+    predictor = Predictor(model.model_fn, Devices(), paired=True)
     batches = tf.data.Dataset.from_tensor_slices(({"image": SQUARES},)).repeat(runs)
     return [each["predictions"]["features"] for each in predictor.run(model.weights, batches)]
 
@@ -56,16 +56,16 @@ def in_load(model, runs, _):
 def in_a_saved_model(model, runs, folder):
     write_saved_model(model, folder)
     loaded = tf.saved_model.load(str(folder))
-    files = [tf.constant([encoded(Image.fromarray(each[0]), "PNG")]) for each in SQUARES]
+    files = [tf.constant(list(map(png_bytes, batch))) for batch in SQUARES]
     with ThreadPoolExecutor(4) as threads:
         return [found["features"] for found in threads.map(loaded.serve, files * runs)]
 
 
 @pytest.mark.parametrize(
-    ("run", "runs"), [(in_predict, 600), (in_load, 1200), (in_a_saved_model, 200)]
+    ("run", "runs"), [(in_a_feature_pass, 600), (in_load, 1200), (in_a_saved_model, 200)]
 )
 def test_each_batch_gets_its_own_features(model, run, runs, tmp_path):
-    expected = TensorFlowRuntime(model, "")(SQUARES[:, 0])[1]
+    expected = TensorFlowRuntime(model, "")(np.concatenate(SQUARES))[1]
     np.testing.assert_allclose(
         np.concatenate(run(model, runs, tmp_path)),
         np.tile(expected, (runs, 1)),

@@ -6,10 +6,10 @@ import pytest
 from selenium.webdriver.common.by import By
 
 import polytag
-from polytag.tagger.inference.opening import open_export
+from polytag.tagger.model.description import Classes
 from tests.awkward import scene
 from tests.helpers import wait_for
-from tests.servers import serving_here
+from tests.servers import open_export, serving_here
 
 NAMES = ["<img src=x onerror=alert(1)>", "<b>&amp;</b>", "x" * 200, "7", "__proto__"]
 DROP = """const files = new DataTransfer();
@@ -69,7 +69,7 @@ def test_a_refusal_is_shown_in_place_of_the_tags(browser, server, shipped):
 def test_names_stay_text_and_fit_a_phone(phone, shipped, tmp_path):
     description, network = open_export(shipped / "onnx")
     scene(1200, 900).save(tmp_path / "wide.jpg")
-    every_name = dataclasses.replace(description, classes=NAMES, thresholds=np.zeros(5))
+    every_name = dataclasses.replace(description, classes=Classes(NAMES), thresholds=np.zeros(5))
     with serving_here(every_name, network) as server:
         phone.get(server.url)
         choose(phone, tmp_path / "wide.jpg")

@@ -9,11 +9,10 @@ import pytest
 from PIL import Image
 
 import polytag
-from polytag.tagger.inference.opening import open_export
 from polytag.tagger.server.listening import listening_socket
 from tests.awkward import awkward_files, bad_files
 from tests.helpers import command, encoded, wait_for
-from tests.servers import serving, serving_here
+from tests.servers import open_export, serving, serving_here
 
 
 class Gated:

@@ -3,8 +3,9 @@ import dataclasses
 import pytest
 
 from polytag.data_processing.records.split import open_split
+from polytag.models.heads.kernel_ridge import MAX_EXACT_IMAGES
 from polytag.settings.config import make_config
-from polytag.tagger.train import defaults, recipes
+from polytag.tagger.train import defaults
 
 
 def sized(data, images, image_bytes=1000):
@@ -28,7 +29,7 @@ def test_large_images_get_a_smaller_shuffle_window(data, image_bytes, flags, win
 
 def test_the_recipe_scales_with_the_data(data):
     config = make_config({"recipe": "finetune"})
-    sizes = (100, 4000, recipes.MAX_EXEMPLARS + 1, 10**7)
+    sizes = (100, 4000, MAX_EXACT_IMAGES + 1, 10**7)
     found = [defaults.for_tagging(config, sized(data, images), 1) for images in sizes]
     assert [each.epochs for each in found] == [30, 10, 6, 4]
     assert [each.exemplars for each in found] == [True, True, False, False]

@@ -72,7 +72,7 @@ def test_they_are_left_out_where_they_hurt(trained, data, monkeypatch, capsys):
 
 
 def test_too_many_images_are_refused_before_training(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(recipes, "MAX_EXEMPLARS", 43)
+    monkeypatch.setattr(recipes, "MAX_EXACT_IMAGES", 43)
     with pytest.raises(UserError, match="at most 43 images"):
         train(data_dir=data, model_dir=tmp_path / "model", exemplars=True)
     assert not (tmp_path / "model").exists()

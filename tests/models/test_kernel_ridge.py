@@ -6,20 +6,17 @@ from hypothesis import strategies as st
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import average_precision_score
 
-from polytag.evaluation.estimate import as_test_sets, estimate, too_few_labels
-from polytag.models.heads import kernel
-from polytag.tagger.fit import regression
-from polytag.tagger.fit.class_names import NameVectors, caption
-from polytag.tagger.fit.head import calibration, fit_head
-from polytag.tagger.fit.labels import Labelled
-from polytag.tagger.fit.regression import Problem, regress
+from polytag.models.heads import kernel, kernel_ridge
+from polytag.models.heads.examples import Examples, Labels, NameVectors
+from polytag.models.heads.kernel import calibration
+from polytag.models.heads.kernel_ridge import Problem, regress
 
 
-def problem(features, labels, units=None):
-    units = np.arange(len(labels)) if units is None else units
+def problem(features, labels, groups=None):
+    groups = np.arange(len(labels)) if groups is None else groups
     listed = scipy.sparse.csr_matrix(np.float32(labels))
     return Problem(
-        np.float32(features), Labelled(listed, np.zeros(len(labels), "f"), np.uint64(units))
+        np.float32(features), Labels(listed, np.zeros(len(labels), "f"), np.uint64(groups))
     )
 
 
@@ -37,30 +34,30 @@ def everything(task):
 @pytest.fixture(params=["exact", "landmarks"])
 def method(request, monkeypatch):
     if request.param == "landmarks":
-        monkeypatch.setattr(regression, "MAX_EXEMPLARS", 100)
-        monkeypatch.setattr(regression, "LANDMARKS", 100)
+        monkeypatch.setattr(kernel_ridge, "MAX_EXACT_IMAGES", 100)
+        monkeypatch.setattr(kernel_ridge, "LANDMARKS", 100)
 
 
 @given(st.lists(st.integers(0, 9), min_size=4, max_size=20).filter(lambda u: len(set(u)) > 1))
-def test_an_estimate_is_that_of_a_regression_without_the_unit(units):
-    random, units = np.random.RandomState(len(units)), np.array(units)
-    task = problem(random.randn(len(units), 5), random.rand(len(units), 2) < 0.5, units)
+def test_an_estimate_is_that_of_a_regression_without_the_group(groups):
+    random, groups = np.random.RandomState(len(groups)), np.array(groups)
+    task = problem(random.randn(len(groups), 5), random.rand(len(groups), 2) < 0.5, groups)
     solution = regress(task, rows := everything(task))
-    points, targets = task.points(rows), task.targets(rows)
-    for unit in set(units):
+    points, targets = task.vectors(rows), task.targets(rows)
+    for group in set(groups):
         # On unit vectors, exp(2 (cosine - 1)) is scikit-learn's kernel with gamma 1.
         others = KernelRidge(alpha=solution.ridge, kernel="rbf", gamma=1)
-        others.fit(points[units != unit], targets[units != unit])
-        found = solution.left_out(rows[units == unit])
-        np.testing.assert_allclose(found, others.predict(points[units == unit]), atol=2e-3)
+        others.fit(points[groups != group], targets[groups != group])
+        found = solution.out_of_fold(rows[groups == group])
+        np.testing.assert_allclose(found, others.predict(points[groups == group]), atol=2e-3)
 
 
 def test_copies_do_not_tell_each_other_their_labels(method):
     random = np.random.RandomState(0)
     twice = [np.tile(part, (2, 1)) for part in (random.randn(150, 32), random.rand(150, 4) < 0.3)]
     precisions = []
-    for units in (np.arange(300) % 150, random.permutation(300)):
-        scores = regress(task := problem(*twice, units), everything(task)).left_out(
+    for groups in (np.arange(300) % 150, random.permutation(300)):
+        scores = regress(task := problem(*twice, groups), everything(task)).out_of_fold(
             everything(task)
         )
         precisions.append(average_precision_score(twice[1], scores))
@@ -71,8 +68,8 @@ def test_tags_are_learned_beside_unknown_labels(method):
     features, labels = tagged(600)
     hidden = np.where(np.random.RandomState(1).rand(*labels.shape) < 0.3, -1, labels)
     solution = regress(task := problem(features, hidden), everything(task))
-    assert average_precision_score(labels, solution.left_out(everything(task))) > 0.9
-    assert len(solution.points) == regression.point_count(600, 6)
+    assert average_precision_score(labels, solution.out_of_fold(everything(task))) > 0.9
+    assert len(solution.support_vectors) == kernel_ridge.support_vector_count(600, 6)
 
 
 def test_noisier_labels_get_a_higher_ridge():
@@ -83,8 +80,12 @@ def test_noisier_labels_get_a_higher_ridge():
 
 
 def test_past_the_limit_memory_does_not_grow_with_the_square():
-    assert regression.point_count(16_000, 260) == 16_000
-    assert regression.point_count(10**6, 1000) == regression.point_count(16_001, 1000) == 4096
+    assert kernel_ridge.support_vector_count(16_000, 260) == 16_000
+    assert (
+        kernel_ridge.support_vector_count(10**6, 1000)
+        == kernel_ridge.support_vector_count(16_001, 1000)
+        == 4096
+    )
 
 
 def test_names_weigh_as_much_as_they_tell():
@@ -92,16 +93,14 @@ def test_names_weigh_as_much_as_they_tell():
     labels[:, 0] = 0  # A tag without photos.
     weights = []
     for vectors in (np.eye(32, 24), np.roll(np.eye(32, 24), 1, 1)):
-        fit = fit_head(
-            problem(features, labels),
-            NameVectors(20 * np.float32(vectors), -5),
-            np.arange(300),
-            False,
+        task, names = problem(features, labels), NameVectors(20 * np.float32(vectors), -5)
+        fit = kernel.Kernel(24).fit(
+            Examples(task.features, task.labels, np.arange(300), names=names)
         )
         weights.append(fit.weights[kernel.NAME_WEIGHT].mean())
         if len(weights) == 1:
             assert (
-                average_precision_score(features[:, 0] > 0.7, fit.logits(np.arange(300))[:, 0])
+                average_precision_score(features[:, 0] > 0.7, fit.out_of_fold(np.arange(300))[:, 0])
                 > 0.8
             )
     assert weights[0] > 0.2 and weights[1] < 0.03
@@ -119,25 +118,3 @@ def test_calibration_finds_the_true_line(single):
     np.testing.assert_allclose(
         calibration(odds, labels, single), [2, 0 if single else -1], atol=0.12
     )
-
-
-def test_a_name_is_read_as_words():
-    assert caption("sea_lion/pup") == "a photo of sea lion pup."
-
-
-def test_the_estimate_is_the_mean_over_test_sets_of_one_size():
-    random = np.random.RandomState(0)
-    scores, labels = np.float32(random.rand(1500, 3)), np.float32(random.rand(1500, 3) < 0.2)
-    sets = as_test_sets(random.permutation(1500))
-    found = estimate((scores[rows], labels[rows]) for rows in sets)
-    each = [average_precision_score(labels[rows], scores[rows]) for rows in sets]
-    assert found == pytest.approx((np.mean(each), min(each), max(each), 3, 500))
-
-
-@pytest.mark.parametrize(
-    ("positives", "units", "cause"),
-    [([9, 9, 0], 40, ""), ([9, 2, 0], 40, "only 1 of 3 tags"), ([9, 9, 9], 5, "not 5")],
-)
-def test_too_few_labels_are_told(positives, units, cause):
-    found = too_few_labels(np.array(positives), np.arange(60) % units)
-    assert cause in found and bool(cause) == bool(found)

@@ -1,0 +1,81 @@
+"""The arrays that a `FittedHead` learns from, and what its fit returns."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from polytag.support.arrays import Arrays, as_folds
+
+_CELLS_AT_A_TIME = 1 << 22
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A label is the image's `unlisted` value plus its cell in `listed`. -1 means unknown."""
+
+    listed: scipy.sparse.csr_matrix
+    unlisted: np.ndarray
+    # Copies, near-copies and the images of one `--group_column` value have the same number here.
+    # It follows from their content, and is as good as random.
+    groups: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.unlisted)
+
+    @property
+    def class_num(self) -> int:
+        return self.listed.shape[1]
+
+    @property
+    def folds(self) -> np.ndarray:
+        return as_folds(self.groups)
+
+    def dense(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return self.listed[rows].toarray() + self.unlisted[rows, None]
+
+    def take(self, rows: np.ndarray) -> "Labels":
+        return Labels(self.listed[rows], self.unlisted[rows], self.groups[rows])
+
+    def in_parts(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """Cuts the rows into parts that are small enough to be made dense."""
+        step = max(1, _CELLS_AT_A_TIME // self.class_num)
+        return (rows[start : start + step] for start in range(0, len(rows), step))
+
+    def totals(self, value: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Sums a function of the labels over all images, for each class."""
+        parts = (value(self.dense(rows)).sum(0) for rows in self.in_parts(np.arange(len(self))))
+        return sum(parts, np.zeros(self.class_num))
+
+    def means(self) -> np.ndarray:
+        """Returns the mean of each class's known labels, or 0 if it has none."""
+        known = self.totals(lambda labels: labels >= 0)
+        return (self.totals(lambda labels: labels.clip(0)) / known.clip(1)).astype(np.float32)
+
+
+class NameVectors(NamedTuple):
+    """A class's logit is the unit summary of an image times its column of `kernel`, plus `bias`."""
+
+    kernel: np.ndarray
+    bias: float
+
+
+@dataclass(frozen=True)
+class Examples:
+    features: np.ndarray  # The pooled feature of each image. It may lie on the disk.
+    labels: Labels
+    # The rows whose labels the backbone has not learned from. Only these may choose settings.
+    validation_rows: np.ndarray
+    single_label: bool = False
+    names: NameVectors | None = None  # The class names, if the backbone can read.
+
+
+@dataclass(frozen=True)
+class HeadFit:
+    weights: Arrays
+    # Takes rows, and returns logits that owe nothing to the labels of each row's own group.
+    out_of_fold: Callable[[np.ndarray], np.ndarray]
+    facts: Mapping[str, float] = field(default_factory=dict)  # They go into fit.json.
+    uses_names: bool = False

@@ -1,0 +1,212 @@
+"""Kernel ridge regression from features to labels, with an out-of-fold estimate for each image.
+
+An estimate is made without the labels of the image's group, which includes its copies. An unknown
+label counts as the class's mean, and so says nothing either way.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from polytag.models.heads.examples import Labels
+from polytag.support.arrays import FOLDS
+from polytag.support.console import progress
+
+SHARPNESS = 2.0  # Of the RBF kernel. Saved models are scored with it, so it must not change.
+# The exact solution takes memory for images squared, and the model for images times classes.
+MAX_EXACT_IMAGES, MAX_EXACT_CELLS = 16_000, 50_000_000
+LANDMARKS = 4096
+RIDGES, _FIRST_RIDGE = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0), 2
+_BLOCK = 4096  # Images at a time.
+_LEAST_GAIN = 2e-4  # In the share of the labels' variance that is explained.
+_COMMON_CHANCE = 0.1
+_NOISE = 1e-6
+_JITTER = 1e-3  # Keeps the landmarks' system solvable where some of them are copies.
+
+
+def _rbf_kernel(vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
+    found = (SHARPNESS * vectors) @ others.T
+    found -= SHARPNESS
+    return np.exp(found, out=found)
+
+
+class Scaling(NamedTuple):
+    centre: np.ndarray
+    scale: np.ndarray
+
+    @classmethod
+    def of(cls, features: np.ndarray) -> "Scaling":
+        sample = features[:: max(1, len(features) // MAX_EXACT_IMAGES)]
+        return cls(sample.mean(0), 1 / (sample.std(0) + 1e-3))
+
+    def unit_vectors(self, features: np.ndarray) -> np.ndarray:
+        scaled = (features - self.centre) * self.scale
+        return scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-6)
+
+
+def solve_exactly(
+    vectors: np.ndarray, targets: np.ndarray, ridge: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the coefficients, and the Cholesky factor of the system."""
+    system = _rbf_kernel(vectors, vectors).T  # LAPACK works in place on this layout.
+    system[np.diag_indices(len(system))] += ridge
+    factor = linalg.cholesky(system, lower=True, overwrite_a=True, check_finite=False)
+    return linalg.cho_solve((factor, True), targets, check_finite=False), factor
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Holds features, which may lie on the disk, and their labels."""
+
+    features: np.ndarray
+    labels: Labels
+
+    @functools.cached_property
+    def prior(self) -> np.ndarray:
+        return self.labels.means()
+
+    @functools.cached_property
+    def scaling(self) -> Scaling:
+        return Scaling.of(self.features)
+
+    def vectors(self, rows: Any) -> np.ndarray:
+        return self.scaling.unit_vectors(self.features[rows])
+
+    def targets(self, rows: Any) -> np.ndarray:
+        labels = self.labels.dense(rows)
+        return np.where(labels < 0, 0, labels - self.prior)
+
+
+@dataclass(frozen=True)
+class Solution:
+    ridge: float
+    support_vectors: np.ndarray
+    coefficients: np.ndarray
+    # For rows of the problem: the out-of-fold estimate, less the prior.
+    out_of_fold: Callable[[np.ndarray], np.ndarray]
+
+
+def _exact(problem: Problem) -> Callable[[float], Solution]:
+    """A group's out-of-fold errors are inverse[group, group]^-1 coefficients, with no new solve."""
+    vectors, targets = problem.vectors(slice(None)), problem.targets(slice(None))
+    order = np.argsort(problem.labels.groups, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(problem.labels.groups[order])) + 1)
+
+    def solve(ridge: float) -> Solution:
+        coefficients, factor = solve_exactly(vectors, targets, ridge)
+        inverse = linalg.lapack.spotri(factor, lower=True, overwrite_c=True)[0]
+        errors = coefficients / inverse.diagonal()[:, None]
+        for group in (group for group in groups if len(group) > 1):
+            block = inverse[np.ix_(group, group)].astype(np.float64)
+            errors[group] = linalg.cho_solve(linalg.cho_factor(block, True), coefficients[group])
+        return Solution(ridge, vectors, coefficients, (targets - errors).__getitem__)
+
+    return solve
+
+
+def _landmarks(labels: Labels, count: int) -> np.ndarray:
+    """Draws rows, and favours images with rare tags, which are known by few others."""
+    positive = (labels.listed > 0).astype(np.float32)
+    rarity = positive @ (1 / np.maximum(np.ravel(positive.sum(0)), 1))
+    chances = rarity + _COMMON_CHANCE * rarity.mean() + 1e-12
+    lots = np.random.RandomState(0).exponential(size=len(chances)) / chances
+    return np.sort(np.argsort(lots)[:count])
+
+
+def _with_landmarks(problem: Problem, count: int) -> Callable[[float], Solution]:
+    """Nyström's method: every image's labels count, but only `count` images are compared with.
+
+    The normal equations are summed per fold, and a fold is estimated from the others' sums.
+    """
+    images, folds = len(problem.features), problem.labels.folds
+    chosen = _landmarks(problem.labels, count)
+    vectors = problem.vectors(chosen)
+    grams = np.zeros((FOLDS, count, count))
+    moments = np.zeros((FOLDS, count, problem.labels.class_num), np.float32)
+    step = max(1, min(_BLOCK, MAX_EXACT_CELLS // problem.labels.class_num))
+    with progress(total=images, desc="fitting") as bar:
+        for fold in range(FOLDS):
+            members = np.flatnonzero(folds == fold)
+            for rows in (members[at : at + step] for at in range(0, len(members), step)):
+                similarities = _rbf_kernel(problem.vectors(rows), vectors)
+                grams[fold] += similarities.T @ similarities
+                moments[fold] += similarities.T @ problem.targets(rows)
+                bar.update(len(rows))
+    penalty = _rbf_kernel(vectors, vectors) + _JITTER * np.eye(count)
+    gram, moment = grams.sum(0), moments.sum(0, np.float64)
+
+    def solve(ridge: float) -> Solution:
+        def coefficients(gram: np.ndarray, moment: np.ndarray, used: np.ndarray) -> np.ndarray:
+            system = (gram + ridge * penalty)[np.ix_(used, used)]
+            # Summing in float32 leaves noise in the system, which must not make it singular.
+            system[np.diag_indices(len(system))] += _NOISE * gram.diagonal().mean()
+            factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
+            found = np.zeros(moment.shape, np.float32)
+            found[used] = linalg.cho_solve(factor, moment[used], check_finite=False)
+            return found
+
+        # Labels chose the landmarks, so a fold does without its own.
+        without = [
+            coefficients(gram - grams[fold], moment - moments[fold], folds[chosen] != fold)
+            for fold in range(FOLDS)
+        ]
+
+        def out_of_fold(rows: np.ndarray) -> np.ndarray:
+            found = np.empty((len(rows), moment.shape[1]), np.float32)
+            for fold, at in itertools.product(range(FOLDS), range(0, len(rows), _BLOCK)):
+                own = at + np.flatnonzero(folds[rows[at : at + _BLOCK]] == fold)
+                found[own] = _rbf_kernel(problem.vectors(rows[own]), vectors) @ without[fold]
+            return found
+
+        return Solution(ridge, vectors, coefficients(gram, moment, chosen >= 0), out_of_fold)
+
+    return solve
+
+
+def support_vector_count(images: int, classes: int) -> int:
+    """All images are support vectors if the exact solution fits in memory, and else landmarks."""
+    if images <= MAX_EXACT_IMAGES and images * classes <= MAX_EXACT_CELLS:
+        return images
+    return min(images - 1, LANDMARKS, MAX_EXACT_CELLS // classes)
+
+
+def multiply_adds(images: int, width: int, classes: int) -> float:
+    """Estimates the work of `regress` with three ridges, and of scoring all images."""
+    if (count := support_vector_count(images, classes)) == images:
+        return 3 * images**2 * (images / 2 + width + classes)
+    return images * count * (count / 2 + 2 * width + 2 * classes) + 36 * count**2 * (
+        count / 6 + classes
+    )
+
+
+def regress(problem: Problem, validation_rows: np.ndarray) -> Solution:
+    """Solves with the ridge that best explains the validation rows. Each class counts alike."""
+    images = len(problem.features)
+    count = support_vector_count(images, problem.labels.class_num)
+    solve = _exact(problem) if count == images else _with_landmarks(problem, count)
+    targets, known = problem.targets(validation_rows), problem.labels.dense(validation_rows) >= 0
+    variances = np.square(targets).sum(0)
+    varied = (variances > 0) & ((targets > 0).sum(0) > 1)
+
+    def error(solution: Solution) -> float:
+        """Measures at the best common scale, since unknown labels shrink all estimates."""
+        estimates = (solution.out_of_fold(validation_rows) * known)[:, varied]
+        shared = float(((estimates * targets[:, varied]).sum(0) / variances[varied]).sum())
+        spread = float((np.square(estimates).sum(0) / variances[varied]).sum())
+        return 1 - max(shared, 0) ** 2 / max(spread * varied.sum(), 1e-12)
+
+    best = solve(RIDGES[_FIRST_RIDGE])
+    lowest = error(best)
+    for others in (RIDGES[_FIRST_RIDGE + 1 :], RIDGES[_FIRST_RIDGE - 1 :: -1]):
+        for ridge in progress(others, desc="choosing the ridge", unit="solve"):
+            if (found := error(tried := solve(ridge))) > lowest - _LEAST_GAIN:
+                break
+            best, lowest = tried, found
+        if best.ridge != RIDGES[_FIRST_RIDGE]:
+            break
+    return best

@@ -1,0 +1,157 @@
+"""The options of the commands that make or use a model. The Python API takes the same ones."""
+
+from dataclasses import dataclass
+
+from polytag.data_processing.sources.annotations import PIXEL_RANGE, Annotations
+from polytag.settings.command_flags import CommandFlags
+from polytag.support.errors import UsageError
+from polytag.support.limits import MAX_IMAGE_BYTES, MAX_PIXELS
+from polytag.support.options import boolean, choice, comma_separated, integer, number, string
+
+DEVICE_FLAGS = ("batch_size", "visiable_gpu", "num_gpus")
+_MODEL = ("model_dir", "weights", "scores", "image_size", "resize")
+_RECORDS = ("data_dir", "eval_split", "tfds_name", "tfds_data_dir")
+_OF_ML_IMAGES = ("class_num", "resnet_size", "data_format", "pretrain_ckpt")
+
+
+# fmt: off
+@dataclass(frozen=True)
+class EvaluateOptions:
+    against: str = string("", "Another model or export: is the difference more than noise?")
+    result: str = string("", "Also write the metrics to this JSON file.")
+
+
+@dataclass(frozen=True)
+class CalibrateOptions:
+    precision_target: float | None = number(None, high=1, positive=True,
+        help="The share of given tags that must be right, such as 0.9.")
+    recall_target: float | None = number(None, high=1, positive=True,
+        help="The share of true tags that must be given, such as 0.9.")
+    tune_prior: bool = boolean("Also choose the --prior_adjust with the best CF1@5.")
+
+    def __post_init__(self) -> None:
+        if self.precision_target and self.recall_target:
+            raise UsageError("give either --precision_target or --recall_target")
+
+
+@dataclass(frozen=True)
+class ReportOptions:
+    output: str = string("", "The page to write. The CSV gets its name with .suspects.csv.")
+    train_images: int = integer(20_000, "Training images to search for wrong labels too.")
+    suspects: int = integer(500, "Labels to list per split and kind of error.", low=1)
+    picture_megabytes: int = integer(20, "The room for pictures in the page.", low=1, high=400)
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    output: str = string("", "The folder to write into.")
+    format: str = choice("savedmodel", ("savedmodel", "onnx", "litert"), "The runtime it is for.")
+    quantize: bool = boolean("Make an int8 model of about a quarter of the size (onnx and litert).")
+    overwrite: bool = boolean("Replace an earlier export in that folder.")
+
+
+@dataclass(frozen=True)
+class JobOptions:
+    images: str = string("", "An image, a folder, a list or records, on a disk or in a bucket.")
+    result: str = string("", "The file to write: CSV if it ends in .csv, else JSON Lines.")
+    image_root: str = string("", "The folder that a list's names are relative to.")
+    pixel_range: str = comma_separated(f"{PIXEL_RANGE} Unset: the model's.")
+    task_index: int = integer(0, "This machine's number in a job array, from 0.")
+    task_count: int = integer(1, "The number of machines in the job array.", low=1)
+    ten_crop: bool = boolean("Average the corners and the centre, each also mirrored.")
+    boxes: str = string("", "A table of name, x0, y0, x1, y1 in pixels: tag these regions instead.")
+
+
+@dataclass(frozen=True)
+class TagOptions:
+    top_k_pred: int | None = integer(None, "List each image's best tags, this many.", low=1)
+    threshold: float | None = number(None, high=1,
+        help="List the tags that score at least this; 0 lists all.")
+    hierarchy: bool = boolean("Raise each class's score to the highest among its descendants.")
+    dictionary: str = string("", "A class list, for the names and parents that a model lacks.")
+    uncertain: int | None = integer(None, "Write a sheet of this many photos to label next.", low=1)
+
+
+@dataclass(frozen=True)
+class ServeOptions:
+    host: str = string("127.0.0.1", "The address to listen on. 0.0.0.0 opens it to other machines.")
+    port: int = integer(8000, "0 takes any free one.", high=65535)
+    max_body_mb: int = integer(32, "A larger body gets 413.", 1, MAX_IMAGE_BYTES >> 20)
+    max_megapixels: int = integer(80, "A larger image gets 413.", 1, MAX_PIXELS // 10**6)
+    max_queue: int = integer(64, "With this many images at work, a request gets 503.", low=1)
+# fmt: on
+
+
+_FIT_HELPS = {
+    "model_dir": "Where the model goes, with its report and a copy of the images as records.",
+    "minutes": "The time that it may take, without downloads.",
+    "pretrain_ckpt": "The backbone: a Hugging Face name or a folder. Unset: the best that fits.",
+    "image_size": "The side of the network's input. Unset: the best that fits.",
+    "resize": "How a picture becomes a square. Unset: squash.",
+    "precision": "Of the training images' features. Unset: bfloat16 where it is clearly faster.",
+    "head": "A fitted head, such as kernel, becomes the model's and rules out fine-tuning. Any "
+    "other is the one that fine-tuning trains with. Unset: kernel, and fine-tuning with linear.",
+    "loss": "softmax makes a single-label model. Unset: as the labels are.",
+    "batch_size": "Images per step of fine-tuning. Unset: 32 per device.",
+}
+_SHAPE = {
+    "image_size": "The input's side. Unset: the model's.",
+    "resize": "How a picture becomes a square. Unset: the model's.",
+}
+_BATCH = {"batch_size": "Images at a time. Unset: what suits the runtime."}
+_FOLDER = _SHAPE | {"model_dir": "A model folder, or an ML-Images checkpoint."}
+_ANY_MODEL = _SHAPE | _BATCH | {"model_dir": "A model folder, an export or a checkpoint."}
+_LABELLED = {
+    "split": "The split to use. Unset: test, or else the most held out one.",
+    "pixel_range": f"{PIXEL_RANGE} Unset: the model's.",
+}
+_PICTURES = _ANY_MODEL | dict.fromkeys(
+    _OF_ML_IMAGES, "Accepted for ML-Images' scripts. Unset: the model's."
+)
+
+# fmt: off
+FIT = CommandFlags(
+    [Annotations], [*_FIT_HELPS, "shrink", "engine", "visiable_gpu", "num_gpus"],
+    _FIT_HELPS | {"split": "The split to train on. Unset: train, and others are only measured."},
+    required=["model_dir"], implied={"recipe": "auto"},
+)
+EVALUATE = CommandFlags(
+    [EvaluateOptions, Annotations],
+    [*_MODEL, *DEVICE_FLAGS, "data_dir", "eval_split", "prior_adjust"],
+    _ANY_MODEL | _LABELLED | {
+        "data_dir": "Records: a folder of shards, or one that holds val/. Unset: none.",
+        "rename": "A table of old,new, as in `convert`. It also renames an older model's tags.",
+    },
+    required=["model_dir"],
+)
+CALIBRATE = CommandFlags(
+    [CalibrateOptions, Annotations], [*_MODEL, *_RECORDS, *DEVICE_FLAGS, "prior_adjust"],
+    _FOLDER | _BATCH | _LABELLED, required=["model_dir"], without=["dry_run"],
+)
+REPORT = CommandFlags(
+    [ReportOptions, Annotations], [*_MODEL, *_RECORDS, *DEVICE_FLAGS],
+    _FOLDER | _BATCH | _LABELLED, required=["model_dir", "output"], without=["dry_run"],
+)
+EXPORT = CommandFlags(
+    [ExportOptions, Annotations], [*_MODEL, "data_dir", "eval_split"],
+    _FOLDER | _LABELLED | {
+        "data_dir": "With --quantize: records to calibrate and measure on. Unset: the model's own.",
+        "images": "With --quantize: photos to calibrate on.",
+        "labels": "Their annotations, to measure the cost in mAP.",
+    },
+    required=["model_dir", "output"], renamed={"format": "labels_format"}, without=["dry_run"],
+)
+PREDICT = CommandFlags(
+    [JobOptions, TagOptions], [*_MODEL, *DEVICE_FLAGS, "prior_adjust", *_OF_ML_IMAGES], _PICTURES,
+    required=["model_dir", "images", "result"], without=["ten_crop"],
+)
+EXTRACT_FEATURES = CommandFlags(
+    [JobOptions], [*_MODEL, *DEVICE_FLAGS, *_OF_ML_IMAGES],
+    _PICTURES | {"result": "The file to write: an .npy array, or else text."},
+    required=["model_dir", "images", "result"], without=["boxes"],
+)
+SERVE = CommandFlags(
+    [ServeOptions], [*_MODEL, *DEVICE_FLAGS, "prior_adjust"], _ANY_MODEL,
+    required=["model_dir", "host"],
+)
+# fmt: on

@@ -1,0 +1,74 @@
+"""The ways to score labelled images that only a model folder has."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from polytag.data_processing.pipeline.input_fn import RecordInput
+from polytag.evaluation.matching import label_batches
+from polytag.models.backbones.base import Features
+from polytag.models.context import Context
+from polytag.models.heads.base import FittedHead
+from polytag.settings.config import Config
+from polytag.support.console import log
+from polytag.support.vector_cache import CacheError
+from polytag.tagger.evaluate.measurement import Labelled, Scored
+from polytag.tagger.inference.frozen_features import FrozenFeatures
+from polytag.tagger.inference.opening import start_devices
+from polytag.tagger.model.trained_model import TrainedModel
+from polytag.training.cluster import Cluster
+from polytag.training.engines import start_engine
+from polytag.training.engines.failures import explained_failures
+from polytag.training.engines.predictor import with_progress
+from polytag.training.step.variable_store import VariableStore
+
+
+def from_outputs(outputs: Iterable[dict[str, Any]], total: int, title: str) -> Iterator[Scored]:
+    """Takes what `ModelFn.infer` gives for labelled batches."""
+    for batch in with_progress(outputs, total, title):
+        found, loss = batch["predictions"], float(batch["losses"]["loss"].sum())
+        yield Scored(found["scores"], found["logits"], batch["labels"], loss)
+
+
+def from_records(model: TrainedModel, config: Config, data: Labelled) -> Iterator[Scored]:
+    """Runs the input pipeline and the engine that training would."""
+    engine = start_engine(config.general(), Cluster(), model.engine)
+    threads, size = config.num_preprocess_threads, config.batch_size or engine.prediction_batch
+    source = RecordInput(data.split, model.preprocessing, threads=threads, places=data.places)
+    with explained_failures(config.model_dir, [data.split]):
+        outputs = engine.predict(model.model_fn, model.weights, lambda: source.evaluation(size))
+        yield from from_outputs(outputs, len(data.split), "evaluating")
+
+
+def with_losses(model: TrainedModel, batches: Iterable[Scored]) -> Iterator[Scored]:
+    for batch in batches:
+        cells = model.loss(tf.constant(batch.logits), tf.constant(batch.labels))
+        yield batch._replace(loss=float(tf.reduce_sum(cells)))
+
+
+def from_cached_features(
+    model: TrainedModel, config: Config, data: Labelled, precision: str = "float32"
+) -> Iterator[Scored] | None:
+    """Refits share their backbone, so each photo goes through it once, whichever is measured.
+
+    Returns None for a model that is no fit, or if the cache fails.
+    """
+    if not isinstance(model.head, FittedHead):
+        return None
+    try:
+        with explained_failures(config.model_dir, [data.split]):
+            frozen = FrozenFeatures(model, start_devices(config), precision)
+            means = frozen.of(data.split)[0]
+    except CacheError as error:
+        log.warning("%s", error)
+        return None
+
+    def batches(done: int = 0) -> Iterator[Scored]:
+        context = Context(VariableStore(0, model.weights).get)
+        for labels in label_batches(data.split, data.places, model.config.class_num):
+            rows = tf.constant(means[done : (done := done + len(labels))])
+            logits = model.head(Features.from_means(rows, frozen.widths), context)
+            yield Scored(model.model_fn.scores(logits).numpy(), logits.numpy(), labels)
+
+    return with_losses(model, batches())

@@ -1,0 +1,44 @@
+"""A fit's second step: the backbone's feature of each image. It is the only slow one."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from polytag.models.heads.examples import Examples
+from polytag.support.console import log
+from polytag.tagger.fit.budget import Budget, in_words
+from polytag.tagger.fit.labels import TrainingData
+from polytag.tagger.fit.planning import Plan
+from polytag.tagger.inference.frozen_features import FrozenFeatures
+from polytag.training.engines.failures import explained_failures
+
+
+class Featurized(NamedTuple):
+    plan: Plan
+    data: TrainingData  # Without the images that the time did not suffice for.
+    examples: Examples
+
+
+def compute_features(plan: Plan, data: TrainingData, budget: Budget | None = None) -> Featurized:
+    """Takes what the cache has, and adds to it batch by batch until the budget is spent."""
+    choice, frozen = plan.choice, FrozenFeatures(plan.model, plan.devices, plan.choice.precision)
+
+    def announce(missing: int) -> None:
+        seconds = missing * choice.seconds_per_image + choice.solving_seconds
+        log.info("about %s to go", in_words(min(seconds, budget.left if budget else math.inf)))
+
+    deadline = budget.deadline(choice.solving_seconds) if budget else math.inf
+    with explained_failures(plan.model.config.model_dir, [data.images]):
+        means, done = frozen.of(data.images, deadline, announce)
+    if not done.all():
+        log.warning(
+            "the time is up, so the model learns from %d of the %d images. Run the command "
+            "again to add more; all of them take about %s more",
+            *(done.sum(), len(done), in_words((~done).sum() * choice.seconds_per_image)),
+        )
+        data = data.take(np.flatnonzero(done))
+        means = frozen.of(data.images)[0]
+    rows, single = np.arange(len(means)), plan.model.loss.single_label
+    examples = Examples(frozen.pooled(means), data.labels, rows, single, plan.names)
+    return Featurized(plan, data, examples)

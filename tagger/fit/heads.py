@@ -1,0 +1,87 @@
+"""A fit's third step: the head, and all that follows from its out-of-fold scores.
+
+It is a function of arrays, which touches no file and builds no graph or variable.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from polytag.data_processing.records.examples import POSITIVE_FROM
+from polytag.evaluation.estimate import Estimate, as_test_sets, estimate, too_few_labels
+from polytag.evaluation.prior_tuning import PriorTrials
+from polytag.evaluation.ranking import prior_offsets
+from polytag.evaluation.thresholds import tune_thresholds
+from polytag.models.heads.base import FittedHead
+from polytag.models.heads.examples import Examples, Labels
+from polytag.support.arrays import evenly
+from polytag.support.console import progress
+from polytag.tagger.evaluate.measurement import Scored, measure
+from polytag.tagger.evaluate.out_of_fold import as_scores
+from polytag.tagger.model.trained_model import TrainedModel
+
+_MOST_CELLS, _MOST_RANKED_CELLS = 200_000_000, 20_000_000
+
+
+def _positives(labels: Labels) -> np.ndarray:
+    return labels.totals(lambda cells: cells >= POSITIVE_FROM).astype(int)
+
+
+class SolvedHead:
+    """Fits `head`. Without a `prior` adjustment it chooses one, unless scores are a softmax.
+
+    The thresholds and the figures come from `rows`, which are among the validation rows.
+    """
+
+    def __init__(
+        self, head: FittedHead, examples: Examples, softmax: bool, prior: float | None
+    ) -> None:
+        self.fit, self.labels, self._softmax = head.fit(examples), examples.labels, softmax
+        self.rows = evenly(examples.validation_rows, _MOST_CELLS // head.class_num)
+        self.positives = _positives(self.labels).tolist()
+        self.known = self.labels.totals(lambda cells: cells >= 0).astype(int).tolist()
+        self.chose_prior = prior is None and not softmax
+        self.prior_adjust = self._best_prior_adjust() if self.chose_prior else prior or 0.0
+        offsets = prior_offsets(self.positives, self.known, self.prior_adjust)
+        self.measurement = measure(self.batches(self.rows), offsets)
+        self.thresholds = tune_thresholds(self.measurement.evaluator.table)[0]
+        self.estimate = self._estimate()
+
+    def _scored(self, rows: np.ndarray) -> Scored:
+        logits = self.fit.out_of_fold(rows)
+        return Scored(as_scores(logits, self._softmax), logits, self.labels.dense(rows))
+
+    def batches(self, rows: np.ndarray) -> Iterator[Scored]:
+        """Yields the out-of-fold scores of these rows."""
+        with progress(total=len(rows), desc="scoring") as bar:
+            for part in self.labels.in_parts(rows):
+                yield self._scored(part)
+                bar.update(len(part))
+
+    def mean_average_precision(self, rows: np.ndarray) -> float:
+        return measure(self.batches(rows)).metrics()["mAP"]
+
+    def _best_prior_adjust(self) -> float:
+        rows = evenly(self.rows, _MOST_RANKED_CELLS // self.labels.class_num)
+        trials = PriorTrials(self.positives, self.known, self.labels.folds[rows])
+        for batch in self.batches(rows):
+            trials.add(batch.logits, batch.labels)
+        return trials.result().strength
+
+    def _estimate(self) -> Estimate | str:
+        """Returns what to expect on new photos, or else why that cannot be told."""
+        validation = self.labels.take(self.rows)
+        if cause := too_few_labels(_positives(validation), validation.groups):
+            some = len(self.rows) < len(self.labels)
+            among = f" among the {len(self.rows)} photos that judge the model" if some else ""
+            return f"there are too few labels for an estimate{among}: {cause}"
+        sets = (self._scored(self.rows[part]) for part in as_test_sets(validation.groups))
+        return estimate((each.scores, each.labels) for each in sets)
+
+
+def solve_head(model: TrainedModel, examples: Examples) -> SolvedHead:
+    """Takes only the settings of `model`, and none of its weights."""
+    head = model.head
+    assert isinstance(head, FittedHead)
+    stated = model.config.explicit().get("prior_adjust")
+    return SolvedHead(head, examples, model.model_fn.softmax_scores, stated)
