@@ -7,12 +7,21 @@ without TensorFlow.
 import importlib
 import sys
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from polytag.api.conversion import convert_arrays as convert_arrays
+    from polytag.api.fitting import fit as fit
+    from polytag.api.tagger import Tagger as Tagger
+    from polytag.api.tagger import load as load
+    from polytag.support.errors import UserError as UserError
 
 __version__ = "0.1.0"
 
 _PUBLIC = {
-    "load": "tagger.inference.opening",
+    "fit": "api.fitting",
+    "load": "api.tagger",
+    "Tagger": "api.tagger",
     "train": "api.training",
     "evaluate": "api.training",
     "predict": "api.training",
@@ -44,6 +53,10 @@ def __getattr__(name: str) -> Any:
     if name not in _PUBLIC:
         raise AttributeError(f"module 'polytag' has no attribute {name!r}")
     return getattr(importlib.import_module(f"polytag.{_PUBLIC[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_PUBLIC]
 
 
 def main() -> int:

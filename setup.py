@@ -18,7 +18,6 @@ class BuildPackage(build_py):
 
 
 FOLDERS = find_packages(exclude=["benchmarks*", "tests*"])
-PAGES = ["*.html", "*.css", "*.js"]
 # onnx 1.19.0 does not declare that it needs an ml_dtypes which TensorFlow 2.15 rules out.
 ONNX = ["onnx>=1.16,!=1.19.0", "onnxruntime>=1.19", "tf2onnx>=1.17"]
 LITERT = ["ai-edge-litert>=1.2"]
@@ -34,7 +33,7 @@ setup(
     python_requires=">=3.10",
     package_dir={"polytag": "."},
     packages=["polytag", *(f"polytag.{name}" for name in FOLDERS)],
-    package_data=dict.fromkeys(("polytag.evaluation.report", "polytag.tagger.server"), PAGES),
+    package_data={"": ["py.typed", "*.html", "*.css", "*.js"]},
     cmdclass={"build_py": BuildPackage},
     install_requires=[
         "absl-py>=1.4",
@@ -52,7 +51,7 @@ setup(
         "Pillow>=11.3",
         "pillow-heif>=1.0",
         "protobuf>=4.22",
-        "pyarrow>=14",
+        "pyarrow>=15",
         "PyYAML>=6",
         "safetensors>=0.4",
         "scipy>=1.10",
@@ -79,7 +78,11 @@ setup(
             *SERVE,
             "build",
             "hypothesis",
+            "ipykernel",
             "mypy",
+            "nbclient",
+            "pandas",
+            "polars",
             "pytest",
             "pytest-xdist",
             "ruff",
