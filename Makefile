@@ -1,5 +1,6 @@
 # make demo [ENGINE=estimator]   train on handwritten digits
-# make test                      lint, types, and the tests on both TensorFlow lines
+# make check                     lint, types, and the tests that train nothing
+# make test                      lint, types, and all tests on both TensorFlow lines
 # make bench [ARGS=...]          benchmarks beside timm, torchvision and scikit-learn
 
 ENGINE ?= native
@@ -26,7 +27,7 @@ define install
 	touch $(2)/installed
 endef
 
-.PHONY: demo test test-native test-estimator lint types bench
+.PHONY: demo check test test-quick test-native test-estimator lint types bench
 demo: $(VENV_$(ENGINE))/installed
 	$(if $(VENV_$(ENGINE)),,$(error ENGINE must be native or estimator))
 	$(VENV_$(ENGINE))/bin/python -m tools.demo --engine=$(ENGINE)
@@ -60,17 +61,23 @@ types: .venv/installed
 	ln -s "$$root" "$$view/polytag" && cd "$$view" && "$$root/.venv/bin/python" -m mypy \
 		--config-file polytag/pyproject.toml --cache-dir polytag/.mypy_cache polytag
 
+check: .venv/installed
+	$(MAKE) -j 2 --output-sync lint test-quick
+
+test-quick: .venv/installed
+	.venv/bin/python -m pytest -q -n 2 --dist worksteal -m 'not slow'
+
 test:
 	$(MAKE) -j 2 lint $(MINIO) $(if $(OLD_PYTHON),.venv-estimator/installed)
 	$(MAKE) -j 2 --output-sync test-native test-estimator
 
 # Many tests wait for other processes, so the two lines run side by side to fill the cores.
 test-native: .venv/installed
-	.venv/bin/python -m pytest -q -n 2
+	.venv/bin/python -m pytest -q -n 2 --dist worksteal
 
 test-estimator: $(if $(OLD_PYTHON),.venv-estimator/installed)
 ifneq ($(OLD_PYTHON),)
-	.venv-estimator/bin/python -m pytest -q -m engines
+	.venv-estimator/bin/python -m pytest -q -m engines $$(grep -rl --include='test_*.py' mark.engines tests)
 else
 	@echo "NOT TESTED: the estimator engine, which needs Python 3.11 or 3.10"; test -z "$$CI"
 endif

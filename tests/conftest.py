@@ -15,12 +15,16 @@ from tests import helpers
 load_tensorflow()
 import tensorflow as tf  # noqa: E402
 
+from tests import shortcuts  # noqa: E402
+
 tf.config.set_visible_devices([], "GPU")
 os.environ["CUDA_VISIBLE_DEVICES"] = ""
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+shortcuts.share_graphs()
+shortcuts.skip_stack_traces()
 gc.set_threshold(50_000)  # Tracing makes objects by the million.
 hypothesis.settings.register_profile(
     "quick",
@@ -31,6 +35,23 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("quick")
+SLOW_FIXTURES = {"tiny", "known_machine", "shipped", "browser", "loopback", "real_data"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if SLOW_FIXTURES & {*item.fixturenames}:
+            item.add_marker("slow")
+
+
+@pytest.fixture(autouse=True)
+def _only_slow_tests_train(request, monkeypatch):
+    def refuse(*_):
+        pytest.fail("a test that trains must be marked `slow`")
+
+    if not request.node.get_closest_marker("slow"):
+        monkeypatch.setattr("polytag.training.engines.base.Engine.train", refuse)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -74,8 +95,12 @@ def real_data():
 
 
 @pytest.fixture
-def tiny(monkeypatch):
+def tiny(monkeypatch, request):
+    """Optimising its graphs takes longer than running them, so only the engines' tests do."""
     helpers.shrink_network(monkeypatch)
+    shortcuts.optimise_graphs(bool(request.node.get_closest_marker("engines")))
+    yield
+    shortcuts.optimise_graphs(True)
 
 
 @pytest.fixture
@@ -122,7 +147,7 @@ def trained(_trained, tiny, tmp_path):
 
 @pytest.fixture(scope="session")
 def shipped(tmp_path_factory):
-    """`model` is a tiny transformer that `fit` made from `photos`, and `onnx` is its export."""
+    """`model` is a tiny transformer that `fit` made from `photos`, beside its three exports."""
     folder = tmp_path_factory.mktemp("shipped")
     (folder / "photos").mkdir()
     rows = [",".join(["image", *helpers.CLASSES])]
@@ -138,8 +163,17 @@ def shipped(tmp_path_factory):
         helpers.know_the_machine(patch)
         flags = {"images": "photos", "labels": "train.csv", "pretrain_ckpt": weights}
         assert helpers.command("fit", **flags, model_dir="model") == 0
-        assert helpers.command("export", model_dir="model", output="onnx", format="onnx") == 0
+        for kind in ("savedmodel", "onnx", "litert"):
+            assert helpers.command("export", model_dir="model", output=kind, format=kind) == 0
     return folder
+
+
+@pytest.fixture
+def documented_parts(tmp_path_factory, monkeypatch):
+    """Makes the backbone, head and loss of docs/development.md the module `documented_parts`."""
+    path = tmp_path_factory.mktemp("parts") / "documented_parts.py"
+    path.write_text("\n".join(helpers.blocks("docs/development.md", "python")))
+    monkeypatch.syspath_prepend(path.parent)
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,13 @@
 """Runs the manual's examples. `python -m tests.test_docs` rewrites docs/flags.md."""
 
+import functools
 import re
 import shlex
 
 import pytest
 from PIL import Image
 
+import polytag
 from polytag import flags
 from polytag.losses import LOSSES
 from polytag.models.backbones import BACKBONES
@@ -13,6 +15,7 @@ from polytag.support.options import Scope
 from tests.helpers import (
     ROOT,
     TRANSFORMERS,
+    blocks,
     coloured_images,
     command,
     history,
@@ -21,10 +24,6 @@ from tests.helpers import (
 )
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def flag_page():
@@ -90,6 +89,7 @@ def workspace(known_machine, tmp_path, monkeypatch):
 
 
 def run_blocks(*pages, more=()):
+    fit = functools.partial(polytag.fit, pretrain_ckpt=TRANSFORMERS / "siglip")
     for page in pages:
         for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
             if line.startswith("polytag "):
@@ -98,12 +98,12 @@ def run_blocks(*pages, more=()):
                 extra = [f"--pretrain_ckpt={TRANSFORMERS / 'siglip'}"] if fits else more
                 assert command(*words, *(extra if fits or words[0] == "train" else ())) == 0, line
         for code in blocks(page, "python"):
-            exec(code, {})
+            exec(code.replace("polytag.fit(", "fit("), {"fit": fit})
 
 
 def test_the_manual(workspace, tiny):
     run_blocks("docs/data.md", "docs/training.md", "docs/using.md", "docs/api.md")
-    run_blocks("docs/deploying.md")
+    run_blocks("docs/deploying.md", "docs/python.md")
     assert (workspace / "report.html").exists() and (
         workspace / "two_outputs/history.json"
     ).exists()
@@ -123,11 +123,11 @@ def test_the_quick_start_and_fine_tuning(workspace):
     assert len((workspace / "tags.jsonl").read_text().splitlines()) == 50
 
 
+@pytest.mark.usefixtures("documented_parts")
+@pytest.mark.slow
 def test_the_development_pages_backbone_and_loss_train(data, tmp_path, monkeypatch):
-    (tmp_path / "example.py").write_text("\n".join(blocks("docs/development.md", "python")))
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(BACKBONES, "patches", "example:Patches")
-    monkeypatch.setitem(LOSSES, "brier", "example:Brier")
+    monkeypatch.setitem(BACKBONES, "patches", "documented_parts:Patches")
+    monkeypatch.setitem(LOSSES, "brier", "documented_parts:Brier")
     settings = {"architecture": "patches", "loss": "brier", "epochs": 3}
     assert command("train", **settings, data_dir=data, model_dir=tmp_path / "model") == 0
     first, *_, last = history(tmp_path / "model")
