@@ -1,6 +1,6 @@
-"""Time and memory of `convert` for each form of annotations, beside an earlier checkout.
+"""Time and memory of `convert` for each form of annotations.
 
-  python -m benchmarks.reading --against CHECKOUT
+  python -m benchmarks.reading
 
 The pictures are 8 x 8, so that reading the annotations weighs as much as it ever can.
 """
@@ -8,7 +8,6 @@ The pictures are 8 x 8, so that reading the annotations weighs as much as it eve
 import json
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -20,6 +19,7 @@ import numpy as np
 from absl import flags
 from PIL import Image
 
+from polytag.benchmarks.own_flags import Definer
 from polytag.support import cli
 from polytag.support.console import progress
 
@@ -77,22 +77,16 @@ def _forms(folder: Path, count: int) -> dict[str, Path]:
     }
 
 
-def _convert(checkout: Path, images: Path, labels: Path) -> tuple[float, float]:
+def _convert(images: Path, labels: Path) -> tuple[float, float]:
     """Seconds, and the peak bytes of the largest process."""
     output = images.with_name("records")
     arguments = f"--images={images}", f"--labels={labels}", f"--output={output}/train"
     began = time.perf_counter()
     with tempfile.TemporaryFile() as log:
-        command = [
-            sys.executable,
-            "-c",
-            _MEASURE,
-            sys.executable,
-            "-m",
-            "tools.convert",
-            *arguments,
-        ]
-        done = subprocess.run(command, cwd=checkout, stdout=subprocess.PIPE, stderr=log, check=True)
+        command = [sys.executable, "-c", _MEASURE, sys.executable, "-m", "tools.convert"]
+        done = subprocess.run(
+            [*command, *arguments], cwd=_ROOT, stdout=subprocess.PIPE, stderr=log, check=True
+        )
     seconds = time.perf_counter() - began
     shutil.rmtree(output)
     return seconds, float(done.stdout.split()[-1]) * 1024
@@ -100,32 +94,28 @@ def _convert(checkout: Path, images: Path, labels: Path) -> tuple[float, float]:
 
 def main(argv: Sequence[str]) -> None:
     values = flags.FlagValues()
-    add = cli.Definer(values)
-    add.text("against", "An earlier checkout.")
+    add = Definer(values)
     add.integer(
         "images", 100_000, "Of the timed tables. Memory is compared with half as many.", low=10
     )
-    add.integer("rounds", 3, "Alternating runs of each checkout.", low=1)
+    add.integer("rounds", 3, "Runs of each form.", low=1)
     add.integer("rows", 10_000_000, "Of one long table over the same images; 0 leaves it out.")
-    cli.parse(values, argv, __doc__, required=["against"])
-    checkouts, count = (Path(values.against).resolve(), _ROOT), values.images
+    cli.parse(values, argv, __doc__)
+    count = values.images
     with tempfile.TemporaryDirectory() as scratch:
         _pictures(images := Path(scratch, "images"), count)
         few, many = (_forms(Path(scratch, str(size)), size) for size in (count // 2, count))
-        print("form: images/s then and now; bytes for each further image then and now")
         for name, labels in many.items():
-            runs = [[_convert(c, images, labels) for c in checkouts] for _ in range(values.rounds)]
-            seconds, peaks = np.median(runs, 0).T
-            small = [_convert(checkout, images, few[name])[1] for checkout in checkouts]
-            ratio = statistics.median(then[0] / now[0] for then, now in runs)
-            rates, growth = count / seconds, (peaks - small) / (count - count // 2)
-            print(f"{name}: {rates.round()} ({ratio:.2f} times); {growth.round()}", flush=True)
+            seconds, peak = np.median([_convert(images, labels) for _ in range(values.rounds)], 0)
+            growth = (peak - _convert(images, few[name])[1]) / (count - count // 2)
+            print(
+                f"{name}: {count / seconds:.0f} images/s, {growth:.0f} bytes an image", flush=True
+            )
         if each := values.rows // count:
             lines = (f"p{n}.jpg,class_{(n + k) % 500}" for n in range(count) for k in range(each))
             table = _write(Path(scratch, "long.csv"), ["image,label"], lines)
-            for checkout in checkouts:
-                took, peak = _convert(checkout, images, table)
-                print(f"{each * count:,} rows, {checkout.name}: {took:.0f} s, {peak / 1e6:.0f} MB")
+            took, peak = _convert(images, table)
+            print(f"{each * count:,} rows: {took:.0f} s, {peak / 1e6:.0f} MB")
 
 
 if __name__ == "__main__":
