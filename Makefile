@@ -22,7 +22,7 @@ unexport PYTHONDONTWRITEBYTECODE
 define install
 	$(1) -m venv $(2)
 	if $(2)/bin/python -c 'import sys; sys.exit(sys.version_info[:2] != (3, 11))'; \
-	then $(2)/$(PIP_INSTALL) -r $(3); \
+	then $(2)/$(PIP_INSTALL) --no-deps -r $(3); \
 	else $(2)/$(PIP_INSTALL) ".[$(4)]" && $(2)/bin/pip uninstall --quiet -y polytag; fi
 	touch $(2)/installed
 endef
@@ -68,14 +68,13 @@ test-quick: .venv/installed
 	.venv/bin/python -m pytest -q -n 2 --dist worksteal -m 'not slow'
 
 test:
-	$(MAKE) -j 2 lint $(MINIO) $(if $(OLD_PYTHON),.venv-estimator/installed)
-	$(MAKE) -j 2 --output-sync test-native test-estimator
+	$(MAKE) -j 3 --output-sync test-native test-estimator lint
 
 # Many tests wait for other processes, so the two lines run side by side to fill the cores.
-test-native: .venv/installed
+test-native: .venv/installed $(MINIO)
 	.venv/bin/python -m pytest -q -n 2 --dist worksteal
 
-test-estimator: $(if $(OLD_PYTHON),.venv-estimator/installed)
+test-estimator: $(MINIO) $(if $(OLD_PYTHON),.venv-estimator/installed)
 ifneq ($(OLD_PYTHON),)
 	.venv-estimator/bin/python -m pytest -q -m engines $$(grep -rl --include='test_*.py' mark.engines tests)
 else
