@@ -25,6 +25,7 @@ tf.config.set_logical_device_configuration(
 )
 shortcuts.share_graphs()
 shortcuts.skip_stack_traces()
+shortcuts.optimise_graphs(False)
 gc.set_threshold(50_000)  # Tracing makes objects by the million.
 hypothesis.settings.register_profile(
     "quick",
@@ -64,6 +65,14 @@ def _own_cache(tmp_path_factory):
 
 
 @pytest.fixture
+def optimised():
+    """Optimising a tiny graph takes longer than running it, so only tests of numbers ask for it."""
+    shortcuts.optimise_graphs(True)
+    yield
+    shortcuts.optimise_graphs(False)
+
+
+@pytest.fixture
 def cold_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     return tmp_path / "cache"
@@ -95,12 +104,8 @@ def real_data():
 
 
 @pytest.fixture
-def tiny(monkeypatch, request):
-    """Optimising its graphs takes longer than running them, so only the engines' tests do."""
+def tiny(monkeypatch):
     helpers.shrink_network(monkeypatch)
-    shortcuts.optimise_graphs(bool(request.node.get_closest_marker("engines")))
-    yield
-    shortcuts.optimise_graphs(True)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from tests.helpers import (
     command,
 )
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = [pytest.mark.usefixtures("optimised", "tiny")]
 
 
 @pytest.mark.engines

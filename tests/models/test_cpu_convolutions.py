@@ -6,7 +6,7 @@ from polytag.models import cpu_convolutions
 from polytag.models.cpu_convolutions import convolve
 from tests.helpers import small_batches, trial
 
-pytestmark = pytest.mark.engines
+pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("optimised")]
 
 
 def padded_convolution(x, kernel, stride):

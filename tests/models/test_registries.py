@@ -51,6 +51,7 @@ def test_a_new_backbone_trains_resumes_predicts_and_exports(data, tmp_path, engi
     whole, parts = tmp_path / "whole", tmp_path / "parts"
     flags = {"data_dir": data, "engine": engine, "architecture": "mixer", "loss": "brier"}
     flags |= {"optimizer": "adam", "lr": 0.03, "batch_size": 8, "epochs": 8, "cpu_devices": 2}
+    flags |= {"augment": "light", "test_interval": 24}
     assert command("train", "--exemplars", **flags, model_dir=whole) == 0
     assert history(whole)[-1]["validation"]["val"]["mAP"] > 0.8
 

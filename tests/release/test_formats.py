@@ -14,7 +14,6 @@ from polytag.tagger.model.loading import load_model
 from polytag.training.weights_file import read_weights, write_weights
 from tests.helpers import ROOT, command, contents, history
 
-pytestmark = pytest.mark.engines
 VERSION_1 = ROOT / "tests/release/version_1"
 WRITERS = ["native", "estimator"]
 
@@ -57,6 +56,7 @@ def test_a_finished_conversion_stays_complete(here):
 
 @pytest.mark.parametrize("flags", ["", "--threshold=0", "--threshold=0 --weights=last"])
 @pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.engines
 def test_a_model_gives_the_same_tags_in_the_same_order(here, writer, flags):
     assert command("predict", *flags.split(), model_dir=writer, images="data/val", result="p") == 0
     lines = map(json.loads, (here / "p").read_text("utf-8").splitlines())
@@ -66,6 +66,7 @@ def test_a_model_gives_the_same_tags_in_the_same_order(here, writer, flags):
 
 
 @pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.engines
 def test_a_model_keeps_its_scores_in_load_and_in_onnx(here, writer):
     expected = read(here / f"{writer}.json")["--threshold=0"]
     assert command("export", model_dir=writer, output="onnx", format="onnx") == 0
@@ -75,6 +76,7 @@ def test_a_model_keeps_its_scores_in_load_and_in_onnx(here, writer):
         assert found == [pytest.approx(tags, abs=1e-3) for tags in expected.values()]
 
 
+@pytest.mark.engines
 def test_its_export_gives_the_same_tags(here):
     expected = read(here / "native.json")["--threshold=0"]
     found = polytag.load("native_export").tag([f"photos/{name}" for name in expected], threshold=0)
@@ -82,6 +84,7 @@ def test_its_export_gives_the_same_tags(here):
 
 
 @pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.engines
 def test_a_run_resumes_under_either_engine(here, writer, engine):
     assert command("train", data_dir="data", model_dir=writer, max_iter=9, engine=engine) == 0
     *earlier, last = history(here / writer)
@@ -94,6 +97,7 @@ def test_a_run_resumes_under_either_engine(here, writer, engine):
 
 
 @pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.engines
 def test_a_rerun_keeps_the_network_and_all_derived_files(here, writer):
     assert command("train", data_dir="data", model_dir=writer) == 0
     before, after = (contents(folder / writer) for folder in (VERSION_1, here))
@@ -104,6 +108,7 @@ def test_a_rerun_keeps_the_network_and_all_derived_files(here, writer):
 
 
 @pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.engines
 def test_a_model_fn_predicts_the_same_and_resumes(here, writer, engine):
     def model_fn(features, labels, mode, params):
         hidden = params.part("dense", lambda: keras.layers.Dense(4))(features)

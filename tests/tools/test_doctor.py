@@ -5,7 +5,7 @@ import pytest
 from polytag.tagger.doctor import speeds
 from tests.helpers import command
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = [pytest.mark.usefixtures("optimised", "tiny")]
 
 
 def test_doctor(capsys, monkeypatch):

@@ -8,7 +8,11 @@ from polytag.data_processing.pipeline.preprocessing import over_white
 from polytag.data_processing.pipeline.strict_decoding import strict_view
 from tests.awkward import awkward_files, bad_files
 
-pytestmark = [pytest.mark.engines, pytest.mark.filterwarnings("ignore:Corrupt EXIF")]
+pytestmark = [
+    pytest.mark.engines,
+    pytest.mark.filterwarnings("ignore:Corrupt EXIF"),
+    pytest.mark.usefixtures("optimised"),
+]
 REFUSED = {
     *("cmyk.jpg", "xmp.jpg", "turned_in_text.png", "grey2_key.png", "deep_key.png", "1.bmp"),
     *("inset.gif", "clear.webp", "turned.webp", "animated.webp", "turned.tif", "float.tif"),

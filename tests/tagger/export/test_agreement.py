@@ -13,7 +13,11 @@ from tests.awkward import awkward_files, exif
 from tests.helpers import CLASSES, command, encoded
 from tests.servers import open_export, serving_here
 
-pytestmark = [pytest.mark.engines, pytest.mark.filterwarnings("ignore:Corrupt EXIF")]
+pytestmark = [
+    pytest.mark.engines,
+    pytest.mark.filterwarnings("ignore:Corrupt EXIF"),
+    pytest.mark.usefixtures("optimised"),
+]
 
 
 @functools.cache

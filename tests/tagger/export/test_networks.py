@@ -25,7 +25,7 @@ from polytag.tagger.model.loading import load_pretrained
 from tests.helpers import CLASSES, TRANSFORMERS, coloured_images, ruled_weights, untrained
 from tests.servers import open_export
 
-pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("four_stages")]
+pytestmark = pytest.mark.usefixtures("four_stages")
 NETWORKS = {
     "mlimages": {"head": "csra", "exemplars": True},
     "standard": {"head": "linear", "loss": "softmax", "image_channels": 1},
@@ -71,7 +71,13 @@ def test_the_cases_cover_every_backbone_and_head():
     assert {case["head"] for case in NETWORKS.values()} == set(HEADS)
 
 
-@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize(
+    "name",  # The pair has the ops of its two halves, so it alone runs on both TensorFlow lines.
+    [
+        n if n in ("dinov2", "siglip") else pytest.param(n, marks=pytest.mark.engines)
+        for n in NETWORKS
+    ],
+)
 def test_it_gives_the_models_outputs_in_batches_of_any_size(name, tmp_path):
     model = model_of(name)
     size, channels = model.preprocessing.size, model.preprocessing.channels
@@ -94,6 +100,7 @@ def test_it_gives_the_models_outputs_in_batches_of_any_size(name, tmp_path):
 
 @pytest.mark.parametrize("kind", ["onnx", "litert"])
 @pytest.mark.parametrize("name", ["mlimages", "siglip_dinov2"])
+@pytest.mark.engines
 def test_int8_stays_close(name, kind, data, tmp_path, monkeypatch):
     for module in (calibration, onnx_int8):
         monkeypatch.setattr(module, "SMALLEST_KERNEL", 200)
@@ -121,6 +128,7 @@ def test_int8_stays_close(name, kind, data, tmp_path, monkeypatch):
         assert 2 * 255 * max(int(abs(k).max()) for k in integer if k is not None) < 2**15
 
 
+@pytest.mark.engines
 def test_weights_that_are_too_large_for_one_file_go_beside_it(tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_file, "_MOST_IN_ONE_FILE", 1000)
     write_export(model := model_of("standard"), "", "onnx", tmp_path)

@@ -21,7 +21,7 @@ from polytag.training.engines.devices import Devices
 from polytag.training.engines.predictor import Predictor
 from tests.helpers import ruled_weights, untrained
 
-pytestmark = [pytest.mark.engines, pytest.mark.slow]
+pytestmark = [pytest.mark.engines, pytest.mark.slow, pytest.mark.usefixtures("optimised")]
 SQUARES = np.random.RandomState(0).randint(0, 256, (2, 2, 8, 8, 3), np.uint8)
 
 

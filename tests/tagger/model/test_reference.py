@@ -22,7 +22,7 @@ from tests.helpers import (
 )
 from tests.models.toys import Unchanged
 
-pytestmark = [pytest.mark.engines, pytest.mark.slow]
+pytestmark = [pytest.mark.engines, pytest.mark.slow, pytest.mark.usefixtures("optimised")]
 IMAGES = ruled("images", (4, 96, 96, 3)).astype(np.float32)
 
 

@@ -8,7 +8,7 @@ from polytag.training.controller import Controller
 from polytag.training.hooks.history import History
 from tests.helpers import assert_same_state, checkpoint, train
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = [pytest.mark.usefixtures("optimised", "tiny")]
 
 
 def spy(patch, owner, method):

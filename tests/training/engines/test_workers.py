@@ -23,7 +23,7 @@ from tests.helpers import (
     wait_for,
 )
 
-pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("tiny")]
+pytestmark = [pytest.mark.engines, pytest.mark.usefixtures("optimised", "tiny")]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from tests.helpers import TRANSFORMERS, train
 
 pytestmark = [
     pytest.mark.engines,
-    pytest.mark.usefixtures("tiny"),
+    pytest.mark.usefixtures("optimised", "tiny"),
     pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this build has no GPU kernels"),
 ]
 RECIPES = {

@@ -6,7 +6,7 @@ from polytag.models.heads.base import BIAS, KERNEL
 from polytag.training.variable_names import model_weights
 from tests.helpers import feature_batches, small_batches, trial, without_backbone
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = [pytest.mark.usefixtures("optimised", "tiny")]
 
 
 @pytest.mark.engines
