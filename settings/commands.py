@@ -76,6 +76,8 @@ class TagOptions:
 class ServeOptions:
     host: str = string("127.0.0.1", "The address to listen on. 0.0.0.0 opens it to other machines.")
     port: int = integer(8000, "0 takes any free one.", high=65535)
+    allowed_hosts: str = comma_separated(
+        "Further names by which it is reached, such as a proxy's. Their pages may post to it.")
     max_body_mb: int = integer(32, "A larger body gets 413.", 1, MAX_IMAGE_BYTES >> 20)
     max_megapixels: int = integer(80, "A larger image gets 413.", 1, MAX_PIXELS // 10**6)
     max_queue: int = integer(64, "With this many images at work, a request gets 503.", low=1)

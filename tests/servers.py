@@ -37,7 +37,7 @@ class Server:
     def begin(self, length, first=b""):
         """A connection on which a request has started."""
         connection = self.connect()
-        head = f"POST /tag HTTP/1.1\r\nHost: a\r\nContent-Length: {length}\r\n\r\n"
+        head = f"POST /tag HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n"
         connection.sendall(head.encode() + first)
         return connection
 
@@ -61,10 +61,10 @@ def open_export(folder):
 
 
 @contextlib.contextmanager
-def serving_here(description, network, **limits):
+def serving_here(description, network, allowed_hosts=(), **limits):
     """The same application in a thread, for a network that only this process has."""
     limits = Limits(**{"body_bytes": 1 << 25, "pixels": 10**8, "queue": 64} | limits)
-    app = make_app(description, Batcher(network, network.batch_size), limits)
+    app = make_app(description, Batcher(network, network.batch_size), limits, allowed_hosts)
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
     with listening_socket("127.0.0.1", 0) as listener:
         (thread := threading.Thread(target=server.run, args=([listener],))).start()

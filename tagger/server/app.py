@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from typing import Annotated, Any
@@ -20,6 +20,7 @@ from polytag.support.console import log
 from polytag.support.process import cores
 from polytag.tagger.model.description import Description
 from polytag.tagger.server.batching import Batcher
+from polytag.tagger.server.origins import OriginCheck
 from polytag.tagger.server.uploads import Admission, Limits, check_size
 
 _PAGE = {
@@ -43,6 +44,7 @@ _BODY = {
 }
 _REFUSALS = {
     400: "The body is no image that polytag reads, or a damaged one",
+    403: "The Host is not this server's, or another site's page sent the request",
     408: "The body came too slowly",
     413: "The body or the image is too large",
     503: "The queue is full",
@@ -71,7 +73,9 @@ def _add_page(app: FastAPI, route: str, name: str, media_type: str) -> None:
         return Response(content, headers=_PAGE_HEADERS, media_type=media_type)
 
 
-def make_app(description: Description, batcher: Batcher, limits: Limits) -> FastAPI:
+def make_app(
+    description: Description, batcher: Batcher, limits: Limits, allowed_hosts: Sequence[str] = ()
+) -> FastAPI:
     admission, decoders = Admission(limits), ThreadPoolExecutor(cores())
 
     @contextlib.asynccontextmanager
@@ -85,6 +89,7 @@ def make_app(description: Description, batcher: Batcher, limits: Limits) -> Fast
 
     # FastAPI's own documentation pages load their scripts from the internet.
     app = FastAPI(title="polytag", version="1", docs_url=None, redoc_url=None, lifespan=lifespan)
+    app.add_middleware(OriginCheck, allowed=allowed_hosts)
     refusals: dict[Any, Any] = {
         status: {"model": Refusal, "description": cause} for status, cause in _REFUSALS.items()
     }

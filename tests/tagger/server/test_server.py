@@ -6,6 +6,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import urllib3
 from PIL import Image
 
 import polytag
@@ -99,6 +100,35 @@ def test_a_path_or_a_url_is_not_opened(server, shipped):
         bait.setblocking(False)
         with pytest.raises(BlockingIOError):
             bait.accept()
+
+
+@pytest.mark.parametrize(
+    ("headers", "usually", "behind_a_proxy"),
+    [
+        ({"Host": "LOCALHOST:80"}, 200, 200),
+        ({"Host": "[::1]:80", "Origin": "http://[::1]:80"}, 200, 200),
+        ({"Host": "rebound.example", "Origin": "http://rebound.example"}, 403, 403),
+        ({"Host": "127.0.0.1.example", "Sec-Fetch-Site": "same-origin"}, 403, 403),
+        ({"Host": "[", "Origin": "http://["}, 403, 403),
+        ({"Origin": "https://other.example"}, 403, 403),
+        ({"Origin": "http://127.0.0.1:1"}, 403, 403),
+        ({"Origin": "null"}, 403, 403),
+        ({"Sec-Fetch-Site": "cross-site"}, 403, 403),
+        ({"Host": "tags.example:8443"}, 403, 200),
+        ({"Origin": "https://tags.example"}, 403, 200),
+    ],
+)
+def test_foreign_hosts_and_other_sites_get_403(
+    server, shipped, photo, headers, usually, behind_a_proxy
+):
+    assert server.tag(photo, headers=headers).status == usually
+    with serving_here(*open_export(shipped / "onnx"), ["Tags.example"]) as proxied:
+        assert proxied.tag(photo, headers=headers).status == behind_a_proxy
+
+
+def test_a_foreign_host_gets_no_page_either(server):
+    for route in ("", "health", "openapi.json"):
+        assert urllib3.request("GET", server.url + route, headers={"Host": "a.b"}).status == 403
 
 
 def test_a_large_body_gets_413_before_it_is_sent(server):
