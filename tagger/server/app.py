@@ -4,24 +4,20 @@ import asyncio
 import contextlib
 import json
 from collections.abc import AsyncIterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from typing import Annotated, Any
 
-import numpy as np
 import python_multipart  # noqa: F401 (Starlette would miss it only at the first form.)
 from fastapi import FastAPI, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field
 
-from polytag.data_processing.images.decoding import decode_photo
 from polytag.data_processing.images.formats import BadImage, TooLarge
-from polytag.data_processing.images.preprocessing import preprocess
 from polytag.support.console import log
-from polytag.support.process import cores
 from polytag.tagger.model.description import Description
 from polytag.tagger.server.batching import Batcher
+from polytag.tagger.server.decoders import Decoders
 from polytag.tagger.server.origins import OriginCheck
-from polytag.tagger.server.uploads import Admission, Limits, check_size
+from polytag.tagger.server.uploads import Admission, Limits
 
 _PAGE = {
     "/": ("page.html", "text/html"),
@@ -76,16 +72,12 @@ def _add_page(app: FastAPI, route: str, name: str, media_type: str) -> None:
 def make_app(
     description: Description, batcher: Batcher, limits: Limits, allowed_hosts: Sequence[str] = ()
 ) -> FastAPI:
-    admission, decoders = Admission(limits), ThreadPoolExecutor(cores())
+    admission, decoders = Admission(limits), Decoders(description, limits.pixels)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with decoders, contextlib.closing(batcher):
+        with contextlib.closing(decoders), contextlib.closing(batcher):
             yield
-
-    def model_input(data: bytes) -> np.ndarray:
-        photo = decode_photo(data, description.preprocessing, description.pixel_range)
-        return preprocess(photo, description.preprocessing)
 
     # FastAPI's own documentation pages load their scripts from the internet.
     app = FastAPI(title="polytag", version="1", docs_url=None, redoc_url=None, lifespan=lifespan)
@@ -105,10 +97,9 @@ def make_app(
         ] = None,
     ) -> Response:
         """Tags an image. By default a tag is listed if it reaches its tuned threshold."""
-        async with admission.image_of(request) as data:
+        async with admission.image_of(request) as file:
             try:
-                await asyncio.to_thread(check_size, data, limits)  # It waits for no decoder.
-                pixels = await asyncio.wrap_future(decoders.submit(model_input, data))
+                pixels = await decoders.model_input(file)
             except BadImage as error:
                 raise HTTPException(
                     413 if isinstance(error, TooLarge) else 400, str(error)

@@ -2,19 +2,18 @@
 
 import asyncio
 import contextlib
+import tempfile
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from typing import IO
 
 from fastapi import HTTPException, Request
 from starlette.datastructures import UploadFile
 from starlette.requests import ClientDisconnect
 from starlette.types import Message
 
-from polytag.data_processing.images.decoding import open_photo
-from polytag.data_processing.images.formats import TooLarge
-
-_MOST_PIXELS_A_SIDE = 65_535  # JPEG's own limit. Resizing a longer line would take gigabytes.
 _FORM_PARTS = 16
+_IN_MEMORY_BYTES = 1 << 20  # A larger body waits in a temporary file, as a form's parts do.
 
 
 @dataclass(frozen=True)
@@ -25,33 +24,25 @@ class Limits:
     upload_seconds: float = 60.0
 
 
-def check_size(data: bytes, limits: Limits) -> None:
-    """From the header alone. Raises BadImage."""
-    width, height = open_photo(data).size
-    if width * height > limits.pixels or max(width, height) > _MOST_PIXELS_A_SIDE:
-        raise TooLarge(
-            f"{width} x {height} pixels; the limit is {limits.pixels:,} in all, and "
-            f"{_MOST_PIXELS_A_SIDE:,} a side"
-        )
-
-
-async def _file_in_form(request: Request, body: bytes) -> bytes:
-    async def replay() -> Message:
-        return {"type": "http.request", "body": body}
-
-    form = Request(request.scope, replay).form(max_files=_FORM_PARTS, max_fields=_FORM_PARTS)
+async def _file_in(request: Request, afterwards: contextlib.AsyncExitStack) -> IO[bytes]:
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        body = afterwards.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES))  # noqa: SIM115
+        async for chunk in request.stream():
+            body.write(chunk)
+        return body
     try:
-        async with form as parts:
-            files = [part for _, part in parts.multi_items() if isinstance(part, UploadFile)]
-            if len(files) != 1:
-                raise HTTPException(400, f"the form has {len(files)} files; upload one image")
-            return await files[0].read()
+        form = request.form(max_files=_FORM_PARTS, max_fields=_FORM_PARTS, max_part_size=1 << 16)
+        parts = await afterwards.enter_async_context(form)
     except ValueError as error:
         raise HTTPException(400, f"a malformed form: {error}") from None
+    files = [part for _, part in parts.multi_items() if isinstance(part, UploadFile)]
+    if len(files) != 1:
+        raise HTTPException(400, f"the form has {len(files)} files; upload one image")
+    return files[0].file
 
 
 class Admission:
-    """Bounds the images at work and the bytes in memory. It belongs to one event loop.
+    """Bounds the images at work and the bytes that wait. It belongs to one event loop.
 
     A request takes its place in the queue once its body is there, so slow clients do not fill it.
     """
@@ -66,31 +57,33 @@ class Admission:
         if self.queued >= limits.queue or self._bytes > limits.queue * limits.body_bytes:
             raise HTTPException(503, "the queue is full; try again", {"Retry-After": "1"})
 
-    async def _receive(self, request: Request, body: bytearray) -> None:
-        self._check(int(request.headers.get("content-length", 0)))
-        async for chunk in request.stream():
-            body += chunk
-            self._bytes += len(chunk)
-            self._check(len(body))
-
     @contextlib.asynccontextmanager
-    async def image_of(self, request: Request) -> AsyncIterator[bytes]:
+    async def image_of(self, request: Request) -> AsyncIterator[IO[bytes]]:
         """Holds a place in the queue meanwhile. Raises HTTPException."""
-        body, seconds = bytearray(), self._limits.upload_seconds
-        with contextlib.ExitStack() as afterwards:
-            afterwards.callback(lambda: self._release(len(body), 0))
+        length, seconds = 0, self._limits.upload_seconds
+
+        async def counted() -> Message:
+            nonlocal length
+            size = len((message := await request.receive()).get("body", b""))
+            length, self._bytes = length + size, self._bytes + size
+            self._check(length)
+            return message
+
+        async with contextlib.AsyncExitStack() as afterwards:
+            afterwards.callback(lambda: self._release(length, 0))
+            self._check(int(request.headers.get("content-length", 0)))
             try:
-                await asyncio.wait_for(self._receive(request, body), seconds)
+                arrival = _file_in(Request(request.scope, counted), afterwards)
+                file = await asyncio.wait_for(arrival, seconds)
             except (asyncio.TimeoutError, ClientDisconnect):
                 late = f"the body did not arrive within {seconds:g} s"
                 raise HTTPException(408, late, {"Connection": "close"}) from None
-            self._check(len(body))
+            except OSError as error:
+                raise HTTPException(503, f"cannot keep the body: {error.strerror}") from None
+            self._check(length)
             self.queued += 1
             afterwards.callback(self._release, 0, 1)
-            is_form = (
-                request.headers.get("content-type", "").lower().startswith("multipart/form-data")
-            )
-            yield await _file_in_form(request, bytes(body)) if is_form else bytes(body)
+            yield file
 
     def _release(self, size: int, places: int) -> None:
         self._bytes -= size

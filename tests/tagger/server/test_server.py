@@ -1,3 +1,4 @@
+import asyncio
 import http.client
 import json
 import signal
@@ -10,6 +11,7 @@ import urllib3
 from PIL import Image
 
 import polytag
+from polytag.tagger.server.decoders import MemoryBudget
 from polytag.tagger.server.listening import listening_socket
 from tests.awkward import awkward_files, bad_files
 from tests.helpers import command, encoded, wait_for
@@ -168,6 +170,30 @@ def test_waiting_requests_are_batched_and_a_full_queue_gets_503(shipped, tagger)
         assert (refused.status, refused.headers["Retry-After"]) == (503, "1")
         assert sum(gated.sizes) == 6 and max(gated.sizes) > 1
         assert server.tag(photos[0]).status == 200
+
+
+def test_large_images_take_turns_and_none_is_passed_over():
+    async def shares(sizes):
+        budget, at_work, seen = MemoryBudget(10), [], []
+
+        async def work(size):
+            async with budget.share(size):
+                at_work.append(size)
+                seen.append([*at_work])
+                await asyncio.sleep(0.01)
+                at_work.remove(size)
+
+        await asyncio.gather(*map(work, sizes))
+        return seen
+
+    assert asyncio.run(shares([4, 5, 20, 1, 9])) == [[4], [4, 5], [20], [1], [1, 9]]
+
+
+def test_a_body_that_waits_on_the_disk_gets_the_same_tags(shipped, tagger, photo):
+    large = photo + bytes(3 << 20)
+    with serving_here(*open_export(shipped / "onnx")) as server:
+        answers = server.tag(large), server.tag(fields={"image": ("a.png", large)})
+    assert [each.json()["tags"] for each in answers] == [tagger.tag(photo)] * 2
 
 
 def test_slow_and_vanished_clients_hold_no_place(shipped, photo):
