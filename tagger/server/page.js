@@ -1,13 +1,14 @@
 "use strict";
-const [drop, input, photo, status, list] = ["drop", "file", "photo", "status", "tags"].map(
-  (id) => document.getElementById(id));
-let newest = null;  // An answer for an earlier photo may come later.
+const [drop, input, results] = ["drop", "file", "results"].map((id) => document.getElementById(id));
+const AT_A_TIME = 4;  // More would only fill the server's queue.
+let waiting = [];
 
 function element(tag, className, text = "") {
   return Object.assign(document.createElement(tag), { className, textContent: text });
 }
 
-function show(message, tags = [], failed = false) {
+function show(card, message, tags = [], failed = false) {
+  const [, status, list] = card.children;
   status.textContent = message;
   status.classList.toggle("failed", failed);
   list.replaceChildren(...tags.map(([name, score]) => {
@@ -26,13 +27,15 @@ async function tagsOf(file, query = "") {
   return Object.entries(answer.tags).sort((a, b) => b[1] - a[1]);
 }
 
-async function tag(file) {
-  if (!file) return;
-  newest = file;
-  URL.revokeObjectURL(photo.src);
-  photo.hidden = true;
-  photo.src = URL.createObjectURL(file);
-  show(`Tagging ${file.name}…`);
+function cardOf(file) {
+  const card = element("section", "card"), photo = element("img", "photo");
+  Object.assign(photo, { alt: "", loading: "lazy", src: URL.createObjectURL(file) });
+  photo.addEventListener("error", () => { photo.hidden = true; });  // Few browsers show HEIC.
+  card.append(photo, element("p", "status", `Tagging ${file.name}…`), element("ol", "tags"));
+  return card;
+}
+
+async function tag(file, card) {
   let result;
   try {
     const tags = await tagsOf(file);
@@ -42,19 +45,29 @@ async function tag(file) {
     const cause = error instanceof TypeError ? "the server does not answer" : error.message;
     result = [`${file.name}: ${cause}`, [], true];
   }
-  if (file === newest) show(...result);
+  show(card, ...result);
 }
 
-photo.addEventListener("load", () => { photo.hidden = false; });
+function tagAll(files) {
+  if (!files.length) return;
+  for (const photo of results.querySelectorAll("img")) URL.revokeObjectURL(photo.src);
+  waiting.length = 0;  // The earlier photos that have not been sent are dropped.
+  const own = waiting = [...files].map((file) => [file, cardOf(file)]);
+  results.replaceChildren(...own.map(([, card]) => card));
+  Array.from({ length: AT_A_TIME }, async () => {
+    while (own.length) await tag(...own.shift());
+  });
+}
+
 input.addEventListener("change", () => {
-  tag(input.files[0]);
+  tagAll(input.files);
   input.value = "";  // So that the same file can be chosen again.
 });
-document.addEventListener("paste", (event) => tag(event.clipboardData.files[0]));
+document.addEventListener("paste", (event) => tagAll(event.clipboardData.files));
 for (const type of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(type, (event) => {
     event.preventDefault();
     drop.classList.toggle("over", type === "dragover");
-    if (type === "drop") tag(event.dataTransfer.files[0]);
+    if (type === "drop") tagAll(event.dataTransfer.files);
   });
 }

@@ -22,8 +22,8 @@ def texts(browser, selector):
 
 
 def status_of(browser, name):
-    wait_for(lambda: texts(browser, "#status")[0].startswith(f"{name}:"), seconds=30)
-    return texts(browser, "#status")[0]
+    wait_for(lambda: texts(browser, ".status")[0].startswith(f"{name}:"), seconds=30)
+    return texts(browser, ".status")[0]
 
 
 def choose(browser, path):
@@ -49,7 +49,7 @@ def test_a_chosen_and_a_dropped_photo_show_their_tags(browser, server, shipped):
     choose(browser, first)
     assert texts(browser, ".name") == list(tags[0])
     assert texts(browser, ".score") == [f"{score:.2f}" for score in tags[0].values()]
-    wait_for(browser.find_element(By.ID, "photo").is_displayed, seconds=30)
+    wait_for(browser.find_element(By.CLASS_NAME, "photo").is_displayed, seconds=30)
     browser.execute_script(DROP, list(second.read_bytes()))
     status_of(browser, "<i>.png")
     assert texts(browser, ".name") == list(tags[1])
@@ -57,6 +57,19 @@ def test_a_chosen_and_a_dropped_photo_show_their_tags(browser, server, shipped):
     sent = [e["params"]["request"] for e in events if e["method"] == "Network.requestWillBeSent"]
     assert all(each["url"].startswith((server.url, "blob:", "data:")) for each in sent)
     assert browser.get_log("browser") == []
+
+
+def test_several_photos_each_show_their_own_tags(browser, server, shipped):
+    browser.get(server.url)
+    paths = [shipped / f"photos/{number}.png" for number in range(60, 67)]
+    chosen = [shipped / "train.csv", *paths]
+    browser.find_element(By.ID, "file").send_keys("\n".join(map(str, chosen)))
+    names = [path.name for path in chosen]
+    wait_for(lambda: [t.partition(":")[0] for t in texts(browser, ".status")] == names, seconds=30)
+    refused, *cards = browser.find_elements(By.CLASS_NAME, "card")
+    assert "not an image" in refused.text
+    expected = polytag.load(shipped / "onnx").tag(paths)
+    assert [texts(card, ".name") for card in cards] == list(map(list, expected))
 
 
 def test_a_refusal_is_shown_in_place_of_the_tags(browser, server, shipped):
@@ -73,7 +86,7 @@ def test_names_stay_text_and_fit_a_phone(phone, shipped, tmp_path):
     with serving_here(every_name, network) as server:
         phone.get(server.url)
         choose(phone, tmp_path / "wide.jpg")
-        wait_for(phone.find_element(By.ID, "photo").is_displayed, seconds=30)
+        wait_for(phone.find_element(By.CLASS_NAME, "photo").is_displayed, seconds=30)
     assert sorted(texts(phone, ".name")) == sorted(NAMES) and texts(phone, ".name *") == []
     assert phone.execute_script("return document.documentElement.scrollWidth") == 320
     assert "does not answer" in choose(phone, shipped / "photos/1.png")
