@@ -21,7 +21,7 @@ FOLDERS = find_packages(exclude=["benchmarks*", "tests*"])
 # onnx 1.19.0 does not declare that it needs an ml_dtypes which TensorFlow 2.15 rules out.
 ONNX = ["onnx>=1.16,!=1.19.0", "onnxruntime>=1.19", "tf2onnx>=1.17"]
 LITERT = ["ai-edge-litert>=1.2"]
-SERVE = ["fastapi>=0.115", "python-multipart>=0.0.18", "uvicorn>=0.30"]
+SERVE = ["fastapi>=0.115", "starlette>=0.45", "python-multipart>=0.0.18", "uvicorn>=0.30"]
 BUCKETS = ["boto3>=1.28", "obstore>=0.12"]
 
 setup(
