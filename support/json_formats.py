@@ -15,8 +15,6 @@ from polytag.support.errors import DamagedError, UserError, quoted, working_on
 from polytag.support.files import atomic_open
 from polytag.support.ownership import Kind, beginning
 
-_SEAL = "{}/{:012d}"  # The hash of the content, and the length of the file.
-
 
 def misfit(value: Any, schema: Any, where: str = "its content") -> str:
     """Says how `value` departs from `schema`, or returns "".
@@ -60,9 +58,9 @@ class Added(NamedTuple):
 
 @dataclass(frozen=True)
 class JsonFormat:
-    """A disk flips bytes or cuts a file, but only a person makes valid JSON of another length.
+    """Nothing tells a digit that a person has changed from one that a disk has.
 
-    So such a file is taken as edited, and read with a warning if the format is `editable`.
+    So an `editable` file that is sound but for its checksum is read, with a warning.
     """
 
     noun: str
@@ -75,35 +73,30 @@ class JsonFormat:
 
     def write(self, path: Location, content: Mapping[str, Any]) -> None:
         content, indent = {"format_version": self.version, **content}, None if self.scratch else 1
-        if self.sealed:
-            digest = _hash(content)
-            data = _encoded(content | {"checksum": (blank := _SEAL.format(digest, 0))}, indent)
-            data = data.replace(blank.encode(), _SEAL.format(digest, len(data)).encode())
-        else:
-            data = _encoded(content, indent)
+        data = _encoded(content | ({"checksum": _hash(content)} if self.sealed else {}), indent)
         with atomic_open(path, "wb", durable=not self.scratch) as stream:
             stream.write(data)
 
-    def _verify(self, path: Location, content: dict[str, Any], length: int, remedy: str) -> None:
+    def _verify(self, path: Location, content: dict[str, Any], remedy: str) -> None:
         if "checksum" not in content:
             if self.sealed and not self.editable and content["format_version"] > 1:
                 raise DamagedError(path, "it has no checksum", remedy)
             return
-        digest, _, written = str(content.pop("checksum")).partition("/")
-        if digest == _hash(content):
+        if str(content.pop("checksum")).partition("/")[0] == _hash(content):  # A length may follow.
             return
         if not self.editable:
             raise DamagedError(path, "its checksum does not match", remedy)
-        advice = 'if you edited it, remove its "checksum"'
-        if written.lstrip("0") == str(length):
-            raise DamagedError(path, f"its checksum does not match ({advice})", remedy)
-        log.warning("%s has changed since polytag wrote it; %s", path, advice)
+        log.warning(
+            '%s has changed since polytag wrote it. If you edited it, remove its "checksum"; if '
+            "not, it is damaged",
+            path,
+        )
 
     def read(self, path: Location, remedy: str = "") -> dict[str, Any]:
         """The content in today's form, with the `format_version` that it was written in."""
         try:
             with working_on(path):
-                content = json.loads(data := path.read_bytes())
+                content = json.loads(path.read_bytes())
         except (json.JSONDecodeError, UnicodeError, RecursionError) as error:
             raise DamagedError(path, error, remedy) from None
         if misfit(content, {"format_version": int}):
@@ -113,7 +106,7 @@ class JsonFormat:
                 f"{path} has format version {version}, and this polytag reads up to "
                 f"{self.version}: upgrade polytag"
             )
-        self._verify(path, content, len(data), remedy)
+        self._verify(path, content, remedy)
         content = {key: a.before for key, a in self.added.items() if version < a.version} | content
         added = {key: each.schema for key, each in self.added.items()}
         if cause := misfit(content, {**self.schema, **added}):

@@ -133,7 +133,7 @@ def test_a_file_of_an_export_stands_for_it(copied, name):
 
 @pytest.mark.parametrize("name", ["model.onnx", "polytag.json"])
 def test_a_damaged_or_missing_file_is_named(copied, name):
-    flip(copied / name)
+    flip(copied / name, b'"classes' if name == "polytag.json" else 0.5)
     with pytest.raises(UserError, match=name):
         polytag.load(copied)
     (copied / name).unlink()

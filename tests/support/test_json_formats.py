@@ -11,7 +11,7 @@ FORMAT = JsonFormat("a test", 2, {"names": [str], "values": [float]}, {"since": 
 CONTENT = {"names": ["café", "b"], "values": [0.25, 0.30000000000000004, 10], "since": 1}
 
 
-def test_no_flipped_bit_and_no_cut_changes_what_is_read(tmp_path):
+def test_no_flipped_bit_and_no_cut_goes_unnoticed(tmp_path, capsys):
     FORMAT.write(path := tmp_path / "a.json", CONTENT)
     sound = path.read_bytes()
     flipped = (
@@ -22,7 +22,8 @@ def test_no_flipped_bit_and_no_cut_changes_what_is_read(tmp_path):
     for damaged in (*flipped, *(sound[:length] for length in range(len(sound)))):
         path.write_bytes(damaged)
         try:
-            assert FORMAT.read(path).items() >= CONTENT.items()
+            is_same = FORMAT.read(path).items() >= CONTENT.items()
+            assert is_same or str(path) in capsys.readouterr().err
         except UserError as error:
             assert str(path) in str(error)
 
@@ -31,6 +32,13 @@ def test_an_edited_file_is_read_with_a_warning(tmp_path, capsys):
     FORMAT.write(path := tmp_path / "a.json", CONTENT)
     path.write_text(json.dumps(json.loads(path.read_bytes()) | {"values": [0.5]}))
     assert FORMAT.read(path)["values"] == [0.5]
+    assert "has changed since polytag wrote it" in capsys.readouterr().err
+
+
+def test_an_edit_that_keeps_the_length_is_read_too(tmp_path, capsys):
+    FORMAT.write(path := tmp_path / "a.json", CONTENT)
+    path.write_bytes(path.read_bytes().replace(b"0.25", b"0.35"))
+    assert FORMAT.read(path)["values"][0] == 0.35
     assert "has changed since polytag wrote it" in capsys.readouterr().err
 
 

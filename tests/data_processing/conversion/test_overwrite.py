@@ -79,7 +79,7 @@ def test_other_peoples_records_are_never_replaced(flags, tmp_path, capsys):
 @pytest.mark.parametrize("name", ["part-00001*", "index.npy", "manifest.json", "fingerprints.npy"])
 def test_a_rerun_names_damage_and_overwrite_mends_it(flags, tmp_path, capsys, name):
     before, (path,) = contents(tmp_path / "data"), tmp_path.glob(f"data/train/{name}")
-    flip(path, b'"most_tags": 1' if name == "manifest.json" else 0.9)
+    flip(path, b'"most_tags": ' if name == "manifest.json" else 0.9)
     assert command("convert", **flags) == 1 and f"{path} is damaged" in capsys.readouterr().err
     assert command("convert", **flags, overwrite=True) == 0
     assert contents(tmp_path / "data") == before

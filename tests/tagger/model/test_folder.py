@@ -50,8 +50,8 @@ def test_damaged_weights_are_refused_and_training_restores_them(
 
 def test_damaged_exemplars_and_thresholds_are_refused(data, tmp_path, capsys):
     train(data_dir=data, model_dir=(model := tmp_path / "model"), max_iter=1, exemplars=True)
-    places = {"exemplars.safetensors": 0.9, "thresholds.json": b'"thresholds": [\n  0'}
-    for name, place in (places | {"model.json": b'"names": [\n   "red'}).items():
+    places = {"exemplars.safetensors": 0.9, "thresholds.json": b'"thresholds": ['}
+    for name, place in (places | {"model.json": b'"names'}).items():
         sound = (model / name).read_bytes()
         flip(model / name, place)
         assert predict(model, data, tmp_path) == 1
