@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, cast
 
+import xxhash
+
 from polytag.support.buckets import BucketPath, Location, Place, delete_all, locate
 from polytag.support.errors import UserError, working_on
 
@@ -50,6 +52,14 @@ def remove_unfinished(folder: Location, names: str = ".*") -> None:
                 shutil.rmtree(path)
             else:
                 path.unlink(missing_ok=True)
+
+
+def file_digest(path: Path) -> str:
+    digest = xxhash.xxh3_128()
+    with open(path, "rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
 
 
 def is_stream(path: Location) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from polytag.support.errors import DamagedError, UserError, working_on
 from polytag.support.files import atomic_open, is_stream, make_folder, sync
-from polytag.support.ownership import Kind, claim
+from polytag.support.ownership import Kind, claim, write_receipt
 
 _LOCK_WAIT_SECONDS = 3
 
@@ -154,7 +154,8 @@ def replacing(
     """Gives the paths at which to write `outputs`, which lie in one folder.
 
     The outputs are claimed before the block runs, and replaced if it succeeds. One that the block
-    does not write is removed. A stream is written to directly.
+    does not write is removed. A stream is written to directly. With a `name`, they are part of a
+    model, which users may edit and commands then renew, and so get no receipts.
     """
     files = [path for path in outputs if not is_stream(path)]
     if not files:
@@ -166,4 +167,6 @@ def replacing(
     with staging.held():
         yield [staging.new / path.name if path in files else path for path in outputs]
         claim(outputs)  # The work may have taken hours.
+        for path in [] if name else files:
+            write_receipt(path, staging.new / path.name)
         swap_in([(staging, files)])

@@ -8,10 +8,10 @@ from typing import Any
 
 from polytag.data_processing.records.seen_images import SEEN_FILE
 from polytag.support.errors import UserError
-from polytag.support.files import sync
+from polytag.support.files import file_digest, sync
 from polytag.support.ownership import Kind, claim
 from polytag.support.replacement import Staging, swap_in
-from polytag.tagger.model.export_format import CARD, DESCRIPTION, FILES, FORMAT, file_digest
+from polytag.tagger.model.export_format import CARD, DESCRIPTION, FILES, FORMAT
 
 
 def write_description(folder: Path, content: dict[str, Any]) -> None:

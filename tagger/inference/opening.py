@@ -10,13 +10,14 @@ from polytag.data_processing.records.seen_images import SeenImages
 from polytag.evaluation.figures import FIT
 from polytag.support.errors import DamagedError, UsageError, UserError, op_cause
 from polytag.support.extras import needing
+from polytag.support.files import file_digest
 from polytag.support.process import load_tensorflow
 from polytag.support.replacement import Staging
 from polytag.tagger.inference.litert_runtime import LiteRtRuntime
 from polytag.tagger.inference.onnx_runtime import OnnxRuntime
 from polytag.tagger.inference.runtime import Runtime
 from polytag.tagger.model.description import Description
-from polytag.tagger.model.export_format import DESCRIPTION, FILES, FORMAT, described, file_digest
+from polytag.tagger.model.export_format import DESCRIPTION, FILES, FORMAT, described
 
 if TYPE_CHECKING:
     from polytag.settings.config import Config

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import xxhash
 
 from polytag.data_processing.images.pixel_range import stored_pixel_range
 from polytag.data_processing.images.preprocessing import CHOICES, Preprocessing
@@ -41,14 +40,6 @@ FORMAT = JsonFormat(
 )
 _PREPROCESSING = {"size": int, "channels": int, "resize": str, "interpolation": str, "shrink": str}
 _OF_VERSION_1 = {"interpolation": "bilinear", "shrink": "jpeg"}
-
-
-def file_digest(path: Path) -> str:
-    digest = xxhash.xxh3_128()
-    with open(path, "rb") as stream:
-        while block := stream.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def as_content(description: Description) -> dict[str, Any]:

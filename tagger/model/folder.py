@@ -166,11 +166,11 @@ class TaggerFolder(ModelFolder):
             shutil.rmtree(self.work)
 
     def _essence(self) -> tuple[object, ...] | None:
-        """Two folders with the same essence hold the same model."""
+        """Two folders with the same essence hold the same model, and the same edits by hand."""
         try:
-            thresholds = self.thresholds.exists() and self.thresholds.read_bytes()
+            editable = [p.exists() and p.read_bytes() for p in (self.thresholds, self.suspects)]
             names = self.read_description()["classes"]["names"]
-            return read_saved(self.last).digest, names, thresholds
+            return read_saved(self.last).digest, names, editable
         except (UserError, OSError):
             return None
 

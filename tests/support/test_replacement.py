@@ -73,3 +73,30 @@ def test_a_file_that_appears_meanwhile_is_not_replaced(tmp_path):
         path.write_text("ours")
         (tmp_path / "result").write_text("theirs")
     assert contents(tmp_path) == {"result": b"theirs"}
+
+
+def replace(path, text):
+    with replacing({path: Kind("any", bool)}) as (aside,):
+        aside.write_text(text)
+
+
+def test_a_result_that_was_edited_in_its_form_is_left_alone(tmp_path):
+    replace(path := tmp_path / "tags.csv", "cat")
+    replace(path, "dog")
+    path.write_text("fog")
+    with pytest.raises(UserError, match="has been changed since"):
+        replace(path, "cow")
+    path.rename(tmp_path / "mine.csv")
+    replace(path, "cow")
+    assert {p.name: p.read_text() for p in tmp_path.glob("[!.]*")} == {
+        "mine.csv": "fog",
+        "tags.csv": "cow",
+    }
+
+
+def test_a_result_without_a_receipt_is_copied_once(tmp_path):
+    (path := tmp_path / "tags.csv").write_text("cat")
+    replace(path, "dog")
+    replace(path, "cow")
+    found = {p.name: p.read_text() for p in tmp_path.glob("[!.]*")}
+    assert found == {"tags.old.csv": "cat", "tags.csv": "cow"}

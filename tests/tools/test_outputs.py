@@ -32,7 +32,7 @@ NOT_WRITTEN = {
     *("data_dir", "tfds_name", "tfds_data_dir", "pretrain_ckpt", "split", "keep_best"),
     *("encoding", "image_column", "tag_separator", "group_column", *flags.NO_EFFECT),
     *("label_columns", "value_column", "split_column", "cell_values", "sheet", "image_ending"),
-    *("pixel_range", "host", "add_labels", "rename", "corrections", "against"),
+    *("pixel_range", "host", "allowed_hosts", "add_labels", "rename", "corrections", "against"),
 }
 VALUES = {
     "images": "photos",
