@@ -77,7 +77,11 @@ def _share_of_batch(loss: tf.Tensor, rows: tf.Tensor, params: Params) -> tf.Tens
     """A scalar is the mean over this device's examples; any other has a row for each."""
     loss = tf.cast(loss, tf.float32)
     if loss.shape.rank == 0:
-        return loss * tf.cast(rows, tf.float32) / params.batch_size
+        share = loss * tf.cast(rows, tf.float32) / params.batch_size
+        if params.valid is None:
+            return share
+        # Repeats that fill a batch cannot be taken out of it, so only the logged value is scaled.
+        return share - tf.stop_gradient(share * tf.reduce_mean(tf.cast(~params.valid, tf.float32)))
     per_example = tf.reduce_mean(tf.reshape(loss, [rows, -1]), 1)
     if params.valid is not None:
         per_example = tf.where(params.valid, per_example, 0.0)

@@ -65,6 +65,11 @@ class TaggerModelFn(ModelFn):
             return config.layer_decay ** self.backbone.layers_above(name)
         return config.head_lr / config.lr if config.lr else 1.0
 
+    def share_in_loss(self, filled: tf.Tensor) -> tf.Tensor:
+        size = self.config.batch_size
+        kept = kept_count(size, self.config.ohem_ratio) if self.config.ohem == "batch" else size
+        return tf.minimum(filled * (size / kept), 1.0)
+
     def _is_frozen(self, name: str) -> bool:
         if name.startswith((HEAD, *self.training_only)):
             return name == BIAS and not self.loss.trains_bias

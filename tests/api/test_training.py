@@ -159,3 +159,14 @@ def test_mistakes_are_named(tmp_path, changes, cause):
 
     with pytest.raises(polytag.UserError, match=cause):
         polytag.train(model_fn, ({"x": X}, [TAGS, KIND]), model_dir=tmp_path)
+
+
+@pytest.mark.parametrize("per_example", [True, False])
+def test_a_short_last_batch_does_not_lower_the_logged_loss(tmp_path, per_example):
+    def model_fn(features, labels, mode, params):
+        losses = labels + 0 * params.variable("w", [], 1.0)
+        return polytag.Spec(features, losses if per_example else tf.reduce_mean(losses))
+
+    values = np.float32(np.arange(9) if per_example else [4] * 9)
+    polytag.train(model_fn, (values, values), model_dir=tmp_path, epochs=1, batch_size=8)
+    assert history(tmp_path)[0]["data_loss"] == pytest.approx(4)

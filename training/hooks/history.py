@@ -7,6 +7,7 @@ from polytag.training.model_folder import HISTORY
 from polytag.training.run import Results, Run
 
 _RENAMED = {"cross_entropy": "data_loss", "regularization": "regularization_loss"}
+_COUNTS = ("train_accuracy", "_images")
 
 
 class Averages:
@@ -15,13 +16,15 @@ class Averages:
     def __init__(self, sums: dict[str, float]) -> None:
         self.sums = sums
 
-    def add(self, result: StepResult) -> None:
+    def add(self, result: StepResult, batch_size: int) -> None:
+        """A short batch counts as part of a step."""
         for name, value in (result.scalars | {"_steps": 1, "_images": result.images}).items():
-            self.sums[name] = self.sums.get(name, 0) + value
+            weight = 1 if name in _COUNTS else result.images / batch_size
+            self.sums[name] = self.sums.get(name, 0) + weight * value
         self.sums["learning_rate"] = result.scalars["learning_rate"]
 
     def means(self) -> dict[str, float]:
-        """The rate is the latest; accuracy is per image, and the rest per step."""
+        """The rate is the latest; all else is a mean over the images."""
         divisors = {"learning_rate": 1.0, "train_accuracy": self.sums["_images"]}
         return {
             name: total / divisors.get(name, self.sums["_steps"])
@@ -43,7 +46,7 @@ class History(Hook):
         self._write(run)
 
     def after_step(self, run: Run, result: StepResult) -> None:
-        Averages(run.state["epoch_sums"]).add(result)
+        Averages(run.state["epoch_sums"]).add(result, run.config.batch_size)
 
     def after_validation(self, run: Run, metrics: Results) -> None:
         run.state["validation"] = metrics

@@ -60,7 +60,7 @@ class Summaries(Hook):
             raise UserError(f"cannot write to {folder} ({op_cause(error)})") from None
 
     def after_step(self, run: Run, result: StepResult) -> None:
-        self._interval.add(result)
+        self._interval.add(result, run.config.batch_size)
         self._waited += result.input_seconds
         if not run.is_logged(result.step):
             return

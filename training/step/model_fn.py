@@ -104,6 +104,10 @@ class ModelFn:
         """Returns new values of variables by name, and further outputs of the step."""
         return {}, {}
 
+    def share_in_loss(self, filled: tf.Tensor) -> tf.Tensor:
+        """Returns the share of the loss's divisor that is real, if `filled` of the batch is."""
+        return filled
+
     def relative_rate(self, name: str) -> float:
         """What the learning rate is multiplied by for the variable of that name."""
         return 1.0

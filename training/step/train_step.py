@@ -188,6 +188,11 @@ class TrainStep:
         factors = {name: self.model_fn.relative_rate(name) for name in gradients}
         rates = {name: rate if factor == 1 else rate * factor for name, factor in factors.items()}
         scalars = summed["scalars"] | {"learning_rate": rate}
+        # An epoch's last batch is filled with repeats, which add nothing to the losses' sums.
+        real = self.model_fn.share_in_loss(summed["control"]["images"] / config.batch_size)
+        scalars |= {
+            n: v / real for n, v in scalars.items() if n.endswith(("cross_entropy", "/loss"))
+        }
         scalars["regularization"] += optimizer.penalty()
         scalars["loss"] = scalars["cross_entropy"] + scalars["regularization"]
         values = summed["statistics"] | result["updates"] | late_updates
