@@ -64,6 +64,19 @@ def test_a_changed_state_falls_back_to_the_checkpoint_before(trained):
     assert checkpoint(trained).step == 60
 
 
+def test_a_replay_keeps_the_best_weights_of_a_launch_that_ended_within_an_epoch(
+    data, tmp_path, monkeypatch
+):
+    scores = {6: 0.3, 9: 0.9, 12: 0.5}
+    monkeypatch.setattr(Validator, "validate", lambda _, run: {"val": {"mAP": scores[run.step]}})
+    monkeypatch.setattr(Validator, "finish", lambda *_: None)
+    settings = {"data_dir": data, "model_dir": tmp_path, "keep_best": "mAP", "snapshot": 6}
+    train(**settings, max_iter=9)
+    flip(tmp_path / "checkpoints/step-000000009/state.json", b'"images": 44')
+    train(**settings, max_iter=12)
+    assert (load_model(tmp_path).step, checkpoint(tmp_path).state["best"]) == (9, 0.9)
+
+
 @pytest.mark.parametrize("failing", [pytest.param(12, marks=pytest.mark.engines), 14])
 def test_a_failed_validation_costs_no_training(data, tmp_path, engine, monkeypatch, failing):
     settings = {"data_dir": data, "engine": engine, "max_iter": 14, "keep_best": "loss"}
