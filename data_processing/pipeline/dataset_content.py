@@ -5,6 +5,7 @@ whole examples, and one for each of their tensors. No digest depends on the exam
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -13,9 +14,7 @@ from google.protobuf.message import DecodeError
 
 from polytag.support.console import progress
 
-# A larger dataset is not read, since that would add most of an epoch to every launch.
-_MOST_EXAMPLES, _MOST_VALUES = 1_000_000, 1 << 31
-_BATCH_VALUES = 1 << 22
+_BATCH_VALUES, _VARYING_VALUES = 1 << 22, 1 << 18
 
 
 def _row_hashes(rows: np.ndarray) -> list[int]:
@@ -24,16 +23,28 @@ def _row_hashes(rows: np.ndarray) -> list[int]:
     return [xxhash.xxh3_64_intdigest(row.tobytes()) for row in rows]
 
 
+def _is_fixed(spec: Any) -> bool:
+    return isinstance(spec, tf.TensorSpec) and spec.shape.is_fully_defined()
+
+
+def _batchable(*parts: Any) -> tuple[tf.Tensor, ...]:
+    """Turns each tensor whose shape can vary into a string."""
+
+    def serialized(value: Any) -> tf.Tensor:
+        components = tf.nest.flatten(value, expand_composites=True)
+        return tf.strings.join([tf.io.serialize_tensor(each) for each in components])
+
+    values = tf.nest.flatten(parts)
+    return tuple(v if _is_fixed(tf.type_spec_from_value(v)) else serialized(v) for v in values)
+
+
 def dataset_content(dataset: tf.data.Dataset, length: int) -> str:
     specs = tf.nest.flatten(dataset.element_spec)
     layout = ascii([(spec.dtype.name, spec.shape.as_list()) for spec in specs])
     words = [f"dataset/{length}", xxhash.xxh3_64_hexdigest(layout.encode())]
-    fixed = all(isinstance(s, tf.TensorSpec) and s.shape.is_fully_defined() for s in specs)
-    values = sum(math.prod(spec.shape) for spec in specs) if fixed else math.inf
-    if length > _MOST_EXAMPLES or length * values > _MOST_VALUES:
-        return " ".join(words)
+    values = sum(math.prod(s.shape) if _is_fixed(s) else _VARYING_VALUES for s in specs)
     sums = np.zeros(1 + len(specs), np.uint64)
-    batches = dataset.batch(int(np.clip(_BATCH_VALUES // max(1, values), 1, 256)))
+    batches = dataset.map(_batchable).batch(int(np.clip(_BATCH_VALUES // max(1, values), 1, 1024)))
     with progress(total=length, desc="recognising the dataset") as bar:
         for batch in batches.as_numpy_iterator():
             hashes = np.array([_row_hashes(rows) for rows in tf.nest.flatten(batch)], np.uint64).T
