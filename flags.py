@@ -68,8 +68,9 @@ class ImageFlags(Group, title="Images"):
         help="The side of the network's square input.")
     image_channels: int = choice(3, (1, 3), scope=FIXED,
         help="Unset: 1 for grey arrays trained from scratch, else 3.")
-    augment: str = choice("mlimages", ("mlimages", "light", "none"),
-        help="mlimages crops, flips, rotates and jitters colour; light only crops and flips.")
+    augment: str = choice("mlimages", ("mlimages", "light", "crop", "none"),
+        help="mlimages crops, flips, rotates and jitters colour; light only crops and "
+             "flips, and crop only crops.")
     augment_on: str = choice("auto", ("auto", "host", "device"),
         help="Where crops are flipped, rotated and jittered. auto: on the device if it is a GPU.")
     resize: str = choice("crop", ("crop", "center", "squash", "pad"), scope=FIXED,

@@ -8,6 +8,8 @@ from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.options import Scope
 
+_KEPT = {"augment"}  # Its default depends on the release, and a run goes on as it began.
+
 
 def inherit(config: Config, earlier: dict[str, Any] | None) -> Config:
     """Options that this launch leaves unset keep their values in `earlier`, a run's description."""
@@ -28,6 +30,7 @@ def inherit(config: Config, earlier: dict[str, Any] | None) -> Config:
         if new.keys() & {name, option.instead_of}:  # A length in epochs replaces one in steps.
             remembered -= {name, option.instead_of}
     old = {name: stored[name] for name in fixed & stored.keys()} | earlier["given"]
+    old |= {name: stored[name] for name in _KEPT & stored.keys()}
     if not old.get("class_num"):  # A user's own model has none.
         remembered.discard("class_num")
     return make_config({name: old[name] for name in remembered & old.keys()} | new)

@@ -86,7 +86,7 @@ def _random_square(
     image: tf.Tensor, seed: tf.Tensor, settings: Preprocessing, augment: str, min_area: float
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """A float32 crop, and the draws for the rest: flip, which third, angle, and four colours."""
-    relative = augment == "light" and settings.resize != "center"
+    relative = augment != "mlimages" and settings.resize != "center"
     cut = decode_box(
         image,
         lambda shape: random_box(shape, seed, min_area, relative),
@@ -100,10 +100,12 @@ def _random_square(
 def training_view(
     image: tf.Tensor, seed: tf.Tensor, settings: Preprocessing, augment: str, min_area: float
 ) -> tf.Tensor:
-    """A uint8 square. `augment` is "mlimages", "light" or "none"."""
+    """A uint8 square. `augment` is "mlimages", "light", "crop" or "none"."""
     if augment == "none":
         return evaluation_view(image, settings)
     square, draws = _random_square(image, seed, settings, augment, min_area)
+    if augment == "crop":
+        return to_bytes(square)
     flip, kind, angle, colours = draws[0], draws[1], draws[2], draws[3:]
     if augment == "light":
         view = to_bytes(square)
@@ -124,7 +126,8 @@ def unfinished_view(
 ) -> dict[str, tf.Tensor]:
     """The host's part of `training_view`: the crop, and the draws for `finish_views`."""
     square, draws = _random_square(image, seed, settings, augment, min_area)
-    return {"image": to_bytes(square), "draws": draws[:1] if augment == "light" else draws}
+    rest = {} if augment == "crop" else {"draws": draws[:1] if augment == "light" else draws}
+    return {"image": to_bytes(square)} | rest
 
 
 def _flip_and_rotate(pixels: tf.Tensor, flip: tf.Tensor, angle: tf.Tensor) -> tf.Tensor:

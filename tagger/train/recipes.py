@@ -26,7 +26,7 @@ def _from_scratch(config: Config, data: Manifest) -> Config:
     if not config.pretrain_ckpt:
         depth = 18 if data.images < 100_000 else 50
         config = config.with_defaults(architecture="standard", resnet_size=depth)
-    return config.with_defaults(optimizer="adamw", lr_schedule="cosine", augment="light")
+    return config.with_defaults(optimizer="adamw", lr_schedule="cosine", augment="crop")
 
 
 def fine_tuning_epochs(images: int) -> int:
@@ -45,7 +45,7 @@ def apply_recipe(config: Config, data: Manifest) -> Config:
         **own,
         optimizer="adamw",
         lr_schedule="cosine",
-        augment="light",
+        augment="crop",
         exemplars=allows_exemplars(data),
         loss=config.loss if LOSSES.load(config.loss).single_label else "bce",
         lr=rate * math.sqrt(config.batch_size / 32),
