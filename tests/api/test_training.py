@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import polytag
-from tests.helpers import checkpoint
+from tests.helpers import checkpoint, history
 
 pytestmark = pytest.mark.slow
 

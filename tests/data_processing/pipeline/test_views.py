@@ -91,3 +91,16 @@ def test_the_device_makes_the_hosts_views(augment, channels):
     gaps = np.abs(np.int32(finished) - np.int32(views(augmentation.training_view)))
     assert (gaps > 2).mean((1, 2, 3)).max() < 0.003
     assert gaps.mean() < 0.3
+
+
+@pytest.mark.parametrize(("augment", "flips"), [("crop", False), ("light", True)])
+def test_cropping_alone_keeps_left_and_right(augment, flips):
+    data = tf.constant(
+        encoded(Image.fromarray(np.tile(np.uint8(np.arange(40) * 6), (30, 1))), "PNG")
+    )
+    hows = [(data, tf.constant([0, n], tf.int64), Preprocessing(8), augment, 0.7) for n in range(8)]
+    on_host = np.stack([augmentation.training_view(*how) for how in hows])
+    unfinished = [augmentation.unfinished_view(*how) for how in hows]
+    batch = tf.nest.map_structure(lambda *parts: tf.stack(parts), *unfinished)
+    for views in (on_host, augmentation.finish_views(batch)["image"].numpy()):
+        assert (views[:, 0, 0, 0] > views[:, 0, -1, 0]).any() == flips

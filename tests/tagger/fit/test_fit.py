@@ -200,13 +200,18 @@ def test_the_recipe_takes_single_labels_and_measures_the_validation_set(labels, 
 
 @pytest.mark.parametrize("helps", [pytest.param(True, marks=pytest.mark.engines), False])
 def test_fine_tuning_is_kept_only_if_unseen_images_gain(labels, monkeypatch, capsys, helps):
-    judged = []
+    judged, prepare = [], fine_tuning.prepare
+
+    def without_flips(*arguments):
+        assert (plan := prepare(*arguments)).model.config.augment == "crop"
+        return plan
 
     def precision(head, rows):
         judged.append(open_split("m/records/train").fingerprints()[rows])
         return 0.5 if len(judged) % 2 else 0.4 + 0.2 * helps
 
     monkeypatch.setattr(fine_tuning, "FEWEST_IMAGES", 10)
+    monkeypatch.setattr(fine_tuning, "prepare", without_flips)
     monkeypatch.setattr(fine_tuning, "fine_tuning_epochs", lambda images: 3)
     monkeypatch.setattr(SolvedHead, "mean_average_precision", precision)
     assert fit() == 0
