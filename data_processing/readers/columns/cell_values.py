@@ -11,7 +11,8 @@ from polytag.support.console import log
 from polytag.support.errors import UserError, quoted
 
 MARKS = ("x", "✓", "✔", "☑", "✅")
-BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "?")
+EMPTY = ("", "na", "n/a", "#n/a", "nan", "null")  # As programs write a cell that has no value.
+BLANKS = (*EMPTY, "?")
 _WORDS = {
     **dict.fromkeys(("true", "yes", "y", "wahr", "vrai", "verdadero", *MARKS), 1.0),
     **dict.fromkeys(("false", "no", "n", "falsch", "faux", "falso"), 0.0),

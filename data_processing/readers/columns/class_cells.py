@@ -3,7 +3,7 @@
 import collections
 
 from polytag.data_processing.readers.class_lists import Tag
-from polytag.data_processing.readers.columns.cell_values import MARKS
+from polytag.data_processing.readers.columns.cell_values import EMPTY, cell_key
 from polytag.data_processing.readers.columns.roles import Roles
 from polytag.data_processing.readers.columns.tag_cells import BadCell, Labels
 from polytag.data_processing.readers.read_options import ReadOptions
@@ -19,17 +19,29 @@ class ClassCells:
         self._columns, self._last = list(roles.classes.items()), max(roles.classes, default=0)
         self._values: dict[str, float] = {}
         self._counts: collections.Counter[str] = collections.Counter()
-        self._rows = 0
-        used = {
-            as_text(cell_at(row, at)).lower() for row in roles.table.sample for at in roles.classes
-        }
+        self._rows, self._blanks = 0, {""}
         # Who ticks the boxes that apply leaves the others blank.
-        self._ticked = "" not in self._stated.labels and set() < used - {""} <= set(MARKS)
+        self._ticked = "" not in self._stated.labels and self._has_only_ticks()
         if self._ticked:
-            self._values[""] = 0.0
+            self._values |= dict.fromkeys(self._blanks, 0.0)
         self._implied, self.leave_some_open = self._without_column(options)
         # Most cells are "0", which needs no label if that is what all unlisted classes are.
         self._skipped = None if self.leave_some_open or self._stated.value("0") else "0"
+
+    def _has_only_ticks(self) -> bool:
+        """A single "no" anywhere in the table makes its blanks unknown, so all of it is read."""
+        seen: set[str] = set()
+        for _, cells in self._roles.table.rows() if self._columns else ():
+            for text in {as_text(cell_at(cells, at)) for at, _ in self._columns} - seen:
+                seen.add(text)
+                if text.lower() in EMPTY and cell_key(text) not in self._stated.labels:
+                    self._blanks.add(text)
+                elif self._stated.value(text) != 1:
+                    return False
+        has_ticks = bool(seen - self._blanks)
+        if "" in seen:  # Beside real blanks, "n/a" was typed on purpose.
+            self._blanks = {""}
+        return has_ticks
 
     def _without_column(self, options: ReadOptions) -> tuple[Labels, bool]:
         """A listed class that has no column is unknown, unless its descendants speak for it."""
