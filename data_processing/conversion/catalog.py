@@ -22,6 +22,7 @@ from polytag.data_processing.images.near_duplicates import perceptual_hash
 from polytag.data_processing.images.pixel_range import PixelRange
 from polytag.data_processing.readers.base import Entry
 from polytag.data_processing.readers.class_lists import Tag
+from polytag.data_processing.readers.columns.splits import split_in_path
 from polytag.data_processing.readers.locator import Found, Locator, may_be_one_image
 from polytag.data_processing.readers.split_names import SPLITS
 from polytag.data_processing.records.examples import POSITIVE_FROM, UNKNOWN
@@ -98,6 +99,7 @@ class Catalog:
         self._key, self._source = str(seed).encode(), hashlib.sha256()
         self.example: Entry | None = None  # The first with a label, as it was understood.
         self.first_missing, self.census = "", TagCensus()
+        self.in_split_folders: dict[str, str] = {}  # The first image in each split's folder.
         self._searched, self._rows, self._length = False, 0, 0
         self._db = sqlite3.connect("")
         self._db.executescript(
@@ -138,6 +140,8 @@ class Catalog:
         self.listed += count
         self._rows += 1
         self._searched |= bool(listed)
+        if "/" in name and not first.split:
+            self.in_split_folders.setdefault(split_in_path(name), name)
         if size < 0:
             self._miss(f"{first.where}: {quoted(name)}", problem, count)
         if not (self.example and self.example.labels):

@@ -15,7 +15,7 @@ from polytag.data_processing.conversion.building import finish, write_shards
 from polytag.data_processing.conversion.catalog import Catalog, Item
 from polytag.data_processing.conversion.earlier_output import PLAN, converted_files, listed_names
 from polytag.data_processing.conversion.existing_splits import Inherited, inherit
-from polytag.data_processing.conversion.kept_splits import kept_splits
+from polytag.data_processing.conversion.kept_splits import kept_splits, refuse_mixed_splits
 from polytag.data_processing.conversion.label_edits import Editor
 from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.conversion.shard_writer import (
@@ -234,6 +234,7 @@ def _read(
         catalog.add(reader.entries(), reader.options.locator)
     if not catalog.listed:
         raise UserError(f"{reader.path} lists no images")
+    refuse_mixed_splits(reader, catalog)
     if catalog.problem:
         log.warning("%s", catalog.problem)
     classes, origin = _choose_classes(settings, reader, catalog, origin)

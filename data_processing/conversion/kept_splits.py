@@ -7,6 +7,7 @@ import numpy as np
 
 from polytag.data_processing.conversion.catalog import Catalog
 from polytag.data_processing.conversion.settings import Conversion
+from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.split_names import SPLITS
 from polytag.support.console import log
 from polytag.support.errors import UserError, quoted
@@ -22,6 +23,18 @@ def _refuse_picture_folders(settings: Conversion, catalog: Catalog) -> None:
                 f"the records would go among the pictures in {folder}; put --output in a folder "
                 "of its own, such as records/train"
             )
+
+
+def refuse_mixed_splits(reader: Reader, catalog: Catalog) -> None:
+    """Stops if the annotations have no splits, but their images lie in folders of splits."""
+    found = [catalog.in_split_folders.get(name) for name in SPLITS]
+    if found[0] and (held_out := found[2] or found[1]) and not reader.options.split_column:
+        flag = reader.flag_for_split_folders()
+        keep = f"{flag} keeps the splits" if flag else "List each split in a file of its own"
+        raise UserError(
+            f"{reader.path}: the images lie in folders of splits, as {quoted(found[0])} and "
+            f"{quoted(held_out)} do. {keep}, or --split_column=none takes all together"
+        )
 
 
 def kept_splits(settings: Conversion, catalog: Catalog) -> tuple[Conversion, dict[str, np.ndarray]]:

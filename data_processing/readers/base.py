@@ -52,6 +52,10 @@ class Reader:
         """Whether every entry has a split."""
         return False
 
+    def flag_for_split_folders(self) -> str:
+        """Returns the flag that makes each image's folder its split, if there is one."""
+        return ""
+
     def column_classes(self) -> list[str]:
         """The classes that it says anything about, if it has a column for each."""
         return []

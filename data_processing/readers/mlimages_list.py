@@ -18,7 +18,6 @@ from polytag.data_processing.readers.tables.delimited import CLASS_INDEX, split_
 from polytag.data_processing.readers.tables.header_row import VALID_PAIR
 from polytag.data_processing.readers.tables.table import Table
 from polytag.data_processing.readers.text import TextFile, number, whole_number
-from polytag.support.console import log
 from polytag.support.errors import UserError, quoted
 from polytag.support.limits import MAX_CLASSES
 
@@ -114,14 +113,11 @@ class ListReader(Reader):
             yield from _entries(self.probe.text_table)
             return
         names = list(filter(is_annotation, walk_files(self.path)))
-        if (
-            not self.options.format
-            and len({split_meant(name.rpartition(".")[0]) for name in names} - {""}) > 1
-        ):
-            log.warning(
-                "%s: the lists are named after splits, but all are taken together. --format=files "
-                "keeps the splits, and --format=list keeps it so",
-                self.path,
+        splits = {split_meant(name.rpartition(".")[0]) for name in names} - {""}
+        if len(splits) > 1 and not self.options.format and self.options.split_column != "none":
+            raise UserError(
+                f"{self.path}: the lists are named after splits. --format=files keeps the splits, "
+                "and --format=list takes all together"
             )
         for name in names:
             yield from read_list(self.text(self.path / name), self.options)

@@ -15,10 +15,7 @@ from polytag.data_processing.readers.columns.tag_columns import TagColumns
 from polytag.data_processing.readers.tables.json_rows import lines_table
 from polytag.data_processing.readers.tables.table import Cell, Table, as_text, cell_at
 from polytag.data_processing.records.examples import UNKNOWN
-from polytag.support.console import log
 from polytag.support.errors import UserError, quoted
-
-_FOLDERS_WATCHED = 100
 
 
 class TableReader(Reader):
@@ -67,14 +64,18 @@ class TableReader(Reader):
                 f"ignored: {shown(self.table, ignored, 20)} (--label_columns chooses the labels)"
             )
 
-    def _warn_of_split_folders(self, folders: set[str]) -> None:
-        splits = {split_in_path(f"{folder}/") for folder in folders}
-        if len(splits) > 1 and "" not in splits and not self.keeps_splits():
-            log.warning(
-                "%s: the images lie in folders of splits, but all rows are taken together. %s "
-                "keeps the splits, and --split_column=none keeps it so",
-                *(self.path, self.roles.flag([self.roles.image], "split_column")),
-            )
+    def _unsettled_split(self, column: int) -> UserError:
+        roles = self.roles
+        return UserError(
+            f"{self.path}: {self.table.title(column)} looks like a split. "
+            f"{roles.flag([column], 'split_column')} keeps the splits, --split_column=none takes "
+            f"all rows together, and {roles.flag([*roles.tags, *roles.classes, column])} reads it "
+            "as labels"
+        )
+
+    def flag_for_split_folders(self) -> str:
+        has_folders = split_in_path(as_text(cell_at(self.table.sample[0], self.roles.image)))
+        return self.roles.flag([self.roles.image], "split_column") if has_folders else ""
 
     def entries(self) -> Iterator[Entry]:
         table, roles = self.table, self.roles
@@ -87,7 +88,8 @@ class TableReader(Reader):
         width = table.width if table.header or roles.classes else 0
         title, stated = cell_at(table.header, roles.split), self.options.cell_values
         split_of_text = functools.lru_cache(256)(lambda text: split_of(text, title, stated))
-        image, near, folders = roles.image, self.near, set[str]()
+        image, near = roles.image, self.near
+        firsts = {at: as_text(cell_at(table.sample[0], at)) for at in roles.like_splits}
         for where, cells in table.rows():
             try:
                 name = cells[image] if image < len(cells) else ""
@@ -105,16 +107,15 @@ class TableReader(Reader):
                 )
             except BadCell as error:
                 raise UserError(f"{where}: {error}") from None
-            if len(folders) < _FOLDERS_WATCHED and ("/" in name or "\\" in name):
-                folders.add(name.replace("\\", "/").rpartition("/")[0])
+            for at, first in firsts.items():
+                if as_text(cell_at(cells, at)) != first:
+                    raise self._unsettled_split(at)
             group = "" if roles.group is None else as_text(cell_at(cells, roles.group))
             yield Entry(
                 name, labels, where, UNKNOWN if is_open else unlisted, group, None, split, near
             )
         tags.finish()
         classes.finish()
-        if not self.options.split_column:
-            self._warn_of_split_folders(folders)
 
 
 def _name(cell: Cell) -> str:

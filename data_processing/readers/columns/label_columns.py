@@ -203,18 +203,6 @@ def _warn_of_dropped(roles: Roles, ignored: list[Column]) -> None:
     )
 
 
-def _warn_of_split(roles: Roles, ignored: list[Column], options: ReadOptions) -> None:
-    splits = [column for column in _of_kind(ignored, Kind.SPLIT) if column.values]
-    if splits and roles.split is None and not options.split_column:
-        taken = [*roles.tags, *roles.classes]
-        log.warning(
-            "%s: %s looks like a split, but all rows are taken together. %s keeps the splits, "
-            "--split_column=none keeps it so, and %s reads it as labels",
-            *(roles.table.path, roles.table.title(splits[0].index)),
-            *(roles.flag(splits[:1], "split_column"), roles.flag([*taken, splits[0].index])),
-        )
-
-
 def decide_roles(table: Table, options: ReadOptions, form: str = "") -> Roles:
     """`form` is "tags", "columns" or "openimages", if the user has said so."""
     roles = stated_roles(table, options)
@@ -248,5 +236,6 @@ def decide_roles(table: Table, options: ReadOptions, form: str = "") -> Roles:
     _settle_value(roles, ignored, options)
     if table.header and not (options.label_columns or roles.only_verified):
         _warn_of_dropped(roles, ignored)
-    _warn_of_split(roles, ignored, options)
+    if roles.split is None and not options.split_column:
+        roles.like_splits = _indices([c for c in _of_kind(ignored, Kind.SPLIT) if c.values])
     return roles

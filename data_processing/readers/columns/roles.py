@@ -28,6 +28,7 @@ class Roles:
     classes: dict[int, Tag] = field(default_factory=dict)  # Columns that are a class each.
     open_ended: bool = False  # Cells beyond the table's width are tags too.
     only_verified: bool = False  # As in Open Images: what no row states is unknown.
+    like_splits: list[int] = field(default_factory=list)  # They look so, and no flag settles it.
 
     def others(self) -> list[int]:
         used = {self.image, self.group, self.split, self.value, *self.tags, *self.classes}
