@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from polytag.data_processing.records import examples
+from polytag.data_processing.records import examples, tfds_labels
 
 _BYTES = tf.io.FixedLenFeature([], tf.string)
 _INT = tf.io.FixedLenFeature([], tf.int64)
@@ -10,12 +10,25 @@ _INTS = tf.io.FixedLenSequenceFeature([], tf.int64, allow_missing=True)
 _FLOATS = tf.io.FixedLenSequenceFeature([], tf.float32, allow_missing=True)
 
 
+def _tfds_labels(listed: tf.Tensor, further: tf.Tensor, form: str) -> tuple[tf.Tensor, tf.Tensor]:
+    if form in tfds_labels.FULL_CONFIDENCE:
+        values = tf.cast(further, tf.float32) / tfds_labels.FULL_CONFIDENCE[form]
+        ranks = tf.where(values > 0, values, 2.0)
+    else:
+        own, other = (examples.UNKNOWN, 1.0) if form == tfds_labels.DIFFICULT else (1.0, 0.0)
+        ranks = tf.concat([tf.fill(tf.shape(listed), own), tf.fill(tf.shape(further), other)], 0)
+        listed = tf.concat([listed, further], 0)
+    ids, places = tf.unique(listed)
+    highest = tf.math.unsorted_segment_max(ranks, places, tf.size(ids))
+    return ids, tf.where(highest > 1, 0.0, highest)
+
+
 def parse(payload: tf.Tensor, layout: str) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
     """Returns the image (encoded, or uint8 pixels for raw arrays) and its sparse labels.
 
     `ids` are class indices plus one, so that the zeros which pad a batch name no class.
     """
-    key = layout.removeprefix(examples.TFDS) if layout.startswith(examples.TFDS) else "label"
+    key, form = tfds_labels.key_and_form(layout)
     schema = {
         examples.POLYTAG: {
             "image": _BYTES,
@@ -32,6 +45,8 @@ def parse(payload: tf.Tensor, layout: str) -> tuple[tf.Tensor, dict[str, tf.Tens
             key: _INTS,
         },
     }.get(layout, {"image": _BYTES, key: _INTS})
+    if form:
+        schema[tfds_labels.KEYS[form]] = _FLOATS if form == tfds_labels.CONFIDENCES else _INTS
     found = tf.io.parse_single_example(payload, schema)
     if layout == examples.POLYTAG:
         ids, values, unlisted = found["label_ids"], found["label_values"], found["unlisted"]
@@ -39,6 +54,9 @@ def parse(payload: tf.Tensor, layout: str) -> tuple[tf.Tensor, dict[str, tf.Tens
         dense = tf.io.decode_raw(found[key], tf.float32)
         ids = tf.where(tf.not_equal(dense, 0.0))[:, 0]
         values, unlisted = tf.gather(dense, ids), 0
+    elif form:
+        ids, values = _tfds_labels(found[key], found[tfds_labels.KEYS[form]], form)
+        unlisted = -1 if form in tfds_labels.OPEN_ENDED else 0
     else:
         ids = tf.unique(found[key]).y
         values = tf.ones_like(ids, tf.float32)

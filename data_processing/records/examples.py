@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from polytag.data_processing.records import tfrecord
+from polytag.data_processing.records import tfds_labels, tfrecord
 from polytag.support.limits import MAX_CLASSES
 
 UNKNOWN = -1.0
 POSITIVE_FROM = 0.5
 
 POLYTAG, MLIMAGES, SINGLE, RAW = "polytag", "mlimages", "mlimages_single", "raw"
-# A TFDS layout is this prefix and the key of its labels, such as "tfds:objects/label".
+# The beginning of the layouts in `tfds_labels`.
 TFDS = "tfds:"
 
 
@@ -89,8 +89,7 @@ def _labels(features: dict[str, list[Any]], layout: str, class_num: int) -> dict
         if class_num and len(dense) != class_num:
             raise ValueError(f"the record has {len(dense)} classes and others have {class_num}")
         return {int(index): float(dense[index]) for index in np.flatnonzero(dense)}
-    key = layout.removeprefix(TFDS) if layout.startswith(TFDS) else "label"
-    return {index: 1.0 for index in features[key] if index != -1}
+    return tfds_labels.labels_in(features, layout, UNKNOWN)
 
 
 def decode(payload: bytes, layout: str, class_num: int = 0) -> Record:
@@ -118,5 +117,6 @@ def decode(payload: bytes, layout: str, class_num: int = 0) -> Record:
     except (KeyError, IndexError, TypeError, AttributeError) as error:
         raise ValueError(f"the record is not in the {layout} layout ({error})") from None
     unlabelled = layout != MLIMAGES and features.get("label") == [-1]
+    unlabelled |= tfds_labels.key_and_form(layout)[1] in tfds_labels.OPEN_ENDED
     unlisted = UNKNOWN if unlabelled else float(first("unlisted", 0))
     return Record(name, image, height, width, labels, unlisted, first("index", -1), group)

@@ -1,10 +1,13 @@
 """A prepared TensorFlow Datasets data set, read in place from its TFRecord files."""
 
 import dataclasses
+import itertools
 from pathlib import Path
 from typing import Any
 
-from polytag.data_processing.records import examples
+import numpy as np
+
+from polytag.data_processing.records import examples, tfds_labels
 from polytag.data_processing.records.split import Split, index_files
 from polytag.support.errors import UserError
 from polytag.support.process import load_tensorflow
@@ -45,6 +48,19 @@ class PreparedDataset:
             return None
         return feature
 
+    def _layout(self, key: str) -> str:
+        """Its features tell a data set's form, whatever its name."""
+        forms = [form for form, k in tfds_labels.KEYS.items() if self._feature(k) is not None]
+        if tfds_labels.TENTHS in forms:
+            kind = np.dtype(self._feature(tfds_labels.KEYS[tfds_labels.TENTHS]).np_dtype).kind
+            forms.remove(tfds_labels.TENTHS if kind == "f" else tfds_labels.CONFIDENCES)
+        fits = (
+            form
+            for form in forms
+            if key == ("labels" if form == tfds_labels.DIFFICULT else "objects/label")
+        )
+        return examples.TFDS + ":".join([key, *itertools.islice(fits, 1)])
+
     def open(self, split_name: str, max_bad_records: int = 0) -> Split:
         if split_name not in self.splits:
             raise UserError(
@@ -56,7 +72,7 @@ class PreparedDataset:
             raise UserError(f"{self._name} needs an `image` and one of {', '.join(_LABEL_KEYS)}")
         names = list(self._feature(key).names)
         files = [Path(path) for path in self._info.splits[split_name].filepaths]
-        split = index_files(files, examples.TFDS + key, len(names), max_bad_records)
+        split = index_files(files, self._layout(key), len(names), max_bad_records)
         if not len(split):
             raise UserError(f"the split {split_name!r} of {self._name} is empty")
         split.manifest = dataclasses.replace(

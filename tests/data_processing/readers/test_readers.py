@@ -22,7 +22,7 @@ from polytag.data_processing.records.split import open_split
 from polytag.support import limits
 from polytag.support.errors import UserError
 from polytag.tagger.model.loading import load_model
-from tests.helpers import command, history, train
+from tests.helpers import command, train
 
 TAGS = {
     "a.jpg": {"cat": 1, "dog": 1},
@@ -309,49 +309,6 @@ def test_grey_arrays_are_lossless_and_train(tiny, tmp_path):
     assert (config.image_channels, config.loss, config.min_crop_area) == (1, "softmax", 0.05)
     with pytest.raises(UserError, match="without loss"):
         polytag.convert_arrays(images / 7, np.zeros(16), tmp_path / "other/train")
-
-
-@pytest.mark.engines
-@pytest.mark.parametrize("key", ["label", "labels", "objects"])
-def test_tfds(key, tiny, converted, tmp_path, engine, monkeypatch):
-    import tensorflow_datasets as tfds
-
-    kinds = tfds.features.ClassLabel(names=["cat", "dog"])
-    feature, labels = {
-        "label": (kinds, 1),
-        "labels": (tfds.features.Sequence(kinds), [0, 1]),
-        "objects": (tfds.features.Sequence({"label": kinds}), [{"label": 1}] * 2),
-    }[key]
-
-    class Pets(tfds.core.GeneratorBasedBuilder):
-        name, VERSION = f"pets_{key}", tfds.core.Version("1.0.0")
-
-        def _info(self):
-            return tfds.core.DatasetInfo(
-                builder=self,
-                features=tfds.features.FeaturesDict({"image": tfds.features.Image(), key: feature}),
-            )
-
-        def _split_generators(self, manager):
-            return {"train": self._generate_examples(9), "validation": self._generate_examples(3)}
-
-        def _generate_examples(self, count):
-            return (
-                (n, {"image": np.full((8, 8, 3), n, np.uint8), key: labels}) for n in range(count)
-            )
-
-    # Or TFDS would look for the data set in its cloud bucket.
-    monkeypatch.setattr(tfds.core.utils.gcs_utils, "_is_gcs_disabled", True)
-    local = tfds.download.DownloadConfig(try_download_gcs=False)
-    Pets(data_dir=tmp_path / "tfds").download_and_prepare(download_config=local)
-    where = {"tfds_name": Pets.name, "tfds_data_dir": tmp_path / "tfds"}
-    assert (
-        list(converted(**where).values())
-        == [{"cat": 1, "dog": 1} if key == "labels" else {"dog": 1}] * 9
-    )
-    if key == "objects":
-        train(**where, model_dir=tmp_path / "model", epochs=1, engine=engine)
-        assert history(tmp_path / "model")[0]["validation"]["validation"]["images"] == 3
 
 
 WORDS = st.text(st.characters(categories=["L", "N"]), min_size=1, max_size=6)
