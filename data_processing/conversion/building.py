@@ -1,9 +1,10 @@
 """Writes this task's shards of every split, and the manifests once all shards are there."""
 
+import contextlib
 import itertools
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from polytag.data_processing.conversion.bucket_output import uploaded
@@ -12,6 +13,7 @@ from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.conversion.shard_writer import (
     ShardJob,
     SplitWriter,
+    has_edited_images,
     write_shard,
 )
 from polytag.data_processing.images.pixel_range import warn_of_doubts
@@ -44,21 +46,45 @@ def _jobs(
             )
 
 
+def _edited(job_and_fingerprints: tuple[ShardJob, list[int]]) -> bool:
+    return has_edited_images(*job_and_fingerprints)
+
+
+def _outdated(
+    settings: Conversion, output: SplitWriter, items: Iterator[Item], done: Sequence[int]
+) -> set[int]:
+    """Returns the finished shards of which an image has been edited, but kept its name and size."""
+    pairs = zip(
+        _jobs(settings, output, items, 0, set(done)), output.fingerprints(done), strict=True
+    )
+    verdicts = parallel_map(_edited, pairs, settings.workers or cores())
+    shown = progress(verdicts, total=len(done), desc="comparing images", unit="shard")
+    return set(itertools.compress(done, shown))
+
+
 def write_shards(
-    settings: Conversion, output: SplitWriter, items: Iterator[Item], class_num: int
+    settings: Conversion, output: SplitWriter, items: Callable[[], Iterator[Item]], class_num: int
 ) -> None:
     own = range(settings.task_index, output.shards, settings.task_count)
     if output.is_complete():
         output.verify(own)
+        if _outdated(settings, output, items(), own):
+            raise UserError(
+                f"{output.folder} holds records of images that have been edited since; "
+                "--overwrite replaces them"
+            )
         return
     sizes = {n: min(output.shard_size, output.images - n * output.shard_size) for n in own}
     verdicts = progress(output.are_done(own, True), total=len(own), desc="verifying", unit="shard")
     todo = {number for number, is_done in zip(own, verdicts, strict=True) if not is_done}
+    if finished := [number for number in own if number not in todo]:
+        with contextlib.suppress(FileNotFoundError):  # Another task has finished meanwhile.
+            todo |= _outdated(settings, output, items(), finished)
     if done := sum(size for number, size in sizes.items() if number not in todo):
         log.info("%s: continuing, %d images are done", output.folder, done)
 
     def write(into: SplitWriter) -> Iterator[int]:
-        jobs = _jobs(settings, into, items, class_num, todo)
+        jobs = _jobs(settings, into, items(), class_num, todo)
         return parallel_map(write_shard, jobs, settings.workers or cores(), processes=True)
 
     on_disk = isinstance(output.folder, Path)

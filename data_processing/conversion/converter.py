@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import hashlib
 import itertools
 from collections.abc import Callable, Iterator
@@ -173,7 +174,8 @@ class Source:
         for output in outputs:
             output.begin()
         for output, mask in zip(outputs, masks, strict=True):
-            write_shards(self.settings, output, self.edited(mask), len(self.final_classes.names))
+            items = functools.partial(self.edited, mask)
+            write_shards(self.settings, output, items, len(self.final_classes.names))
         return finish(self.settings, outputs, self.final_classes, self.single_label)
 
 

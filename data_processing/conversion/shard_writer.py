@@ -4,11 +4,12 @@ A shard is done when its receipt is in the work folder. Whoever finds all receip
 the manifest and removes the work folder.
 """
 
+import contextlib
 import json
 import math
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -44,6 +45,8 @@ from polytag.support.files import atomic_open, atomic_table, entries, remove_tre
 from polytag.support.json_formats import JsonFormat
 from polytag.support.parallel import parallel_map
 
+# Writing a shard takes time, and the machines of a job array have clocks of their own.
+_CLOCK_SLACK_SECONDS = 3600
 _RECEIPT = JsonFormat(
     "a receipt", 2, {"lengths": list, "digest": str}, editable=False, scratch=True
 )
@@ -122,6 +125,31 @@ def write_shard(job: ShardJob) -> int:
     return len(job.items)
 
 
+def _touched_since(path: str, moment: float) -> bool:
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return False  # The conversion's digest covers which files exist.
+    return max(status.st_mtime, status.st_ctime) > moment
+
+
+def has_edited_images(job: ShardJob, fingerprints: Sequence[int]) -> bool:
+    """Says whether the files no longer give the `fingerprints` of the job's finished shard.
+
+    They are read only if one has been touched since about the time that the shard was written.
+    """
+    moment = job.path.stat().st_mtime_ns / 1e9 - _CLOCK_SLACK_SECONDS
+    paths = (os.path.join(job.root, item.name) for item in job.items if item.data is None)
+    if not any(_touched_since(path, moment) for path in paths):
+        return False
+    found = []
+    for item in job.items:
+        with contextlib.suppress(BadImage):
+            record, _ = as_record(item, 0, job.root, job.max_side, job.pixel_range)
+            found.append(fingerprint(record.image))
+    return found != list(fingerprints)
+
+
 def _is_sound(shard: Location, digest: str) -> bool:
     """Reads a shard to its end. Version 1 has no `digest`, but each record has a checksum."""
     found = xxhash.xxh3_64()
@@ -161,6 +189,16 @@ class SplitWriter:
 
     def _read_receipt(self, number: int) -> dict[str, Any]:
         return _RECEIPT.read(self.receipt(number))
+
+    def fingerprints(self, numbers: Iterable[int]) -> Iterator[list[int]]:
+        """Yields those of each of these finished shards."""
+        if self.is_complete():
+            split = open_split(self.folder)
+            sizes = [shard["images"] for shard in split.manifest.shards]
+            parts = np.split(split.fingerprints(), np.cumsum(sizes))
+            return (parts[number].tolist() for number in numbers)
+        stored = (self._read_receipt(number)["fingerprints"] for number in numbers)
+        return (np.frombuffer(bytes.fromhex(digits), "<u8").tolist() for digits in stored)
 
     def _is_done(self, number: int, verify: bool) -> bool:
         try:

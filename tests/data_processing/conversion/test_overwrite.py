@@ -1,3 +1,5 @@
+import io
+import os
 import shutil
 import subprocess
 import sys
@@ -100,3 +102,27 @@ def test_running_out_of_memory_is_not_blamed_on_the_picture(flags, monkeypatch, 
     monkeypatch.setattr(Image, "open", exhausted)
     assert command("convert", **flags | {"val_fraction": 0}, overwrite=True) == 1
     assert ".png: out of memory" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("task_count", [1, 2], ids=["finished", "unfinished"])
+def test_a_photo_that_is_edited_but_keeps_its_size_and_time_is_noticed(
+    tmp_path, task_count, capsys
+):
+    def paint(red):
+        for number in range(2):
+            Image.new("RGB", (4, 4), (red, number, 0)).save(path := tmp_path / f"{number}.bmp")
+            os.utime(path, (0, 0))
+
+    paint(10)
+    (tmp_path / "list.txt").write_text("0.bmp\t0\n1.bmp\t1\n")
+    flags = {"images": tmp_path, "labels": tmp_path / "list.txt", "output": tmp_path / "out/train"}
+    flags |= {"shard_size": 1}
+    for _ in range(2):
+        assert command("convert", **flags, task_count=task_count) == 0
+    paint(200)
+    if task_count == 1:
+        assert command("convert", **flags) == 1
+        assert "edited since; --overwrite" in capsys.readouterr().err
+    assert command("convert", **flags, overwrite=task_count == 1) == 0
+    images = [Image.open(io.BytesIO(r.image)) for r in open_split(flags["output"]).read()]
+    assert [image.getpixel((0, 0))[0] for image in images] == [200, 200]
