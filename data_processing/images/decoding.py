@@ -17,7 +17,11 @@ from polytag.data_processing.images.files import (
 )
 from polytag.data_processing.images.formats import BadImage, open_picture
 from polytag.data_processing.images.pixel_range import PixelRange, eight_bits, scaled
-from polytag.data_processing.images.preprocessing import Photo, Preprocessing
+from polytag.data_processing.images.preprocessing import (
+    MOST_WHOLE_JPEG_PIXELS,
+    Photo,
+    Preprocessing,
+)
 
 BYTES = bytes, bytearray, memoryview
 _PILLOW_READS = threading.Lock()  # A picture that is not loaded yet has one place in its file.
@@ -49,9 +53,10 @@ def decode_photo(
     """Raises BadImage. Without `turns`, an orientation is ignored, as it is in records."""
     picture = open_photo(data)
     try:
-        if picture.format != "JPEG" or settings.shrink != "jpeg":
-            return _shown(picture, data, pixel_range, turns)
         width, height = picture.size
+        is_shrunk = settings.shrink == "jpeg" or width * height > MOST_WHOLE_JPEG_PIXELS
+        if picture.format != "JPEG" or not is_shrunk:
+            return _shown(picture, data, pixel_range, turns)
         ratio = settings.ratio(height, width)
         picture.draft("L" if settings.channels == 1 else None, (width // ratio, height // ratio))
         if turns and is_on_its_side(picture):

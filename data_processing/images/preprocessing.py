@@ -14,6 +14,8 @@ from polytag.data_processing.images.pixel_range import PixelRange
 
 CROP_FRACTION, CENTER_FRACTION = 0.8, 224 / 256
 RATIOS = (1, 2, 4, 8)  # Those by which a JPEG decoder can shrink.
+# TensorFlow decodes no more than 2^29 values. The decoder shrinks a larger JPEG, whatever `shrink`.
+MOST_WHOLE_JPEG_PIXELS = ((1 << 29) - 1) // 3
 GREY_WEIGHTS = (0.299, 0.587, 0.114)
 _FILTERS = {"lanczos3": Image.Resampling.LANCZOS, "nearest": Image.Resampling.NEAREST}
 CHOICES = {
@@ -71,7 +73,8 @@ def _part(photo: Photo, settings: Preprocessing, place: tuple[float, float]) -> 
     height, width = settings.extent(photo.height, photo.width)
     top, left = int((photo.height - height) * place[0]), int((photo.width - width) * place[1])
     top, left, height, width = (each // photo.shrunk for each in (top, left, height, width))
-    ratio = settings.ratio(photo.height, photo.width) if settings.shrink == "blocks" else 1
+    in_blocks = settings.shrink == "blocks" and photo.shrunk == 1
+    ratio = settings.ratio(photo.height, photo.width) if in_blocks else 1
     box = left, top, left + width - width % ratio, top + height - height % ratio
     if ratio > 1:
         return photo.pixels.reduce(ratio, box)

@@ -12,6 +12,7 @@ from polytag.data_processing.images.preprocessing import (
     CENTER_FRACTION,
     CROP_FRACTION,
     GREY_WEIGHTS,
+    MOST_WHOLE_JPEG_PIXELS,
     RATIOS,
     Preprocessing,
 )
@@ -100,6 +101,19 @@ def cut_box(pixels: tf.Tensor, choose: ChooseBox, settings: Preprocessing) -> tf
     return _with_channels(part, settings.channels)
 
 
+def shrunk_jpeg(
+    image: tf.Tensor,
+    settings: Preprocessing,
+    whole: Callable[[], tf.Tensor],
+    by_decoder: Callable[[], tf.Tensor],
+) -> tf.Tensor:
+    """Takes the second way to shrink a JPEG if `settings` say so, or if it is too large."""
+    if settings.shrink == "jpeg":
+        return by_decoder()
+    pixels = tf.reduce_prod(tf.image.extract_jpeg_shape(image, tf.int64)[:2])
+    return tf.cond(pixels > MOST_WHOLE_JPEG_PIXELS, by_decoder, whole)
+
+
 def decode_box(
     image: tf.Tensor, choose: ChooseBox, settings: Preprocessing, fast: bool = False
 ) -> tf.Tensor:
@@ -110,10 +124,10 @@ def decode_box(
     if image.dtype != tf.string:
         return cut_box(image, choose, settings)
 
-    def jpeg() -> tf.Tensor:
-        if settings.shrink == "blocks" and not fast:
-            whole = tf.io.decode_jpeg(image, 3, dct_method="INTEGER_ACCURATE")
-            return cut_box(whole, choose, settings)
+    def whole() -> tf.Tensor:
+        return cut_box(tf.io.decode_jpeg(image, 3, dct_method="INTEGER_ACCURATE"), choose, settings)
+
+    def by_decoder() -> tf.Tensor:
         box = choose(tf.image.extract_jpeg_shape(image)[:2])
 
         def shrunk(ratio: int) -> tf.Tensor:
@@ -127,6 +141,9 @@ def decode_box(
             )
 
         return at_ratio(box, settings.size, shrunk)
+
+    def jpeg() -> tf.Tensor:
+        return by_decoder() if fast else shrunk_jpeg(image, settings, whole, by_decoder)
 
     is_jpeg = tf.equal(tf.strings.substr(image, 0, 2), b"\xff\xd8")
     return tf.cond(is_jpeg, jpeg, lambda: cut_box(_decode_other(image), choose, settings))

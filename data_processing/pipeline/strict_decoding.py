@@ -21,6 +21,7 @@ from polytag.data_processing.pipeline.preprocessing import (
     decode_png,
     over_white,
     placed_box,
+    shrunk_jpeg,
     to_bytes,
     to_square,
 )
@@ -29,23 +30,23 @@ _BMP_PALETTE = 14  # Plus the length of the header that follows the file's own.
 _GIF_EXTENSION, _GIF_CONTROL = 0x21, 0xF9
 
 
-def _jpeg(file: FileBytes, settings: Preprocessing, ratio: int = 1) -> tf.Tensor:
-    channels = settings.channels if settings.shrink == "jpeg" else 3
-    return tf.io.decode_jpeg(file.data, channels, ratio, dct_method="INTEGER_ACCURATE")
-
-
 def _jpeg_box(file: FileBytes, settings: Preprocessing) -> tf.Tensor:
     shape, orientation = tf.image.extract_jpeg_shape(file.data), jpeg_orientation(file)
     refuse_if(shape[2] > 3, "a CMYK JPEG")
     choose = functools.partial(placed_box, resize=settings.resize)
-    if settings.shrink == "blocks":
-        return cut_box(upright(_jpeg(file, settings), orientation), choose, settings)
-    box = choose(tf.where(orientation > 4, shape[1::-1], shape[:2]))
 
-    def shrunk(ratio: int) -> tf.Tensor:
-        return cut(upright(_jpeg(file, settings, ratio), orientation), box // ratio)
+    def decoded(channels: int, ratio: int) -> tf.Tensor:
+        pixels = tf.io.decode_jpeg(file.data, channels, ratio, dct_method="INTEGER_ACCURATE")
+        return upright(pixels, orientation)
 
-    return at_ratio(box, settings.size, shrunk)
+    def by_decoder() -> tf.Tensor:
+        box = choose(tf.where(orientation > 4, shape[1::-1], shape[:2]))
+        return at_ratio(box, settings.size, lambda r: cut(decoded(settings.channels, r), box // r))
+
+    def whole() -> tf.Tensor:
+        return cut_box(decoded(3, 1), choose, settings)
+
+    return shrunk_jpeg(file.data, settings, whole, by_decoder)
 
 
 def _deep_png(file: FileBytes, pixel_range: PixelRange | None) -> tf.Tensor:

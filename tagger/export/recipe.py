@@ -4,6 +4,7 @@ from polytag.data_processing.images.preprocessing import (
     CENTER_FRACTION,
     CROP_FRACTION,
     GREY_WEIGHTS,
+    MOST_WHOLE_JPEG_PIXELS,
     RATIOS,
 )
 from polytag.tagger.model.description import Description
@@ -35,7 +36,8 @@ def _shrinking(description: Description) -> str:
     if settings.shrink == "blocks":
         return (
             f"{ratio} Replace each block of r by r pixels with its mean, rounded half up. Rows and "
-            "columns that are left over at the bottom and the right are dropped."
+            "columns that are left over at the bottom and the right are dropped. Only a JPEG of "
+            f"over {MOST_WHOLE_JPEG_PIXELS:,} pixels is instead decoded at 1/r of its size."
         )
     grey = ", as its luma alone" if settings.channels == 1 else ""
     return (

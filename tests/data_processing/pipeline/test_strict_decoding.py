@@ -1,12 +1,15 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from PIL import Image
 
 from polytag.data_processing.images.decoding import decode_photo, from_array
+from polytag.data_processing.images.files import clean_image
 from polytag.data_processing.images.preprocessing import Preprocessing, preprocess
-from polytag.data_processing.pipeline.preprocessing import over_white
+from polytag.data_processing.pipeline.preprocessing import evaluation_view, over_white
 from polytag.data_processing.pipeline.strict_decoding import strict_view
 from tests.awkward import awkward_files, bad_files
+from tests.helpers import encoded
 
 pytestmark = [
     pytest.mark.engines,
@@ -49,3 +52,14 @@ def test_every_level_and_alpha_blends_as_in_pillow():
     level, alpha = np.uint8(np.mgrid[:256, :256])
     pixels = np.dstack([level, level, level, alpha])
     assert np.array_equal(over_white(tf.constant(pixels)), from_array(pixels).pixels)
+
+
+@pytest.mark.slow
+@pytest.mark.engines
+def test_a_jpeg_of_200_megapixels_gives_one_input_everywhere():
+    data = encoded(Image.linear_gradient("L").resize((16320, 12240), Image.NEAREST), "JPEG")
+    settings = Preprocessing(32, 3, "squash", "bicubic")
+    expected = preprocess(decode_photo(clean_image(data).data, settings), settings)
+    np.testing.assert_allclose(expected[:, 0, 0], np.arange(4, 256, 8), atol=2)
+    for view in (evaluation_view(tf.constant(data), settings), strict_view(data, settings, None)):
+        np.testing.assert_allclose(view.numpy(), expected, atol=1)
