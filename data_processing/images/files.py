@@ -10,7 +10,7 @@ from typing import NamedTuple
 from PIL import Image, ImageCms
 
 from polytag.data_processing.images.formats import BadImage, TooLarge, open_picture
-from polytag.data_processing.images.pixel_range import PixelRange, eight_bits
+from polytag.data_processing.images.pixel_range import PixelRange, eight_bits, in_bands
 from polytag.support.limits import MAX_IMAGE_BYTES, MAX_PIXELS
 
 # A phone's photo with more pixels is stored as JPEG: as PNG it would be ten times its own size.
@@ -62,11 +62,18 @@ def _turn(picture: Image.Image) -> Image.Transpose | None:
 
 def as_shown(picture: Image.Image, turns: bool = True) -> Image.Image:
     """A loaded picture upright, grey or RGB, and over white. It may be the same object."""
-    if turns and (turn := _turn(picture)) is not None:
-        picture = picture.transpose(turn)
+    turn, flat = _turn(picture) if turns else None, _flattened(picture)
+    return flat if turn is None else flat.transpose(turn)
+
+
+def _over_white(band: Image.Image) -> Image.Image:
+    white = Image.new("RGBA", band.size, "white")
+    return Image.alpha_composite(white, band.convert("RGBA")).convert("RGB")
+
+
+def _flattened(picture: Image.Image) -> Image.Image:
     if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        return Image.alpha_composite(white, picture.convert("RGBA")).convert("RGB")
+        return in_bands(picture, lambda box: _over_white(picture.crop(box)))
     if picture.mode == "CMYK" and (profile := picture.info.get("icc_profile")):
         try:
             source, target = io.BytesIO(profile), ImageCms.createProfile("sRGB")

@@ -2,11 +2,11 @@
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from polytag.data_processing.images.formats import open_picture
 from polytag.support.console import log
@@ -15,7 +15,8 @@ from polytag.support.errors import UsageError
 PixelRange = tuple[float, float]  # The values that become black and white.
 # Of pictures that eight bits show badly: the first one's name, their number, and their range.
 Doubt = tuple[str, int, float, float]
-_BITS_PER_SAMPLE = 258
+Box = tuple[int, int, int, int]
+_BITS_PER_SAMPLE, _PIXELS_AT_A_TIME = 258, 1 << 20
 
 
 def checked_range(stored: Any) -> PixelRange | None:
@@ -59,36 +60,96 @@ def _raw_mode(tile: Any) -> str:
     return mode if isinstance(mode, str) else ""
 
 
-def _upright(picture: Image.Image) -> np.ndarray:
-    picture.load()
-    return np.asarray(ImageOps.exif_transpose(picture) or picture)
+def _bands(picture: Image.Image) -> Iterator[Box]:
+    (width, height), rows = picture.size, max(1, _PIXELS_AT_A_TIME // picture.width)
+    return ((0, top, width, min(top + rows, height)) for top in range(0, height, rows))
 
 
-def _low_bytes(data: bytes) -> np.ndarray:
+def in_bands(picture: Image.Image, make: Callable[[Box], Image.Image]) -> Image.Image:
+    """Makes a picture of the same size band by band, which needs no whole copies on the way."""
+    whole = None
+    for box in _bands(picture):
+        band = make(box)
+        whole = whole or Image.new(band.mode, picture.size)
+        whole.paste(band, box)
+    assert whole
+    return whole
+
+
+def _low_bytes(data: bytes) -> Image.Image:
     """Pillow keeps the high byte of 16-bit colour. Told the wrong byte order, it keeps the low."""
     picture: Any = open_picture(data)
     opposite = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
     if _raw_mode(picture.tile[0]) == "LA;16B":  # Its four bytes are high and low grey, and alpha.
         picture.tile = [tile._replace(args="RGBA") for tile in picture.tile]
-        return _upright(picture)[..., [1, 1, 1]]
+        return picture.getchannel(1)
     for place, tile in enumerate(picture.tile):
         mode = _raw_mode(tile)[:-1] + opposite[_raw_mode(tile)[-1]]
         arguments = (mode, *tile.args[1:]) if isinstance(tile.args, tuple) else mode
         picture.tile[place] = tile._replace(args=arguments)
-    return _upright(picture)[..., :3]
+    return picture
 
 
-def _doubt(values: np.ndarray, used: PixelRange, stated: bool) -> PixelRange | None:
-    """The values' own range, if `used` makes the picture dark, flat or clipped."""
-    finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
-    if not finite.any():
-        return None
-    (black, white), low, high = used, float(finite.min()), float(finite.max())
-    if stated:  # A window is meant to clip, but not nearly everything.
-        doubtful = max((finite < black).mean(), (finite > white).mean()) > 0.9
-    else:
-        doubtful = low < black or not white / 4 < high <= white or 0 < high - low < white / 16
-    return (low, high) if doubtful else None
+def type_white(picture: Image.Image) -> float | None:
+    """Returns the white of a just opened picture's type, or None if that has at most eight bits."""
+    if picture.mode.startswith("I"):
+        twelve = picture.format == "TIFF" and picture.getexif().get(_BITS_PER_SAMPLE) == 12
+        return 4095.0 if twelve else 65535.0
+    tiles = getattr(picture, "tile", None)
+    is_deep = tiles and picture.mode in ("RGB", "RGBA") and ";16" in _raw_mode(tiles[0])
+    if is_deep and picture.format in ("PNG", "TIFF"):  # In a BMP, 16 bits are a whole pixel's.
+        return 65535.0
+    return 1.0 if picture.mode == "F" else None
+
+
+class DeepPicture:
+    """Gives the values of a picture of more than eight bits, which was opened from `data`."""
+
+    def __init__(self, picture: Image.Image, data: bytes) -> None:
+        picture.load()  # A TIFF is turned upright by that.
+        self._picture, self.is_colour = picture, picture.mode in ("RGB", "RGBA")
+        self._low = _low_bytes(data) if self.is_colour else None
+
+    def _values(self, box: Box) -> np.ndarray:
+        values = np.asarray(self._picture.crop(box))
+        if self._low is None:
+            return values
+        low = np.atleast_3d(np.asarray(self._low.crop(box)))
+        return values[..., :3].astype(np.uint16) << 8 | low[..., :3]
+
+    def finite_values(self) -> Iterator[np.ndarray]:
+        for values in map(self._values, _bands(self._picture)):
+            yield values[np.isfinite(values)] if values.dtype.kind == "f" else values
+
+    def scaled(self, used: PixelRange) -> Image.Image:
+        def band(box: Box) -> Image.Image:
+            levels = scaled(self._values(box), used)
+            if self._picture.mode == "RGBA":
+                levels = np.dstack([levels, np.asarray(self._picture.crop(box))[..., 3]])
+            return Image.fromarray(levels)
+
+        found = in_bands(self._picture, band)  # It is still to be turned upright.
+        found.info = {k: v for k, v in self._picture.info.items() if k != "transparency"}
+        return found
+
+
+def extent(parts: Iterable[np.ndarray]) -> PixelRange:
+    """Returns the lowest and the highest value, or zeros if there is none."""
+    ends = [float(end) for part in parts if part.size for end in (part.min(), part.max())]
+    return min(ends, default=0.0), max(ends, default=0.0)
+
+
+def is_shown_badly(found: PixelRange, white: float) -> bool:
+    """Says whether such values come out dark, flat or clipped on the range of their type."""
+    low, high = found
+    return any(found) and (low < 0 or not white / 4 < high <= white or 0 < high - low < white / 16)
+
+
+def _is_missed(deep: DeepPicture, chosen: PixelRange) -> bool:
+    """A window is meant to clip, but not nearly everything."""
+    counts = [((v < chosen[0]).sum(), (v > chosen[1]).sum(), v.size) for v in deep.finite_values()]
+    *outside, total = np.sum(counts, 0)
+    return max(outside) > 0.9 * total
 
 
 def eight_bits(
@@ -98,26 +159,14 @@ def eight_bits(
 
     A picture that Pillow already shows right comes back as the same object.
     """
-    tiles = getattr(picture, "tile", None)
-    if picture.mode.startswith("I") or picture.mode == "F":
-        twelve = picture.format == "TIFF" and picture.getexif().get(_BITS_PER_SAMPLE) == 12
-        values, white = _upright(picture), 1.0 if picture.mode == "F" else 65535.0
-        used = chosen or (0.0, 4095.0 if twelve else white)
-        doubt = _doubt(values, used, bool(chosen))
-        if not chosen and picture.mode == "F" and (values > 1).any():
-            used = 0.0, 255.0
-        return Image.fromarray(scaled(values, used)), doubt
-    if not (tiles and picture.mode in ("RGB", "RGBA") and ";16" in _raw_mode(tiles[0])):
+    if (white := type_white(picture)) is None:
         return picture, None
-    if picture.format not in ("PNG", "TIFF"):  # In a BMP, 16 bits are those of a whole pixel.
-        return picture, None
-    channels = _upright(picture)
-    if not chosen and channels[..., :3].max() >= 64 and np.ptp(channels[..., :3]) > 16:
-        return picture, None
-    values = channels[..., :3].astype(np.uint16) << 8 | _low_bytes(data)
+    found = extent((deep := DeepPicture(picture, data)).finite_values())
     if chosen:
-        picture = Image.fromarray(np.dstack([scaled(values, chosen), channels[..., 3:]]))
-    return picture, _doubt(values, chosen or (0.0, 65535.0), bool(chosen))
+        return deep.scaled(chosen), found if any(found) and _is_missed(deep, chosen) else None
+    doubt = found if is_shown_badly(found, white) else None
+    used = 0.0, 255.0 if white == 1 and found[1] > 1 else white
+    return picture if deep.is_colour else deep.scaled(used), doubt
 
 
 def joined_doubts(doubts: Sequence[Doubt]) -> Doubt:
