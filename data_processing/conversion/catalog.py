@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polytag.data_processing.conversion.tag_census import TagCensus
+from polytag.data_processing.images.collection_range import collection_range, measure_range
 from polytag.data_processing.images.files import read_file
 from polytag.data_processing.images.formats import BadImage
 from polytag.data_processing.images.near_duplicates import perceptual_hash
@@ -31,6 +32,7 @@ from polytag.support.errors import UserError, quoted, working_on
 from polytag.support.parallel import parallel_map
 
 Labels = dict[int, float]
+_RANGE_SAMPLE = 64
 _VALUE = operator.itemgetter(1)
 _ALL_BUT_LABELS = operator.attrgetter("name", "near", "split", "unlisted", "group", "data")
 _SPLIT_NUMBERS = {"": 0} | {name: number for number, name in enumerate(SPLITS)}
@@ -205,6 +207,19 @@ class Catalog:
         store = "INSERT INTO hashes (perceptual, entry) VALUES (?, ?)"
         perceptual = functools.partial(perceptual_hash, pixel_range=pixel_range)
         self._examine(perceptual, store, workers, "finding near-copies")
+
+    def pixel_range(self, workers: int) -> PixelRange | None:
+        """Reads all images, if a sample shows that their type's range does not suit them."""
+        query = """SELECT rowid, name, data FROM entries
+            WHERE lower(CAST(name AS TEXT)) NOT GLOB '*.jp*g' ORDER BY place LIMIT ?"""
+        rows = self._db.execute(query, (_RANGE_SAMPLE,))
+        sample = (_examine_rows(measure_range, str(self.root), [row])[0][0] for row in rows)
+        if not collection_range(list(filter(None, sample))):
+            return None
+        self._db.execute("CREATE TABLE ranges (measure BLOB, entry INTEGER)")
+        self._examine(measure_range, "INSERT INTO ranges VALUES (?, ?)", workers, "pixel range")
+        found = self._db.execute("SELECT DISTINCT measure FROM ranges WHERE measure IS NOT NULL")
+        return collection_range([measure for (measure,) in found])
 
     def hash_contents(self, workers: int, merge_copies: bool) -> None:
         """With `merge_copies`, files with the same bytes become one item."""

@@ -25,6 +25,7 @@ from polytag.data_processing.conversion.shard_writer import (
 )
 from polytag.data_processing.conversion.summary import summary, warn_of_odd_tags
 from polytag.data_processing.conversion.validation_split import choose_validation
+from polytag.data_processing.images.pixel_range import as_flag
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_lists import ClassList, Tag
 from polytag.data_processing.records.manifest import (
@@ -96,6 +97,7 @@ class Source:
     classes: ClassList
     indices: dict[Tag, int]
     editor: Editor | None = None
+    chooses_range: bool = False
 
     @property
     def final_classes(self) -> ClassList:
@@ -161,6 +163,13 @@ class Source:
     def edited(self, mask: np.ndarray) -> Iterator[Item]:
         items = itertools.compress(self.items(), mask)
         return self.editor.edited(items) if self.editor else items
+
+    def choose_range(self) -> None:
+        """Takes black and white from the images, unless a flag or a split beside has settled it."""
+        workers = self.settings.workers or cores()
+        if self.chooses_range and (found := self.catalog.pixel_range(workers)):
+            log.info("the pictures fill little of their type's range; using %s", as_flag(found))
+            self.settings = dataclasses.replace(self.settings, pixel_range=found)
 
     def splits(self) -> dict[str, np.ndarray]:
         """Returns a mask over the items for each split that the data has and the settings take."""
@@ -231,7 +240,7 @@ def _claim(settings: Conversion) -> None:
 def _read(
     inherited: Inherited, reader: Reader, catalog: Catalog, say: Callable[[str], None]
 ) -> Source:
-    settings, origin, beside = inherited
+    settings, origin, beside, is_first = inherited
     with working_on(reader.path):
         catalog.add(reader.entries(), reader.options.locator)
     if not catalog.listed:
@@ -242,6 +251,7 @@ def _read(
     classes, origin = _choose_classes(settings, reader, catalog, origin)
     classes = settings.edits.with_old_names(classes, catalog.census.first_uses)
     source = Source(settings, reader, catalog, classes, catalog.census.indices(classes, origin))
+    source.chooses_range = is_first and not settings.pixel_range
     if settings.expand_hierarchy and not classes.parents:
         raise UserError("--expand_hierarchy needs --classes with a column of parents")
     if not reader.options.classes_are_stated:
@@ -255,6 +265,7 @@ def _read(
 
 
 def _write(source: Source) -> dict[Location, Manifest]:
+    source.choose_range()
     given, settings = source.splits(), source.settings
     if source.reader.keeps_splits():
         _claim(settings)

@@ -38,6 +38,7 @@ class Inherited(NamedTuple):
     origin: str  # Of the reader's classes, for messages.
     # With `--rename` or `--min_count`: the classes that those must lead to, and their folder.
     beside: tuple[ClassList, str] | None = None
+    is_first: bool = True  # There is no split beside it.
 
 
 def inherit(settings: Conversion, reader: Reader, writes_several: bool) -> Inherited:
@@ -58,4 +59,4 @@ def inherit(settings: Conversion, reader: Reader, writes_several: bool) -> Inher
             settings = dataclasses.replace(settings, pixel_range=other.pixel_range)
             log.info("using %s, as %s does", as_flag(other.pixel_range), beside)
     reader.options.pixel_range = settings.pixel_range
-    return Inherited(settings, origin, final)
+    return Inherited(settings, origin, final, not existing)

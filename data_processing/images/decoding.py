@@ -2,11 +2,13 @@
 
 import io
 import os
+import struct
 import threading
+import zlib
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps, PngImagePlugin
 
 from polytag.data_processing.images.files import (
     as_bad_image,
@@ -144,6 +146,17 @@ def decode_image(image: Any, settings: Preprocessing, pixel_range: PixelRange | 
     raise BadImage(f"a {type(image).__name__}; give a path, bytes, a PIL image or an array")
 
 
+def _deep_png(values: np.ndarray) -> bytes:
+    """Takes 16-bit values with 1 to 4 channels. Pillow writes them only if they are grey."""
+    height, width, channels = values.shape
+    header = struct.pack(">IIBB3x", width, height, 16, (0, 4, 2, 6)[channels - 1])
+    rows = np.pad(values.astype(">u2").reshape(height, -1).view(np.uint8), ((0, 0), (1, 0)))
+    (buffer := io.BytesIO()).write(b"\x89PNG\r\n\x1a\n")
+    for chunk in (b"IHDR", header), (b"IDAT", zlib.compress(rows.tobytes(), 1)), (b"IEND", b""):
+        PngImagePlugin.putchunk(buffer, *chunk)
+    return buffer.getvalue()
+
+
 def as_file(image: Any, pixel_range: PixelRange | None) -> bytes:
     """Returns the file of what `decode_image` takes. Pixels that have none become a PNG."""
     with _PILLOW_READS:
@@ -151,6 +164,11 @@ def as_file(image: Any, pixel_range: PixelRange | None) -> bytes:
     if data or (data := _file_of(image)) is not None:
         return data
     pixels = decode_image(image, Preprocessing(1), pixel_range).pixels
+    is_picture = isinstance(image, Image.Image)
+    if not pixel_range and (image.mode.startswith("I;16") if is_picture else True):
+        values = np.asarray(ImageOps.exif_transpose(image) if is_picture else image)
+        if (values.dtype.kind, values.itemsize) == ("u", 2):  # Their collection gives the range.
+            return _deep_png(np.atleast_3d(values))
     pixels.info.clear()  # It is upright already.
     pixels.save(buffer := io.BytesIO(), "PNG", compress_level=1)
     return buffer.getvalue()

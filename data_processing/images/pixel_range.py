@@ -182,11 +182,11 @@ def warn_of_doubts(doubts: Sequence[Doubt], chosen: PixelRange | None) -> None:
     log.warning(
         "%d pictures of more than 8 bits, such as %s, %s: their values run from %.10g to %.10g. "
         "Say which values are black and white, as in %s",
-        *(count, name, fate, *found, as_flag(_rounded_out(*found))),
+        *(count, name, fate, *found, as_flag(rounded_out(*found))),
     )
 
 
-def _rounded_out(low: float, high: float) -> PixelRange:
+def rounded_out(low: float, high: float) -> PixelRange:
     """Short numbers around these, which are never equal."""
     if low == high:
         low, high = min(low, 0), max(high, 0)

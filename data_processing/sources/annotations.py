@@ -82,7 +82,7 @@ class Annotations:
     split: str = string("", "The one split to read. Unset: all that the labels have, or, of a TFDS "
         "data set or an .npz file, the output's name.")
     max_side: int = integer(0, "Shrink images to at most this many pixels a side; 0 keeps them.")
-    pixel_range: str = comma_separated(f"{PIXEL_RANGE} Unset: the whole range of their type.")
+    pixel_range: str = comma_separated(f"{PIXEL_RANGE} Unset: taken from the pictures.")
     max_rejected: float = number(0.05, high=1,
         help="Fail if more than this share of the images is unusable.")
     dry_run: bool = boolean("Only say how the annotations are understood, and write nothing.")

@@ -7,6 +7,8 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
+from polytag.data_processing.images.collection_range import collection_range, measure_range
+from polytag.data_processing.images.decoding import as_file
 from polytag.data_processing.images.files import clean_image
 from polytag.data_processing.records.manifest import read_manifest
 from polytag.data_processing.records.split import open_split
@@ -93,11 +95,39 @@ def scans(tmp_path, monkeypatch):
     return {"images": "scans", "labels": "labels.csv"}
 
 
-def test_conversion_warns_with_the_range_that_it_found(scans, capsys):
+def test_conversion_takes_the_range_from_the_pictures(scans, tmp_path, capsys):
     assert command("convert", **scans, output="data/train") == 0
-    said = capsys.readouterr().err
-    assert "warning: 40 pictures of more than 8 bits" in said
-    assert "--pixel_range=0,3984" in said
+    assert "warning" not in capsys.readouterr().err
+    assert read_manifest(tmp_path / "data/train").pixel_range == (0, 4095)
+    for record in open_split("data/train").read():
+        np.testing.assert_allclose(pixels(record.image), Image.open(f"plain/{record.name}"), atol=1)
+    assert command("convert", **scans, output="data/train") == 0
+
+
+@pytest.mark.parametrize(
+    ("pictures", "expected"),
+    [
+        ([RAMP // 4, RAMP // 40], (0, 1023)),
+        ([np.where(RAMP == 9, 65535, RAMP)], (0, 4095)),
+        ([29_000 + RAMP // 8, 29_500 + RAMP // 8], (29_000, 30_011)),
+        ([np.int32(RAMP) - 1024], (-1024, 3071)),
+        ([RAMP, RAMP * 16], None),
+        ([RAMP * 0, np.uint16(RAMP > 9) * np.uint16(65535)], None),
+        ([RAMP, RAMP / np.float32(4095)], None),
+    ],
+    ids=["10 bits", "a hot pixel", "thermal", "CT", "16 bits", "masks", "two types"],
+)
+def test_the_range_of_a_collection(pictures, expected):
+    files = (encoded(Image.fromarray(values), "TIFF") for values in pictures)
+    assert collection_range(list(map(measure_range, files))) == expected
+
+
+@pytest.mark.parametrize("values", [RAMP, COLOURS], ids=["grey", "colour"])
+def test_deep_arrays_keep_their_bits_until_the_range_is_known(values):
+    data = as_file(values, None)
+    assert collection_range([measure_range(data)]) == (0, 4095)
+    found = pixels(clean_image(data, pixel_range=(0, 4095)).data)
+    np.testing.assert_allclose(found, values / 4095 * 255, atol=0.51)
 
 
 def test_a_second_split_takes_the_range_of_the_first(scans, tmp_path):
