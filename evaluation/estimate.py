@@ -39,9 +39,13 @@ def too_few_labels(positives: np.ndarray, groups: np.ndarray) -> str:
 
 
 def as_test_sets(groups: np.ndarray) -> list[np.ndarray]:
-    """Positions in `groups`, whose values are as good as random."""
+    """Returns positions in `groups`, whose values are as good as random.
+
+    A group is dealt over the sets, since a set of few scenes would be an easy one.
+    """
     count = max(1, round(len(groups) / TEST_SET_SIZE))
-    return np.array_split(np.argsort(groups, kind="stable"), count)[:_MOST_SETS]
+    order = np.argsort(groups, kind="stable")
+    return [order[first::count] for first in range(min(count, _MOST_SETS))]
 
 
 def estimate(sets: Iterable[tuple[np.ndarray, np.ndarray]]) -> Estimate:

@@ -83,6 +83,7 @@ def as_record(
     except MemoryError:
         raise UserError(f"{path}: out of memory; fewer --workers need less") from None
     record = examples.Record(item.name, *image[:3], item.labels, item.unlisted, index, item.group)
+    record.taken = image.taken
     return record, image
 
 

@@ -1,7 +1,7 @@
 """Chooses validation images so that each tag gives its share, and later additions move none.
 
-A unit is a set of images linked by a shared group or by being copies. Each unit has a lot from 0
-to 1, which follows from the seed and its own content, and is held out if that is below the
+A unit is a set of images that share a group or show one scene. Each unit has a lot from 0 to 1,
+which follows from the seed and its own content, and is held out if that is below the
 fraction. Memory is a few bytes per image and tag.
 """
 
@@ -14,8 +14,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from polytag.data_processing.conversion.catalog import Item
-from polytag.data_processing.images.links import connected, copy_pairs, equal_keys
+from polytag.data_processing.images.links import connected, equal_keys, joined
 from polytag.data_processing.images.near_duplicates import PERCEPTUAL_HASH
+from polytag.data_processing.images.scenes import label_key, scene_links
 from polytag.data_processing.records.examples import POSITIVE_FROM
 from polytag.support.errors import working_on
 
@@ -56,7 +57,7 @@ def _find_units(items: Iterable[Item], seed: int) -> _Units:
         return int.from_bytes(digest, "little")
 
     keys, owners, own_keys = array.array("Q"), array.array("i"), array.array("Q")
-    tags, ends = array.array("i"), array.array("q", [0])
+    tags, ends, label_keys = array.array("i"), array.array("q", [0]), array.array("q")
     with working_on(tempfile.gettempdir()), tempfile.TemporaryFile() as file:
         for position, item in enumerate(items):
             links = [b"g" + g.encode(errors="surrogatepass") for g in item.group.split("\0") if g]
@@ -65,13 +66,14 @@ def _find_units(items: Iterable[Item], seed: int) -> _Units:
             owners.extend([position] * len(links))
             own_keys.append(keys[-len(links)])
             tags.extend(index for index, value in item.labels.items() if value >= POSITIVE_FROM)
+            label_keys.append(label_key(tags[ends[-1] :]))
             ends.append(len(tags))
             file.write(item.perceptual or bytes(PERCEPTUAL_HASH.itemsize))
         file.flush()
         hashes = np.asarray(np.memmap(file, PERCEPTUAL_HASH, "r"))
-        pairs = equal_keys(np.asarray(keys), np.asarray(owners)), copy_pairs(hashes)
+        same = equal_keys(np.asarray(keys), np.asarray(owners))
         del keys, owners
-        unit = connected(len(hashes), *(np.concatenate(side) for side in zip(*pairs, strict=True)))
+        unit = connected(len(hashes), *joined([same, scene_links(hashes, np.asarray(label_keys))]))
         # The largest picture draws for its unit, since the copies that come later are smaller.
         # Of equal ones the keys' low bits decide, which say nothing about the lot.
         order = np.lexsort(

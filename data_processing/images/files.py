@@ -1,9 +1,11 @@
 """Turns any picture file into JPEG or PNG bytes that decode to what a viewer shows."""
 
+import calendar
 import io
 import os
 import re
 import stat
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +17,7 @@ from polytag.support.limits import MAX_IMAGE_BYTES, MAX_PIXELS
 
 # A phone's photo with more pixels is stored as JPEG: as PNG it would be ten times its own size.
 _LARGE_PHOTO = 1_000_000
-_ORIENTATION = 0x0112
+_ORIENTATION, _EXIF_FIELDS, _TIME_OF_CAPTURE = 0x0112, 0x8769, 0x9003
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -35,6 +37,7 @@ class CleanImage(NamedTuple):
     width: int
     grey: bool
     doubt: PixelRange | None = None  # The range of its values, if eight bits show them badly.
+    taken: int = 0  # Its `capture_time`, if `data` has lost that.
 
 
 def read_file(path: str | Path) -> bytes:
@@ -58,6 +61,15 @@ def _turn(picture: Image.Image) -> Image.Transpose | None:
     if picture.format == "JPEG" and "exif" not in picture.info and "xmp" not in picture.info:
         return None
     return _TURNS.get(picture.getexif().get(_ORIENTATION, 1))
+
+
+def capture_time(picture: Image.Image) -> int:
+    """Returns the seconds since 1970 by the camera's clock, or 0 if a loaded picture lacks them."""
+    try:
+        stated = picture.getexif().get_ifd(_EXIF_FIELDS)[_TIME_OF_CAPTURE]
+        return calendar.timegm(time.strptime(stated.strip("\0 "), "%Y:%m:%d %H:%M:%S"))
+    except Exception:  # Damaged metadata raise many kinds, and the picture is sound without them.
+        return 0
 
 
 def as_shown(picture: Image.Image, turns: bool = True) -> Image.Image:
@@ -145,7 +157,7 @@ def _clean(data: bytes, max_side: int, pixel_range: PixelRange | None) -> CleanI
             Image.open(io.BytesIO(data)).verify()
         return CleanImage(data, height, width, picture.mode == "L", doubt)
     picture.load()
-    picture = as_shown(picture)
+    taken, picture = capture_time(picture), as_shown(picture)
     if too_large:
         picture.thumbnail((max_side, max_side), Image.Resampling.LANCZOS)
     picture.info.clear()
@@ -154,7 +166,8 @@ def _clean(data: bytes, max_side: int, pixel_range: PixelRange | None) -> CleanI
         picture.save(buffer, "JPEG", quality=95, subsampling=0)
     else:
         picture.save(buffer, "PNG", compress_level=3)
-    return CleanImage(buffer.getvalue(), picture.height, picture.width, picture.mode == "L", doubt)
+    sides = picture.height, picture.width
+    return CleanImage(buffer.getvalue(), *sides, picture.mode == "L", doubt, taken)
 
 
 def clean_image(
@@ -171,18 +184,18 @@ def clean_image(
 
 def thumbnail(
     data: bytes, side: int, pixel_range: PixelRange | None = None
-) -> tuple[Image.Image, int] | None:
-    """The picture as shown, squashed to an RGB square, and its number of pixels; None if bad."""
+) -> tuple[Image.Image, int, int] | None:
+    """Returns the picture as shown in an RGB square, its pixels and its time; None if it is bad."""
     try:
         picture = open_picture(data)
         if (pixels := picture.width * picture.height) > MAX_PIXELS:
             return None
         picture = eight_bits(picture, data, pixel_range)[0]
         square = (side, side), Image.Resampling.BILINEAR
-        if drafted := picture.draft(picture.mode, (4 * side, 4 * side)):
+        if drafted := picture.draft(picture.mode, (2 * side, 2 * side)):
             picture = picture.resize(*square, drafted[1])  # A JPEG's last blocks may stick out.
         picture.load()
-        return as_shown(picture).resize(*square).convert("RGB"), pixels
+        return as_shown(picture).resize(*square).convert("RGB"), pixels, capture_time(picture)
     except MemoryError:
         raise
     except Exception:  # `clean_image` gives the reason.

@@ -1,8 +1,17 @@
 """Pairs of images that belong together, and the sets that chains of such pairs make."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from polytag.data_processing.images.near_duplicates import MAX_DISTANCE, near_copies
+
+Links = tuple[np.ndarray, np.ndarray]  # The positions of one image of each pair, and of the other.
+
+
+def joined(parts: Iterable[Links]) -> Links:
+    left, right = map(np.concatenate, zip(*parts, strict=True))
+    return left, right
 
 
 def connected(count: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -16,13 +25,13 @@ def connected(count: int, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return unit
 
 
-def equal_keys(keys: np.ndarray, owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def equal_keys(keys: np.ndarray, owners: np.ndarray) -> Links:
     order = np.argsort(keys, kind="stable")
     linked = np.flatnonzero(keys[order][1:] == keys[order][:-1])
     return owners[order[linked]], owners[order[linked + 1]]
 
 
-def copy_pairs(hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def copy_pairs(hashes: np.ndarray) -> Links:
     """Returns pairs of near-copies. Look-alikes, such as scanned forms, must be closer to count."""
     count, (left, right, distance) = len(hashes), near_copies(hashes)
     largest = min(max(20, count // 100), count // 2)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from polytag.data_processing.images.files import thumbnail
 from polytag.data_processing.images.pixel_range import PixelRange
@@ -16,8 +17,16 @@ from polytag.support.console import progress
 
 _SIDE, _COLOUR_SIDE = 12, 4
 _GREY = _SIDE * _SIDE
+_THUMBNAIL_SIDE, DETAIL_SIDE, _COLOUR_LEVELS, _GREY_LEVELS = 48, 20, 6, 32
 PERCEPTUAL_HASH = np.dtype(
-    [("cells", "u1", _GREY + 3 * _COLOUR_SIDE**2), ("pixels", "<u4"), ("bytes", "<u4")]
+    [
+        ("cells", "u1", _GREY + 3 * _COLOUR_SIDE**2),  # Brightness finely, and colour coarsely.
+        ("detail", "u1", DETAIL_SIDE**2),
+        ("colours", "u1", _COLOUR_LEVELS**3 + _GREY_LEVELS),  # The roots of two histograms.
+        ("pixels", "<u4"),
+        ("bytes", "<u4"),
+        ("taken", "<i8"),
+    ]
 )
 # Copies differ by at most this share of their contrast, to which the floor's grey levels are added.
 MAX_DISTANCE, _CONTRAST_FLOOR = 0.2, 8
@@ -30,14 +39,29 @@ class Pairs(NamedTuple):
     right: np.ndarray
     distance: np.ndarray
 
+    @classmethod
+    def joined(cls, parts: "list[Pairs]") -> "Pairs":
+        none = np.zeros(0, int), np.zeros(0, int), np.zeros(0)
+        return cls(*map(np.concatenate, zip(none, *parts, strict=True)))
 
-def perceptual_hash(data: bytes, pixel_range: PixelRange | None = None) -> bytes | None:
-    """Returns brightness on a fine grid and colour on a coarse one, or None for a bad picture."""
-    if (found := thumbnail(data, _SIDE, pixel_range)) is None:
-        return None
-    picture, pixels = found
-    cells = picture.convert("L").tobytes() + picture.reduce(_SIDE // _COLOUR_SIDE).tobytes()
-    return cells + pixels.to_bytes(4, "little") + len(data).to_bytes(4, "little")
+
+def _colours(picture: Image.Image, grey: Image.Image) -> np.ndarray:
+    levels = np.asarray(picture, np.int32).reshape(-1, 3) * _COLOUR_LEVELS // 256
+    coloured = np.bincount(levels @ _COLOUR_LEVELS ** np.arange(3), minlength=_COLOUR_LEVELS**3)
+    counts = np.append(2 * coloured, np.reshape(grey.histogram(), (_GREY_LEVELS, -1)).sum(1))
+    return 255 * np.sqrt(counts / (2 * len(levels)))
+
+
+def perceptual_hash(data: bytes, pixel_range: PixelRange | None = None) -> bytes:
+    """Returns a `PERCEPTUAL_HASH`. A bad picture gets zeros, which are linked with nothing."""
+    if (found := thumbnail(data, _THUMBNAIL_SIDE, pixel_range)) is None:
+        return bytes(PERCEPTUAL_HASH.itemsize)
+    picture, pixels, taken = found
+    small, grey = picture.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR), picture.convert("L")
+    cells = small.convert("L").tobytes() + small.reduce(_SIDE // _COLOUR_SIDE).tobytes()
+    detail = np.asarray(grey.resize((DETAIL_SIDE, DETAIL_SIDE), Image.Resampling.BILINEAR)).ravel()
+    fields = np.frombuffer(cells, np.uint8), detail, _colours(picture, grey)
+    return np.array((*fields, pixels, len(data), taken), PERCEPTUAL_HASH).tobytes()
 
 
 def _chunks(count: int) -> Iterator[slice]:

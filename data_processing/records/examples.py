@@ -30,6 +30,7 @@ class Record:
     unlisted: float = 0.0
     index: int = -1
     group: str = ""  # Its values in `--group_column`, with a NUL between them.
+    taken: int = 0  # The time of capture, if conversion has stripped it from the image.
 
     def dense(self, class_num: int) -> np.ndarray:
         values = np.full(class_num, self.unlisted, "<f4")
@@ -57,6 +58,8 @@ def encode(record: Record, layout: str, class_num: int) -> bytes:
         features["index"] = ("ints", [record.index])
         if record.group:
             features["group"] = ("bytes", [record.group.encode(errors="backslashreplace")])
+        if record.taken:
+            features["taken"] = ("ints", [record.taken])
     return tfrecord.serialize(features)
 
 
@@ -119,4 +122,5 @@ def decode(payload: bytes, layout: str, class_num: int = 0) -> Record:
     unlabelled = layout != MLIMAGES and features.get("label") == [-1]
     unlabelled |= tfds_labels.key_and_form(layout)[1] in tfds_labels.OPEN_ENDED
     unlisted = UNKNOWN if unlabelled else float(first("unlisted", 0))
-    return Record(name, image, height, width, labels, unlisted, first("index", -1), group)
+    taken = first("taken", 0) if layout == POLYTAG else 0
+    return Record(name, image, height, width, labels, unlisted, first("index", -1), group, taken)

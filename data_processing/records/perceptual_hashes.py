@@ -17,7 +17,9 @@ def perceptual_hashes(split: Split) -> np.ndarray:
     """Returns one for each image. They are cached."""
 
     def hashed(record: Record) -> bytes:
-        return perceptual_hash(record.image) or bytes(PERCEPTUAL_HASH.itemsize)
+        found = np.frombuffer(perceptual_hash(record.image), PERCEPTUAL_HASH).copy()
+        found["taken"] = record.taken or found["taken"]
+        return found.tobytes()
 
     cache, fingerprints = VectorCache("looks", PERCEPTUAL_HASH.itemsize, "u1"), split.fingerprints()
     hashes, found = cache.read(fingerprints)

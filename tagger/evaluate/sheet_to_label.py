@@ -52,7 +52,7 @@ class SheetToLabel:
         self._model, self._about, self._seen = model, model.description, model.seen
         if self._seen is None:
             log.info("the model does not say what it trained on, so give only unlabelled photos")
-        return "uncertain"
+        return "uncertain", PERCEPTUAL_HASH.itemsize
 
     def _identity(self, picture: Picture) -> tuple[int, bytes]:
         """Returns the image's content hash and perceptual hash."""
@@ -60,7 +60,7 @@ class SheetToLabel:
         with contextlib.suppress(BadImage):
             data = picture.content()
             data = clean_image(data, 0, self._about.pixel_range).data if picture.path else data
-        return fingerprint(data), perceptual_hash(data) or bytes(PERCEPTUAL_HASH.itemsize)
+        return fingerprint(data), perceptual_hash(data)
 
     def encode(self, batch: Predicted) -> bytes:
         pictures, scores, names = batch.pictures, batch.scores, self._about.classes.names
