@@ -130,10 +130,10 @@ class Tagger:
     def calibrate(self, **flags: Any) -> dict[str, Any]:
         """Tunes the thresholds, here and in the model folder, as `polytag calibrate` does.
 
-        `precision_target` or `recall_target` sets a target in place of F1. A fitted model needs no
-        data, and any other takes `labels` and `images`, or `data_dir`. It returns the metrics at
-        the new thresholds, and the tags for which a target is `out_of_reach` or that have
-        `too_few_photos`.
+        `precision_target` or `recall_target` sets a target in place of F1: for all tags together,
+        or with `per_tag` for each. A fitted model needs no data, and any other takes `labels` and
+        `images`, or `data_dir`. It returns the metrics at the new thresholds, and the tags for
+        which a target is `out_of_reach` or that have `too_few_photos`.
         """
         with library_call():
             from polytag.api import operations

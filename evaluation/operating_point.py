@@ -1,8 +1,8 @@
 """Thresholds for a stated precision or recall.
 
-A tag's own threshold must reach the target even with one more mistake than its photos show: the
-threshold was picked among many, so the plain count would flatter it. Tags with too few photos
-for that share one threshold, at which they reach the target together.
+A threshold must reach the target even with one more mistake than its photos show: it was picked
+among many, so the plain count would flatter it. All tags share one, unless each is to reach the
+target by itself. Then only those with too few photos for that share one.
 """
 
 from collections.abc import Mapping
@@ -38,9 +38,10 @@ class OperatingPoint(NamedTuple):
 class Target(NamedTuple):
     measure: str  # PRECISION or RECALL
     value: float
+    per_tag: bool = False
 
     def __str__(self) -> str:
-        return f"{self.measure} {self.value:g}"
+        return f"{self.measure} {self.value:g}{' per tag' if self.per_tag else ''}"
 
     def _threshold(self, hits: np.ndarray, trials: np.ndarray) -> float | None:
         passes = ratio(hits, trials) >= self.value - _SLACK
@@ -60,6 +61,10 @@ class Target(NamedTuple):
         trials = counts.predicted if self.measure == PRECISION else support[:, None]
         too_few = support / (support + 1) < self.value - _SLACK
         fallback = _NEVER if self.measure == PRECISION else -np.inf
+        if not self.per_tag:
+            shared = self._threshold(hits.sum(0), trials.sum(0) + 1)
+            logits = np.full(len(hits), fallback if shared is None else shared)
+            return OperatingPoint(logits, np.isinf(logits), np.zeros(len(hits), bool))
         own = [self._threshold(found, tried + 1) for found, tried in zip(hits, trials, strict=True)]
         pooled = too_few | (not support[too_few].any())
         shared = self._threshold(hits[pooled].sum(0), trials[pooled].sum(0))
@@ -78,4 +83,5 @@ def stored_target(content: Mapping[str, Any]) -> Target | None:
         return None
     if misfit(stored, {"measure": str, "value": float}) or stored["measure"] not in _MEASURES:
         raise ValueError(f"its target cannot be {quoted(stored)}")
-    return Target(stored["measure"], stored["value"])
+    # A target that was saved without the key is each tag's own.
+    return Target(stored["measure"], stored["value"], bool(stored.get("per_tag", True)))

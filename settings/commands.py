@@ -27,11 +27,14 @@ class CalibrateOptions:
         help="The share of given tags that must be right, such as 0.9.")
     recall_target: float | None = number(None, high=1, positive=True,
         help="The share of true tags that must be given, such as 0.9.")
+    per_tag: bool = boolean("Each tag must meet the target by itself, and not all together.")
     tune_prior: bool = boolean("Also choose the --prior_adjust with the best CF1@5.")
 
     def __post_init__(self) -> None:
         if self.precision_target and self.recall_target:
             raise UsageError("give either --precision_target or --recall_target")
+        if self.per_tag and not (self.precision_target or self.recall_target):
+            raise UsageError("--per_tag needs --precision_target or --recall_target")
 
 
 @dataclass(frozen=True)

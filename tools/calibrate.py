@@ -33,6 +33,10 @@ def _print_operating_point(found: "Calibration") -> None:
     for kind, mark in marks.items():
         precision, recall = figures.metrics[f"OP@{kind}"], figures.metrics[f"OR@{kind}"]
         print(f"{found.name}: pooled precision {precision:.4f} and recall {recall:.4f}{mark}")
+    if found.target and not found.target.per_tag:
+        threshold = next(iter(found.thresholds.values()))
+        print(f"all tags share the threshold {threshold:.3g}, for {found.target} together")
+        return
     print(f"{len(found.thresholds) - sum(map(len, short.values()))} tags reach {found.target}")
     is_precision = found.target and found.target.measure == PRECISION
     fate = "are no longer given" if is_precision else "go to most photos"

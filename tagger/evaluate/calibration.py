@@ -36,7 +36,9 @@ class Calibration:
 def calibrate(config: Config, annotations: Annotations, options: CalibrateOptions) -> Calibration:
     """Without a target, the thresholds are tuned for F1."""
     stated = {PRECISION: options.precision_target, RECALL: options.recall_target}
-    target = next((Target(kind, value) for kind, value in stated.items() if value), None)
+    target = next(
+        (Target(kind, value, options.per_tag) for kind, value in stated.items() if value), None
+    )
     opened, folder = open_trained(config.model_dir, config), TaggerFolder(config.model_dir)
     if not (model := opened.trained) or model.imported:
         raise UserError("thresholds are stored in a polytag model folder, not with a checkpoint")
@@ -57,6 +59,11 @@ def calibrate(config: Config, annotations: Annotations, options: CalibrateOption
         model.thresholds, shared = tune_thresholds(table)
     elif table.positives:
         model.thresholds, point = thresholds_for(target, table)
+        if not target.per_tag and point.out_of_reach.all():
+            raise UserError(
+                f"no threshold reaches {target} on {name} with one mistake to spare, so nothing "
+                "was changed; lower the target, or label more photos"
+            )
         masks = {"out_of_reach": point.out_of_reach, "too_few_photos": point.too_few}
         shortfalls = {kind: [*itertools.compress(classes.names, m)] for kind, m in masks.items()}
     else:

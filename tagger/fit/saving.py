@@ -148,9 +148,9 @@ def save_version(version: Version, folder: TaggerFolder) -> FitResult:
         report.write_suspects(new.suspects)
     if target:
         log.warning(
-            "the new thresholds are tuned for F1; `polytag calibrate --%s_target %g` sets the "
+            "the new thresholds are tuned for F1; `polytag calibrate --%s_target %g%s` sets the "
             "earlier model's operating point again",
-            *target,
+            *(target.measure, target.value, " --per_tag" if target.per_tag else ""),
         )
     weakest = {weak.tag.name: weak.tag.average_precision or 0.0 for weak in report.weakest}
     return FitResult(folder.path, about, len(data.images), head.estimate, figures, weakest)

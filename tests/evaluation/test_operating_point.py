@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from polytag.evaluation.operating_point import Target
+from polytag.evaluation.operating_point import Target, stored_target
 from polytag.evaluation.table import ScoreTable
 from polytag.evaluation.thresholds import cross_fitted, thresholds_for
 
@@ -20,7 +20,7 @@ def drawn(count, seed):
 
 @pytest.mark.parametrize("measure", ["precision", "recall"])
 def test_the_target_holds_on_new_images_and_the_other_tags_are_named(measure):
-    thresholds, point = thresholds_for(Target(measure, 0.9), drawn(1000, 0)[0])
+    thresholds, point = thresholds_for(Target(measure, 0.9, True), drawn(1000, 0)[0])
     _, scores, labels = drawn(20_000, 1)
     given = scores >= thresholds
     reached = (given & labels).sum(0)[:2] / (given if measure == "precision" else labels).sum(0)[:2]
@@ -32,7 +32,23 @@ def test_the_target_holds_on_new_images_and_the_other_tags_are_named(measure):
 
 def test_a_tag_that_cannot_be_precise_is_not_given():
     table, scores, _ = drawn(1000, 0)
-    assert not (scores[:, 2] >= thresholds_for(Target("precision", 0.9), table)[0][2]).any()
+    assert not (scores[:, 2] >= thresholds_for(Target("precision", 0.9, True), table)[0][2]).any()
+
+
+@pytest.mark.parametrize("measure", ["precision", "recall"])
+def test_a_pooled_target_holds_on_new_images_and_switches_off_no_tag(measure):
+    thresholds, point = thresholds_for(Target(measure, 0.9), drawn(1000, 0)[0])
+    _, scores, labels = drawn(20_000, 1)
+    given = scores >= thresholds
+    reached = (given & labels).sum() / (given if measure == "precision" else labels).sum()
+    assert reached == pytest.approx(0.9, abs=0.04)
+    assert len(set(thresholds)) == 1 and not point.out_of_reach.any()
+
+
+def test_a_target_that_was_saved_by_a_release_is_per_tag():
+    stored = {"measure": "recall", "value": 0.9}
+    assert stored_target({"target": stored}).per_tag
+    assert not stored_target({"target": Target(**stored)._asdict()}).per_tag
 
 
 def test_cross_fitting_follows_the_target():
