@@ -25,7 +25,7 @@ RIDGES, _FIRST_RIDGE = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0), 2
 _BLOCK = 4096  # Images at a time.
 _LEAST_GAIN = 2e-4  # In the share of the labels' variance that is explained.
 _COMMON_CHANCE = 0.1
-_NOISE = 1e-6
+NOISE = 1e-6
 _JITTER = 1e-3  # Keeps the landmarks' system solvable where some of them are copies.
 
 
@@ -47,6 +47,28 @@ class Scaling(NamedTuple):
     def unit_vectors(self, features: np.ndarray) -> np.ndarray:
         scaled = (features - self.centre) * self.scale
         return scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-6)
+
+
+def solve_noisy(system: np.ndarray, values: np.ndarray, noise: float) -> np.ndarray:
+    """Solves a system that would be positive semi-definite if it had not been summed in float32.
+
+    Its diagonal is raised by `noise` times its mean, and by more if copies have added up their
+    errors. Only its lower triangle is read.
+    """
+    diagonal = system.diagonal().copy()
+    while True:
+        raised = system.astype(np.float64)
+        np.fill_diagonal(
+            raised, diagonal + noise * max(diagonal.sum(), 1e-30) / max(len(system), 1)
+        )
+        try:
+            factor = linalg.cho_factor(raised.T, overwrite_a=True, check_finite=False)
+        except linalg.LinAlgError:
+            if noise > 1:
+                raise
+            noise = max(10 * noise, NOISE)
+        else:
+            return linalg.cho_solve(factor, values, check_finite=False) if len(system) else values
 
 
 def solve_exactly(
@@ -102,8 +124,7 @@ def _exact(problem: Problem) -> Callable[[float], Solution]:
         inverse = linalg.lapack.spotri(factor, lower=True, overwrite_c=True)[0]
         errors = coefficients / inverse.diagonal()[:, None]
         for group in (group for group in groups if len(group) > 1):
-            block = inverse[np.ix_(group, group)].astype(np.float64)
-            errors[group] = linalg.cho_solve(linalg.cho_factor(block, True), coefficients[group])
+            errors[group] = solve_noisy(inverse[np.ix_(group, group)], coefficients[group], 0)
         return Solution(ridge, vectors, coefficients, (targets - errors).__getitem__)
 
     return solve
@@ -143,11 +164,8 @@ def _with_landmarks(problem: Problem, count: int) -> Callable[[float], Solution]
     def solve(ridge: float) -> Solution:
         def coefficients(gram: np.ndarray, moment: np.ndarray, used: np.ndarray) -> np.ndarray:
             system = (gram + ridge * penalty)[np.ix_(used, used)]
-            # Summing in float32 leaves noise in the system, which must not make it singular.
-            system[np.diag_indices(len(system))] += _NOISE * gram.diagonal().mean()
-            factor = linalg.cho_factor(system.T, overwrite_a=True, check_finite=False)
             found = np.zeros(moment.shape, np.float32)
-            found[used] = linalg.cho_solve(factor, moment[used], check_finite=False)
+            found[used] = solve_noisy(system, moment[used], NOISE)
             return found
 
         # Labels chose the landmarks, so a fold does without its own.

@@ -72,6 +72,26 @@ def test_tags_are_learned_beside_unknown_labels(method):
     assert len(solution.support_vectors) == kernel_ridge.support_vector_count(600, 6)
 
 
+@pytest.mark.parametrize("groups", [3000, 3, 1])
+@pytest.mark.parametrize("kind", ["duplicate", "constant", "low rank"])
+def test_degenerate_features_are_solved_past_the_exact_limit(monkeypatch, kind, groups):
+    monkeypatch.setattr(kernel_ridge, "MAX_EXACT_IMAGES", 100)
+    monkeypatch.setattr(kernel_ridge, "LANDMARKS", 500)
+    random = np.random.RandomState(0)
+    labels = np.float32(random.rand(3000, 2) < 0.4)
+    features = {
+        "duplicate": labels @ random.randn(2, 16),
+        "constant": np.ones((3000, 16)),
+        "low rank": (labels + 0.1 * random.randn(3000, 2)) @ random.randn(2, 16),
+    }[kind]
+    task = problem(features, labels, np.arange(3000) % groups)
+    estimates = regress(task, everything(task)).out_of_fold(everything(task))
+    if kind == "constant" or groups == 1:
+        assert abs(estimates).max() < 0.05
+    else:
+        assert abs(estimates + task.prior - labels).mean() < 0.05
+
+
 def test_noisier_labels_get_a_higher_ridge():
     features, labels = tagged(400)
     flipped = np.abs(labels - (np.random.RandomState(1).rand(*labels.shape) < 0.2))
