@@ -10,7 +10,8 @@ from polytag.evaluation.names import headline
 BEST_EPOCH, EXEMPLARS = "best epoch", "use of exemplars"
 THRESHOLDS, PRIOR = "thresholds", "prior adjustment"
 FIT, SETTINGS = "model's weights", "head's settings"
-_COUNTS = ("images", "mAP_classes")
+_COUNTS = ("images", "mAP_classes", "known_share")
+_MOST_DOUBT = 0.08  # What unknown labels may take from mAP before it says little of new photos.
 
 
 def _flatters(choice: str, metric: str) -> bool:
@@ -42,13 +43,34 @@ class Figures:
         """What these images chose that flatters the metric, in words; "" if nothing."""
         return in_words([c for c in self.chosen_here if _flatters(c, metric)])
 
+    @property
+    def known_part(self) -> str:
+        """Names the labels that the figures are of, if the unknown ones could change them much.
+
+        People verify the likely tags first, so the known labels are no fair sample.
+        """
+        if self.metrics.get("mAP", 0) - self.metrics.get("mAP_floor", 1) <= _MOST_DOUBT:
+            return ""
+        return f"the {100 * self.metrics['known_share']:.2g} % of the labels that are known"
+
+    def _of_known(self) -> str:
+        return (
+            f" (only of {self.known_part}; new photos may give far less)" if self.known_part else ""
+        )
+
     def mark(self, metric: str) -> str:
         choices = self.in_sample(metric)
-        return f" (in-sample: these images chose {choices})" if choices else ""
+        return (f" (in-sample: these images chose {choices})" if choices else "") + self._of_known()
 
     def remainder(self) -> str:
         """The mark of a cross-fitted figure: what cross-fitting does not take out."""
-        return f" (which {choices} can still flatter)" if (choices := self.in_sample("mAP")) else ""
+        choices = self.in_sample("mAP")
+        return (f" (which {choices} can still flatter)" if choices else "") + self._of_known()
+
+    def pooled(self, kind: str) -> str:
+        """Returns the precision, if it is known, and the recall at the thresholds `kind`."""
+        precision = "unknown" if self.known_part else f"{self.metrics[f'OP@{kind}']:.4f}"
+        return f"pooled precision {precision} and recall {self.metrics[f'OR@{kind}']:.4f}"
 
     def lines(self, split: str) -> list[str]:
         metrics = self.metrics
@@ -56,6 +78,8 @@ class Figures:
         if PRIOR in self.chosen_here:
             mark += f"; CF1@5, top1 and top5{self.mark('top1')}"
         lines = [f"{split}: {headline(metrics)} on {metrics['images']} images{mark}"]
+        if self.known_part:  # F1 rests on a precision.
+            return lines
         if "CF1@tuned" in metrics:
             tuned = f"{metrics['CF1@tuned']:.4f} tuned{self.mark('CF1@tuned')}"
             lines.append(f"{split}: CF1 {metrics['CF1']:.4f} at 0.5, {tuned}")

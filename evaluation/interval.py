@@ -17,11 +17,14 @@ _FEWEST_DRAWS, _MOST_DRAWS, _DRAWN_CELLS = 40, 400, 20_000_000
 
 
 class Resampling:
-    def __init__(self, images: int, positives: int) -> None:
+    def __init__(self, images: int, positives: int, groups: np.ndarray | None = None) -> None:
         draws = int(np.clip(_DRAWN_CELLS // max(1, images, positives), _FEWEST_DRAWS, _MOST_DRAWS))
         self._random, self._positives = np.random.RandomState(0), positives
         rows = (self._random.poisson(1, images).astype(np.uint8) for _ in range(draws))
         self._weights = np.stack(list(rows), 1)
+        if groups is not None:  # The images of a group are drawn together.
+            _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
+            self._weights = self._weights[firsts[places]]
         self._sums, self._classes = np.zeros((2, draws))
         self._scored: list[tuple[float, int]] = []  # Each class's AP and number of positives.
 

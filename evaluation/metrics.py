@@ -2,6 +2,7 @@
 
 - A label of 0.5 or more is a positive. An unknown label (-1) is left out of everything: its
   class does not take one of the image's top places either.
+- A class whose labels are all positive or unknown is left out too.
 - mAP, CP and CR average the classes with at least one positive; a class that is never predicted
   has precision 0. OP and OR pool all cells.
 - A score equal to the threshold is predicted. In a top k, a tie goes to the lower class index.
@@ -76,16 +77,16 @@ class TopCounts:
         self._sums = {name: self._sums.get(name, 0.0) + total for name, total in sums.items()}
         self._images += images
 
-    def result(self, support: np.ndarray) -> dict[str, float]:
+    def result(self, support: np.ndarray, counted: np.ndarray) -> dict[str, float]:
         means = {name: total / self._images for name, total in self._sums.items()}
-        return pooled_metrics(self.hits, self.predicted, support, "@5") | means
+        return pooled_metrics(self.hits * counted, self.predicted * counted, support, "@5") | means
 
 
 class Evaluator:
     """Takes batches of any size, [images, classes]."""
 
-    def __init__(self, class_num: int) -> None:
-        self.table = ScoreTable(class_num)
+    def __init__(self, class_num: int, groups: np.ndarray | None = None) -> None:
+        self.table = ScoreTable(class_num, groups)
         self._top = TopCounts(class_num)
 
     def add(self, scores: np.ndarray, labels: np.ndarray, keys: np.ndarray | None = None) -> None:
@@ -112,16 +113,28 @@ class Evaluator:
             cuts[:, 1] = thresholds
         precisions, support = np.zeros(class_num), np.zeros(class_num, np.int64)
         hits, predicted = np.zeros((2, class_num, 2), np.int64)
-        resampling = Resampling(self.table.images, self.table.positives)
+        resampling = Resampling(
+            images := self.table.images, self.table.positives, self.table.groups
+        )
+        floors, known = np.zeros((2, class_num))
         for column in self.table.by_class():
             resampling.add(column)
             at = column.class_index
             precisions[at], support[at] = column.average_precision(), len(column.positive)
+            known[at], floors[at] = len(column.known), precisions[at]
+            if 0 < support[at] < known[at] < images:  # As if all unknown labels were negatives.
+                weight = (images - support[at]) / (known[at] - support[at])
+                floors[at] = column.average_precision(weight)
             hits[at], predicted[at] = column.counts_at(cuts[at])
         scored = support > 0
         metrics = {"mAP": float(precisions[scored].mean()) if scored.any() else 0.0}
         metrics["mAP_low"], metrics["mAP_high"] = resampling.interval(metrics["mAP"])
-        metrics |= pooled_metrics(hits[:, 0], predicted[:, 0], support) | self._top.result(support)
+        metrics |= pooled_metrics(hits[:, 0], predicted[:, 0], support) | self._top.result(
+            support, known > 0
+        )
+        if (known[scored] < images).any():
+            metrics["mAP_floor"] = float(floors[scored].mean())
+            metrics["known_share"] = float(known[scored].mean() / images)
         if thresholds is not None:
             metrics |= pooled_metrics(hits[:, 1], predicted[:, 1], support, "@tuned")
         return metrics | {"mAP_classes": int(scored.sum()), "images": self.table.images}

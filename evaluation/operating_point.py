@@ -27,6 +27,7 @@ class Counts(NamedTuple):
     predicted: np.ndarray
     support: np.ndarray
     known: np.ndarray
+    distinct: np.ndarray  # The groups among its positives.
 
 
 class OperatingPoint(NamedTuple):
@@ -59,7 +60,7 @@ class Target(NamedTuple):
         """
         hits, support = counts.hits, counts.support
         trials = counts.predicted if self.measure == PRECISION else support[:, None]
-        too_few = support / (support + 1) < self.value - _SLACK
+        too_few = counts.distinct / (counts.distinct + 1) < self.value - _SLACK
         fallback = _NEVER if self.measure == PRECISION else -np.inf
         if not self.per_tag:
             shared = self._threshold(hits.sum(0), trials.sum(0) + 1)

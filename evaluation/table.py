@@ -28,12 +28,12 @@ class ClassScores(NamedTuple):
             len(self.known) - np.searchsorted(self.known, thresholds),
         )
 
-    def average_precision(self) -> float:
+    def average_precision(self, negative_weight: float = 1.0) -> float:
         """Exact: tied scores form one threshold, as in scikit-learn. NaN without a positive."""
         if not len(self.positive):
             return float("nan")
         hits, predicted = self.counts_at(self.positive)
-        return float(np.mean(hits / predicted))
+        return float(np.mean(hits / (hits + negative_weight * (predicted - hits))))
 
 
 class ClassRow(NamedTuple):
@@ -51,9 +51,14 @@ def _known(scores: np.ndarray) -> np.ndarray:
 
 
 class ScoreTable:
-    """Past 128 MB the scores go to a temporary file (TMPDIR), four bytes per cell."""
+    """Past 128 MB the scores go to a temporary file (TMPDIR), four bytes per cell.
 
-    def __init__(self, class_num: int) -> None:
+    A class whose labels are all either positive or unknown is read as wholly unknown, since any
+    scores would be perfect for it. Images that share a value in `groups` count as one case.
+    """
+
+    def __init__(self, class_num: int, groups: np.ndarray | None = None) -> None:
+        self.groups = groups
         self.class_num, self.images, self.positives = class_num, 0, 0
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._chunk_rows: list[int] = []
@@ -137,7 +142,13 @@ class ScoreTable:
             slab = self._slab(first, min(width, self.class_num - first))
             for index, row in enumerate(slab, first):
                 own = order[bounds[index] : bounds[index + 1]]
+                if 0 < len(own) < self.images and len(own) + np.isnan(row).sum() == self.images:
+                    row[:], own = np.nan, own[:0]
                 yield ClassRow(index, row, scores[own], images[own])
+
+    def distinct(self, images: np.ndarray) -> int:
+        """Returns the number of groups that these images belong to."""
+        return len(images if self.groups is None else np.unique(self.groups[images]))
 
     def by_class(self) -> Iterator[ClassScores]:
         for index, row, positive, images in self.by_image():

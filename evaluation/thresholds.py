@@ -1,18 +1,17 @@
 """Decision thresholds per class, for F1 or for a target, and what they give on other images."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from polytag.evaluation import operating_point
 from polytag.evaluation.metrics import pooled_metrics
 from polytag.evaluation.operating_point import Counts, OperatingPoint, Target
-from polytag.evaluation.table import ClassScores, ScoreTable
+from polytag.evaluation.table import ScoreTable
 from polytag.support.arrays import FOLDS, ratio
 
 _LOGITS = np.linspace(-8, 8, 129)
 # A class with this many positives lands half-way between its own threshold and the global one.
 _HALF_TRUST_POSITIVES = 10
+_NEARLY_ALL = 0.95
 
 
 def _sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -26,26 +25,34 @@ def _middle_of_best(values: np.ndarray) -> float:
 
 def _tuned(counts: Counts) -> tuple[np.ndarray, float]:
     """From each class's counts at each of `_LOGITS`."""
-    hits, predicted, support, _ = counts
+    hits, predicted, support, _, distinct = counts
     overall = [
         pooled_metrics(*pair, support)["CF1"] for pair in zip(hits.T, predicted.T, strict=True)
     ]
     shared = _middle_of_best(np.array(overall))
     own = np.array([_middle_of_best(f1) for f1 in ratio(2 * hits, predicted + support[:, None])])
-    trust = support / (support + _HALF_TRUST_POSITIVES)
-    return _sigmoid(trust * own + (1 - trust) * shared), float(_sigmoid(np.array(shared)))
+    trust = distinct / (distinct + _HALF_TRUST_POSITIVES)
+    logits = trust * own + (1 - trust) * shared
+    given = predicted[np.arange(len(hits)), np.searchsorted(_LOGITS, logits - 1e-9)]
+    if given.sum() > _NEARLY_ALL * counts.known.sum():
+        # Without any skill, F1 is best when every image gets every tag. Each is then given as
+        # often as it occurs.
+        logits = np.array([_middle_of_best(-gaps) for gaps in abs(predicted - support[:, None])])
+    return _sigmoid(logits), float(_sigmoid(np.array(shared)))
 
 
-def _counts(classes: Iterable[list[ClassScores]], thresholds: np.ndarray) -> Counts:
+def _counts(table: ScoreTable, folds: np.ndarray | None, thresholds: np.ndarray) -> Counts:
     """By fold, at thresholds [folds, classes, any]."""
     hits, predicted = np.zeros((2, *thresholds.shape), np.int32)
-    support, known = np.zeros((2, *thresholds.shape[:2]), np.int64)
-    for columns in classes:
+    support, known, distinct = np.zeros((3, *thresholds.shape[:2]), np.int64)
+    whole = ([column] for column in table.by_class())
+    for columns in whole if folds is None else table.by_class_and_fold(folds, FOLDS):
         for fold, column in enumerate(columns):
             at = fold, column.class_index
             hits[at], predicted[at] = column.counts_at(thresholds[at])
             support[at], known[at] = len(column.positive), len(column.known)
-    return Counts(hits, predicted, support, known)
+            distinct[at] = table.distinct(column.positive_images)
+    return Counts(hits, predicted, support, known, distinct)
 
 
 def _grid(folds: int, table: ScoreTable, target: Target | None) -> np.ndarray:
@@ -54,7 +61,7 @@ def _grid(folds: int, table: ScoreTable, target: Target | None) -> np.ndarray:
 
 
 def _whole_counts(table: ScoreTable, target: Target | None) -> Counts:
-    counts = _counts(([column] for column in table.by_class()), _grid(1, table, target))
+    counts = _counts(table, None, _grid(1, table, target))
     return Counts(*(count[0] for count in counts))
 
 
@@ -76,9 +83,9 @@ def cross_fitted(
     table: ScoreTable, folds: np.ndarray, target: Target | None = None
 ) -> dict[str, float]:
     """The pooled metrics when each fold is cut at the thresholds that the other folds tune."""
-    counts = _counts(table.by_class_and_fold(folds, FOLDS), _grid(FOLDS, table, target))
+    counts = _counts(table, folds, _grid(FOLDS, table, target))
     others = (Counts(*(count.sum(0) - count[fold] for count in counts)) for fold in range(FOLDS))
     chosen = [_sigmoid(target.thresholds(c).logits) if target else _tuned(c)[0] for c in others]
-    found = _counts(table.by_class_and_fold(folds, FOLDS), np.stack(chosen)[..., None])
+    found = _counts(table, folds, np.stack(chosen)[..., None])
     totals = found.hits.sum((0, 2)), found.predicted.sum((0, 2)), found.support.sum(0)
     return pooled_metrics(*totals, "@crossfit")

@@ -31,8 +31,7 @@ def _print_operating_point(found: "Calibration") -> None:
     figures, short = found.figures, found.shortfalls
     marks = {"tuned": figures.mark("OP@tuned"), "crossfit": f", cross-fitted{figures.remainder()}"}
     for kind, mark in marks.items():
-        precision, recall = figures.metrics[f"OP@{kind}"], figures.metrics[f"OR@{kind}"]
-        print(f"{found.name}: pooled precision {precision:.4f} and recall {recall:.4f}{mark}")
+        print(f"{found.name}: {figures.pooled(kind)}{mark}")
     if found.target and not found.target.per_tag:
         threshold = next(iter(found.thresholds.values()))
         print(f"all tags share the threshold {threshold:.3g}, for {found.target} together")

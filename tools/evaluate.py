@@ -23,11 +23,8 @@ def _print(found: Evaluation) -> None:
         title = f"{found.name}, {side.model.path}" if found.comparison else found.name
         print(*figures.lines(title), sep="\n")
         if about.target and about.thresholds is not None:
-            precision, recall = figures.metrics["OP@tuned"], figures.metrics["OR@tuned"]
-            print(
-                f"{title}: pooled precision {precision:.4f} and recall {recall:.4f} at thresholds "
-                f"for {about.target}{figures.mark('OP@tuned')}"
-            )
+            pooled, mark = figures.pooled("tuned"), figures.mark("OP@tuned")
+            print(f"{title}: {pooled} at thresholds for {about.target}{mark}")
     if not found.comparison:
         return
     print(*found.comparison.lines(*(side.model.path for side in found.sides)), sep="\n")

@@ -16,7 +16,7 @@ from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.tally import Tally
 from polytag.support.buckets import Location
 from polytag.support.console import log, progress
-from polytag.support.errors import quoted
+from polytag.support.errors import UserError, quoted
 from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
 
@@ -55,6 +55,21 @@ def survey(split: Split, decode: bool = False) -> Survey:
         total.tags_per_image.update(found.tags_per_image)
         total.problems += found.problems
     return total
+
+
+def lacks_negatives(split: Split) -> bool:
+    """Says whether each tag that occurs is unknown wherever it is not given."""
+    listed = split.manifest
+    images, counts = listed.images or len(split), zip(listed.positives, listed.known, strict=True)
+    return any(listed.positives) and all(p == known < images for p, known in counts if p)
+
+
+def require_negatives(splits: Mapping[str, Split]) -> None:
+    for name in (name for name, split in splits.items() if lacks_negatives(split)):
+        raise UserError(
+            f"no label of {name} says that a tag is absent, so no figure or threshold follows from "
+            "it. Give photos with all their tags, as a table of image,tags has them"
+        )
 
 
 def warn_of_overlap(training: Split, held_out: Mapping[str, Split]) -> None:

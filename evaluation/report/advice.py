@@ -26,6 +26,11 @@ def in_plain_words(figures: Figures) -> str:
     if not metrics["mAP_classes"]:
         return "None of these photos has any of the model's tags."
     precision, recall = metrics[f"OP{kind}"], metrics[f"OR{kind}"]
+    if figures.known_part:
+        return (
+            f"On {metrics['images']:,} photos, the model finds {recall:.0%} of their known tags. "
+            "How many of the tags that it gives are right cannot be told."
+        )
     right = f", and {precision:.0%} of the tags that it gives are right" if precision else ""
     flattered = figures.in_sample("mAP") not in ("", in_words([SETTINGS]))
     caveat = " These photos helped to make the model, so expect less on new ones."

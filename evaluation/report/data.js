@@ -5,7 +5,7 @@ const pairs = (flat) => Array.from({ length: flat.length / 2 }, (_, at) => flat.
 const tags = data.tags.map(
   ([name, training, support, hits, given, ap, threshold, curve, falsePositives, misses, confusions], index) => ({
     index, name, training, support, hits, given, ap, threshold, curve, falsePositives, misses, confusions,
-    precision: given ? hits / given : null,
+    precision: given && data.hasPrecision ? hits / given : null,
     recall: support ? hits / support : null,
   }));
 const suspects = data.suspects.map(([photo, tag, score, adds]) => (

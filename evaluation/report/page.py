@@ -110,6 +110,7 @@ class Report:
         return {
             # Reports of one model folder share their decisions, so that rounds add up.
             "key": xxhash.xxh3_64_hexdigest(ascii(str(self.model_dir)).encode()),
+            "hasPrecision": not self.figures.known_part,
             "splits": list(self._splits),
             "tags": list(map(row, tags)),
             "photos": describe_photos(self._splits, places),

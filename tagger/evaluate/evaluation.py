@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polytag.data_processing.records.split import Split
-from polytag.data_processing.records.statistics import warn_of_other_ranges
+from polytag.data_processing.records.statistics import require_negatives, warn_of_other_ranges
 from polytag.data_processing.sources.annotations import Annotations
 from polytag.data_processing.sources.labelled_photos import read_photos
 from polytag.evaluation.comparison import Comparison, compare
@@ -152,6 +152,7 @@ def evaluate_model(
             splits = read_photos(annotations, predictors[0].about.pixel_range)
         else:
             splits = validation_splits(config, required=True)
+        require_negatives(splits)
         run = functools.partial(_compared, predictors) if options.against else predictors[0].alone
         evaluations = [run(name, split) for name, split in splits.items()]
         for path in paths:

@@ -20,7 +20,11 @@ class Labelled(NamedTuple):
     name: str
     split: Split
     places: np.ndarray | None = None  # As in `Matched`; None if its classes are the model's.
-    folds: np.ndarray | None = None  # For cross-fitting, if more than copies must share one.
+    groups: np.ndarray | None = None  # As in `Labels`, if more than copies belong together.
+
+    @property
+    def folds(self) -> np.ndarray:
+        return as_folds(self.split.fingerprints() if self.groups is None else self.groups)
 
 
 class Scored(NamedTuple):
@@ -41,13 +45,15 @@ class Measurement(NamedTuple):
         return self.evaluator.result(thresholds) | loss
 
 
-def measure(batches: Iterable[Scored], offsets: np.ndarray | float = 0.0) -> Measurement:
+def measure(
+    batches: Iterable[Scored], offsets: np.ndarray | float = 0.0, groups: np.ndarray | None = None
+) -> Measurement:
     """Takes at least one batch. `offsets` are added to the logits to rank an image's classes."""
     evaluator, losses = None, []
     for batch in batches:
         if not np.isfinite(batch.logits).all():
             raise DivergedError("the model's outputs are not finite; lower --lr or set --clip_norm")
-        evaluator = evaluator or Evaluator(batch.labels.shape[1])
+        evaluator = evaluator or Evaluator(batch.labels.shape[1], groups)
         evaluator.add(batch.scores, batch.labels, batch.logits + offsets)
         losses += [] if batch.loss is None else [batch.loss]
     assert evaluator
@@ -61,6 +67,6 @@ def evaluate(found: Measurement, about: Description, choices: Choices, data: Lab
     """
     figures = Figures(found.metrics(about.thresholds), chosen_on(choices, data.name, data.split))
     if THRESHOLDS in figures.chosen_here and about.thresholds is not None:
-        folds = as_folds(data.split.fingerprints()) if data.folds is None else data.folds
+        folds = data.folds
         figures.metrics |= cross_fitted(found.evaluator.table, folds, about.target)
     return figures

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from polytag.data_processing.pipeline.parsing import dense_labels
@@ -52,6 +53,8 @@ class TaggerModelFn(ModelFn):
     loss: Loss
     config: Config
     exemplars: Exemplars | None = None
+    # A mask of the classes with no known negative. Training takes their unknown labels as such.
+    lacks_negatives: np.ndarray | None = None
 
     def __post_init__(self) -> None:
         self.training_only = ("loss/", *self.head.training_only)
@@ -103,6 +106,8 @@ class TaggerModelFn(ModelFn):
             labels = dense_labels(labels, self.head.class_num)
         if valid is None:
             return labels, {}
+        if self.lacks_negatives is not None and self.lacks_negatives.any():
+            labels = tf.where(self.lacks_negatives, tf.maximum(labels, 0.0), labels)
         labels = tf.where(valid[:, None], labels, UNKNOWN)
         return labels, self.loss.statistics(labels)
 

@@ -91,7 +91,9 @@ class TrainedModel:
     def model_fn(self) -> TaggerModelFn:
         config, count = self.config, exemplars.count(self.weights)
         second = exemplars.Exemplars(config.class_num, count) if config.exemplars else None
-        return TaggerModelFn(self.backbone, self.head, self.loss, self.config, second)
+        positives = np.array(self.classes.positives)
+        lacking = (positives > 0) & (positives == self.classes.known)
+        return TaggerModelFn(self.backbone, self.head, self.loss, self.config, second, lacking)
 
     def trace(self) -> tuple[Traced, int]:
         """Returns the variables of the backbone and the head, and the pooled feature's width."""

@@ -11,7 +11,11 @@ from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.manifest import Manifest
 from polytag.data_processing.records.seen_images import SeenImages
 from polytag.data_processing.records.split import Split
-from polytag.data_processing.records.statistics import warn_of_other_ranges, warn_of_overlap
+from polytag.data_processing.records.statistics import (
+    require_negatives,
+    warn_of_other_ranges,
+    warn_of_overlap,
+)
 from polytag.flags import OPTIONS
 from polytag.models.backbones import BACKBONES
 from polytag.models.heads.base import FittedHead
@@ -65,6 +69,8 @@ def _check(model: TrainedModel, data: Manifest) -> None:
         raise UserError(f"--loss={config.loss} needs --head={loss.needs_head}")
     if not any(data.positives):
         raise UserError("no training image has a positive label")
+    if min(data.positives) == data.images:
+        raise UserError("every training image has every tag; add images that lack one")
     if config.exemplars and not recipes.allows_exemplars(data):
         raise UserError(
             f"--exemplars takes at most {recipes.MAX_EXACT_IMAGES:,} images and "
@@ -195,6 +201,7 @@ def prepare(config: Config, only: Split | None = None) -> Plan:
     classes = Classes.of(data)
     model = TrainedModel(backbone, config, classes, pixel_range=data.pixel_range)
     _check(model, data)
+    require_negatives(held_out)
     check_resolved(config, engine.replicas)
     folder.claim(folder.seen, *(folder.metrics, folder.thresholds) if held_out else ())
     folder.claim(*[folder.exemplars] if config.exemplars else [])
