@@ -21,7 +21,7 @@ from polytag.benchmarks.own_flags import Definer
 from polytag.data_processing.images.near_duplicates import PERCEPTUAL_HASH, near_copies
 from polytag.data_processing.records import manifest
 from polytag.data_processing.records.split import open_split
-from polytag.data_processing.records.statistics import warn_of_overlap
+from polytag.data_processing.records.statistics import without_training_images
 from polytag.data_processing.records.tfrecord import FRAME_BYTES
 from polytag.support import cli
 
@@ -66,7 +66,7 @@ def _write_all(folder: Path, images: int) -> str:
 
 
 def _overlap(folder: Path, images: int) -> str:
-    warn_of_overlap(open_split(folder / "train"), {"val": open_split(folder / "val")})
+    without_training_images({"val": open_split(folder / "val")}, open_split(folder / "train"))
     return "opened both splits and checked their overlap"
 
 

@@ -13,7 +13,7 @@ from polytag.evaluation.table import ScoreTable
 
 TEST_SET_SIZE, _MOST_SETS = 500, 20
 # Leaving a photo out takes much from a tag that has few, and a tag without any is not measured.
-_FEWEST_GROUPS, _FEWEST_POSITIVES, _SHARE_OF_TAGS = 30, 3, 2 / 3
+FEWEST_GROUPS, _FEWEST_POSITIVES, _SHARE_OF_TAGS = 30, 3, 2 / 3
 
 
 class Estimate(NamedTuple):
@@ -30,11 +30,12 @@ class Estimate(NamedTuple):
 
 
 def too_few_labels(positives: np.ndarray, groups: np.ndarray) -> str:
-    """Why there can be no estimate, or ""."""
-    if (count := len(np.unique(groups))) < _FEWEST_GROUPS:
-        return f"it takes {_FEWEST_GROUPS} photos that differ and share no group, not {count}"
+    """Returns why there can be no estimate, or "". `positives` counts a group once."""
+    if (count := len(np.unique(groups))) < FEWEST_GROUPS:
+        return f"it takes {FEWEST_GROUPS} photos that share no scene and no group, not {count}"
     if (enough := int((positives >= _FEWEST_POSITIVES).sum())) < _SHARE_OF_TAGS * len(positives):
-        return f"only {enough} of {len(positives)} tags have {_FEWEST_POSITIVES} photos or more"
+        cases = "photos" if count == len(groups) else "photos of different scenes"
+        return f"only {enough} of {len(positives)} tags have {_FEWEST_POSITIVES} or more {cases}"
     return ""
 
 

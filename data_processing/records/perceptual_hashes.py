@@ -6,29 +6,42 @@ from polytag.data_processing.images.near_duplicates import PERCEPTUAL_HASH, perc
 from polytag.data_processing.records.examples import Record
 from polytag.data_processing.records.split import Split
 from polytag.support.console import progress
-from polytag.support.parallel import parallel_map
+from polytag.support.parallel import in_batches, parallel_map
 from polytag.support.process import cores
 from polytag.support.vector_cache import VectorCache
 
 _HASHES_AT_A_TIME = 1024
 
 
-def perceptual_hashes(split: Split) -> np.ndarray:
-    """Returns one for each image. They are cached."""
+def _hashed(record: Record) -> bytes:
+    found = np.frombuffer(perceptual_hash(record.image), PERCEPTUAL_HASH).copy()
+    found["taken"] = record.taken or found["taken"]
+    return found.tobytes()
 
-    def hashed(record: Record) -> bytes:
-        found = np.frombuffer(perceptual_hash(record.image), PERCEPTUAL_HASH).copy()
-        found["taken"] = record.taken or found["taken"]
-        return found.tobytes()
 
-    cache, fingerprints = VectorCache("looks", PERCEPTUAL_HASH.itemsize, "u1"), split.fingerprints()
-    hashes, found = cache.read(fingerprints)
-    missing = np.flatnonzero(~found)
-    with progress(total=len(missing), desc="finding near-copies") as bar:
-        for start in range(0, len(missing), _HASHES_AT_A_TIME):
-            part = missing[start : start + _HASHES_AT_A_TIME]
-            made = b"".join(parallel_map(hashed, split.read(part), cores()))
-            hashes[part] = np.frombuffer(made, np.uint8).reshape(len(part), -1)
-            cache.add(fingerprints[part], hashes[part])
-            bar.update(len(part))
+def _cache() -> VectorCache:
+    return VectorCache("looks", PERCEPTUAL_HASH.itemsize, "u1")
+
+
+def cached_hashes(fingerprints: np.ndarray) -> np.ndarray:
+    """Returns the hashes that the cache has of these images."""
+    hashes, found = _cache().read(fingerprints)
+    return hashes.view(PERCEPTUAL_HASH)[found, 0]
+
+
+def perceptual_hashes(*splits: Split) -> np.ndarray:
+    """Returns one for each image, split after split. They are cached."""
+    cache, fingerprints = _cache(), np.concatenate([split.fingerprints() for split in splits])
+    (hashes, found), start = cache.read(fingerprints), 0
+    with progress(total=int((~found).sum()), desc="finding near-copies") as bar:
+        for split in splits:
+            for part in in_batches(
+                np.flatnonzero(~found[start : start + len(split)]), _HASHES_AT_A_TIME
+            ):
+                made = b"".join(parallel_map(_hashed, split.read(part), cores()))
+                rows = start + np.array(part)
+                hashes[rows] = np.frombuffer(made, np.uint8).reshape(len(part), -1)
+                cache.add(fingerprints[rows], hashes[rows])
+                bar.update(len(part))
+            start += len(split)
     return hashes.view(PERCEPTUAL_HASH)[:, 0]

@@ -1,7 +1,6 @@
 """What is found out about whole splits: their statistics, and their overlap."""
 
 import functools
-import shlex
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -72,18 +71,26 @@ def require_negatives(splits: Mapping[str, Split]) -> None:
         )
 
 
-def warn_of_overlap(training: Split, held_out: Mapping[str, Split]) -> None:
-    """A split that is the training set itself was asked for knowingly."""
-    others = {name: split for name, split in held_out.items() if split.files != training.files}
-    known = training.fingerprints() if others else np.zeros(0, np.uint64)
-    for name, split in others.items():
-        if len(both := np.flatnonzero(shared(split.fingerprints(), known))):
+def without_training_images(held_out: Mapping[str, Split], training: Split) -> dict[str, Split]:
+    """Leaves out the images that have a training image's bytes.
+
+    A split that has no others stays whole, and its figures are marked as in-sample.
+    """
+    known, kept = training.fingerprints() if held_out else np.zeros(0, np.uint64), dict(held_out)
+    for name, split in held_out.items():
+        if (both := shared(split.fingerprints(), known)).any() and not both.all():
             log.warning(
-                "%d of the %d images in %s overlap with the training set, such as %s, so its "
-                "figures are too good; `polytag describe %s` lists more",
-                *(len(both), len(split), name, quoted(next(split.read(both[:1])).name)),
-                shlex.quote(str(split.folder)),
+                "%d of the %d images in %s overlap with the training set, such as %s, and are left "
+                "out of its figures",
+                *(
+                    both.sum(),
+                    len(split),
+                    name,
+                    quoted(next(split.read([int(both.argmax())])).name),
+                ),
             )
+            kept[name] = split.subset(np.flatnonzero(~both))
+    return kept
 
 
 def warn_of_other_ranges(trained_with: PixelRange | None, held_out: Mapping[str, Split]) -> None:

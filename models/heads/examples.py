@@ -18,9 +18,12 @@ class Labels:
 
     listed: scipy.sparse.csr_matrix
     unlisted: np.ndarray
-    # Copies, near-copies and the images of one `--group_column` value have the same number here.
+    # Copies, the shots of a scene and the images of one `--group_column` value share a number.
     # It follows from their content, and is as good as random.
     groups: np.ndarray
+    closed: np.ndarray | None = (
+        None  # A mask of the classes whose unknown labels count as negative.
+    )
 
     def __len__(self) -> int:
         return len(self.unlisted)
@@ -34,10 +37,11 @@ class Labels:
         return as_folds(self.groups)
 
     def dense(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return self.listed[rows].toarray() + self.unlisted[rows, None]
+        cells = self.listed[rows].toarray() + self.unlisted[rows, None]
+        return cells if self.closed is None else np.where(self.closed, cells.clip(0), cells)
 
     def take(self, rows: np.ndarray) -> "Labels":
-        return Labels(self.listed[rows], self.unlisted[rows], self.groups[rows])
+        return Labels(self.listed[rows], self.unlisted[rows], self.groups[rows], self.closed)
 
     def in_parts(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Cuts the rows into parts that are small enough to be made dense."""
@@ -48,6 +52,17 @@ class Labels:
         """Sums a function of the labels over all images, for each class."""
         parts = (value(self.dense(rows)).sum(0) for rows in self.in_parts(np.arange(len(self))))
         return sum(parts, np.zeros(self.class_num))
+
+    def groups_with(self, chosen: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Counts, for each class, the groups that have an image with such a label."""
+        places = np.unique(self.groups, return_inverse=True)[1]
+        cells = [np.zeros(0, np.int64)]
+        for rows in self.in_parts(np.arange(len(self))):
+            images, classes = np.nonzero(chosen(self.dense(rows)))
+            cells.append(places[rows[images]] * self.class_num + classes)
+        return np.bincount(
+            np.unique(np.concatenate(cells)) % self.class_num, minlength=self.class_num
+        )
 
     def means(self) -> np.ndarray:
         """Returns the mean of each class's known labels, or 0 if it has none."""

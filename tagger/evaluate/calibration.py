@@ -11,11 +11,10 @@ from polytag.evaluation.prior_tuning import PriorTrials, TunedPrior
 from polytag.evaluation.thresholds import thresholds_for, tune_thresholds
 from polytag.settings.commands import CalibrateOptions
 from polytag.settings.config import Config
-from polytag.support.arrays import as_folds
 from polytag.support.errors import UserError
 from polytag.tagger.evaluate.labelled_data import labelled_data
-from polytag.tagger.evaluate.measurement import Scored, evaluate, measure
-from polytag.tagger.evaluate.out_of_fold import OutOfFoldScores
+from polytag.tagger.evaluate.measurement import Labelled, Scored, evaluate, measure
+from polytag.tagger.evaluate.out_of_fold import OUT_OF_FOLD, OutOfFoldScores
 from polytag.tagger.inference.opening import open_trained
 from polytag.tagger.model.derived import write_derived
 from polytag.tagger.model.folder import TaggerFolder
@@ -33,6 +32,20 @@ class Calibration:
     prior: TunedPrior | None
 
 
+def _check_support(
+    target: Target | None, figures: Figures, stored: OutOfFoldScores, data: Labelled
+) -> None:
+    """Refuses thresholds that would not do on new photos what they do on these."""
+    remedy = "give --images and --labels with"
+    if data.name == OUT_OF_FOLD and stored.fit.get("shares_scenes"):
+        raise UserError(f"{stored.fit['no_estimate']}; {remedy} photos of other scenes")
+    if target and target.measure == PRECISION and figures.known_part:
+        raise UserError(
+            f"a precision on {figures.known_part} says little of new photos; {remedy} fully "
+            "labelled photos"
+        )
+
+
 def calibrate(config: Config, annotations: Annotations, options: CalibrateOptions) -> Calibration:
     """Without a target, the thresholds are tuned for F1."""
     stated = {PRECISION: options.precision_target, RECALL: options.recall_target}
@@ -45,14 +58,15 @@ def calibrate(config: Config, annotations: Annotations, options: CalibrateOption
     folder.claim(folder.thresholds)
     stored, classes = OutOfFoldScores(opened), model.classes
     name, split, *_ = data = labelled_data(stored, annotations, prefers_own=bool(target))
-    trials = PriorTrials(classes.positives, classes.known, as_folds(split.fingerprints()))
+    trials = PriorTrials(classes.positives, classes.known, data.folds)
 
     def try_priors(batch: Scored) -> Scored:
         if options.tune_prior:
             trials.add(batch.logits, batch.labels)
         return batch
 
-    found = measure(map(try_priors, stored.score(data)), opened.description.offsets)
+    found = measure(map(try_priors, stored.score(data)), opened.description.offsets, data.groups)
+    _check_support(target, Figures(found.metrics()), stored, data)
     table, shortfalls, shared = found.evaluator.table, {}, None
     model.target, model.choices[THRESHOLDS] = target, split.sample()
     if not target:

@@ -3,7 +3,10 @@
 from pathlib import Path
 
 from polytag.data_processing.records.split import holds_records
-from polytag.data_processing.records.statistics import warn_of_other_ranges
+from polytag.data_processing.records.statistics import (
+    require_negatives,
+    warn_of_other_ranges,
+)
 from polytag.data_processing.sources.annotations import Annotations
 from polytag.data_processing.sources.labelled_photos import read_photos
 from polytag.evaluation.matching import by_name
@@ -35,7 +38,8 @@ def labelled_data(stored: OutOfFoldScores, annotations: Annotations, prefers_own
             raise UsageError("give either --images or --data_dir")
         ((name, split),) = read_photos(annotations, model.description.pixel_range).items()
         (matched := by_name(model.description.classes, split)).warn()
-        return Labelled(name, split, matched.places)
+        require_negatives({name: split})
+        return Labelled(name, split, matched.places, stored.groups_of(split))
     annotations.refuse_edits("for records, give it to `convert`")
     usual = Path(config.data_dir)
     has_records = config.given & {"data_dir", "tfds_name", "eval_split"} or (
@@ -48,4 +52,5 @@ def labelled_data(stored: OutOfFoldScores, annotations: Annotations, prefers_own
         raise UserError(
             f"{model.path} lacks its photos or their scores; give --images or --data_dir"
         )
-    return Labelled(OUT_OF_FOLD, covered)
+    require_negatives({"the model's own photos": covered})
+    return Labelled(OUT_OF_FOLD, covered, groups=stored.groups_of(covered))

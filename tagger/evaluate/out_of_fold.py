@@ -22,6 +22,7 @@ from polytag.tagger.model.folder import TaggerFolder
 from polytag.tagger.model.keyed_arrays import KEY, write_keyed
 
 OUT_OF_FOLD = "out-of-sample"  # The name of these scores' split in metrics.json and the report.
+GROUPS_TYPE = np.dtype([(KEY, "<u8"), ("group", "<u8")])
 
 
 def as_scores(logits: np.ndarray, softmax: bool) -> np.ndarray:
@@ -44,6 +45,14 @@ def write_logits(path: Path, hashes: np.ndarray, classes: int, batches: Iterable
     return write_keyed(path, _row_type(classes), len(hashes), parts())
 
 
+def _rows_of(split: Split, stored: np.ndarray) -> np.ndarray:
+    if not len(keys := np.array(stored[KEY])):
+        return np.full(len(split), -1)
+    order, wanted = np.argsort(keys), split.fingerprints()
+    rows = order.take(np.searchsorted(keys, wanted, sorter=order), mode="clip")
+    return np.where(keys[rows] == wanted, rows, -1)
+
+
 @dataclass
 class OutOfFoldScores:
     """`frozen` takes those of a fine-tuned model's starting backbone, which all images have."""
@@ -54,6 +63,7 @@ class OutOfFoldScores:
     def __post_init__(self) -> None:
         folder, self._stored = TaggerFolder(self.model.path), np.zeros(0, _row_type(1))
         fit, is_resized = folder.read_fit(), self.model.config.given & {"image_size", "resize"}
+        self.fit = fit or {}
         if fit and fit["digests"].get(folder.last.name) == self.model.digest and not is_resized:
             is_tuned = fit.get("fine_tuned") and not self.frozen
             path = folder.held_out if is_tuned else folder.out_of_fold
@@ -62,11 +72,15 @@ class OutOfFoldScores:
 
     def rows_of(self, split: Split) -> np.ndarray:
         """Returns each image's stored row, or -1."""
-        if not len(keys := np.array(self._stored[KEY])):
-            return np.full(len(split), -1)
-        order, wanted = np.argsort(keys), split.fingerprints()
-        rows = order.take(np.searchsorted(keys, wanted, sorter=order), mode="clip")
-        return np.where(keys[rows] == wanted, rows, -1)
+        return _rows_of(split, self._stored)
+
+    def groups_of(self, split: Split) -> np.ndarray:
+        """Returns each image's group in the fit. Any other image is a group by itself."""
+        folder = TaggerFolder(self.model.path)
+        if not folder.groups.exists() or (stored := folder.read_array(folder.groups)) is None:
+            return split.fingerprints()
+        rows = _rows_of(split, stored)
+        return np.where(rows >= 0, stored["group"][rows], split.fingerprints())
 
     def covered(self, split: Split) -> Split:
         return split.subset(np.flatnonzero(self.rows_of(split) >= 0))
@@ -75,7 +89,8 @@ class OutOfFoldScores:
         """Returns the model's choices that can flatter what `score` gives for the split."""
         choices, rows = self.model.choices, self.rows_of(split)
         rest = split.subset(np.flatnonzero(rows < 0))
-        if FIT in choices and (rows >= 0).any() and not (len(rest) and rest.overlaps(choices[FIT])):
+        is_stored = (rows >= 0).any() and not self.fit.get("shares_scenes")
+        if FIT in choices and is_stored and not (len(rest) and rest.overlaps(choices[FIT])):
             choices[SETTINGS] = choices.pop(FIT)
         return choices
 

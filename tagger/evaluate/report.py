@@ -21,13 +21,17 @@ from polytag.support.files import is_stream
 from polytag.support.replacement import replacing
 from polytag.tagger.evaluate.labelled_data import labelled_data
 from polytag.tagger.evaluate.measurement import Labelled, Scored, evaluate, measure
-from polytag.tagger.evaluate.out_of_fold import OutOfFoldScores
+from polytag.tagger.evaluate.out_of_fold import OUT_OF_FOLD, OutOfFoldScores
 from polytag.tagger.evaluate.tensorflow_scoring import from_records
 from polytag.tagger.inference.opening import OpenedModel, open_trained
 from polytag.tagger.model.description import Description
 from polytag.tagger.model.folder import TaggerFolder
 from polytag.tagger.model.own_records import own_splits
 from polytag.training.model_folder import HISTORY
+
+
+def no_figures(cause: str) -> str:
+    return f"That cannot be told, since {cause}. The figures by tag say nothing of new photos."
 
 
 def build_report(
@@ -100,7 +104,7 @@ def _report(config: Config, annotations: Annotations, options: ReportOptions) ->
         scored[0].add(batch.scores, batch.labels)
         return batch
 
-    found = measure(map(kept, stored.score(data)), description.offsets)
+    found = measure(map(kept, stored.score(data)), description.offsets, data.groups)
     figures = evaluate(found, description, stored.choices(data.split), data)
     searches = data.name != "train" and options.train_images and not config.tfds_name
     if searches and (training := _training_split(model, annotations.has_images)):
@@ -109,7 +113,10 @@ def _report(config: Config, annotations: Annotations, options: ReportOptions) ->
     about = weights["file"] + (f", of step {weights['step']}" if weights["step"] > 0 else "")
     if (stored.rows_of(data.split) >= 0).any():
         about += ". Training photos are scored without their own labels"
-    return build_report(TaggerFolder(model.path), description, figures, scored, about, options)
+    report = build_report(TaggerFolder(model.path), description, figures, scored, about, options)
+    if data.name == OUT_OF_FOLD and (cause := stored.fit.get("no_estimate")):
+        report.shows_figures, report.remark = False, no_figures(cause)
+    return report
 
 
 def write_report(config: Config, annotations: Annotations, options: ReportOptions) -> list[Path]:

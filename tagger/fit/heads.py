@@ -9,11 +9,12 @@ import numpy as np
 
 from polytag.data_processing.records.examples import POSITIVE_FROM
 from polytag.evaluation.estimate import Estimate, as_test_sets, estimate, too_few_labels
+from polytag.evaluation.figures import Figures
 from polytag.evaluation.prior_tuning import PriorTrials
 from polytag.evaluation.ranking import prior_offsets
 from polytag.evaluation.thresholds import tune_thresholds
 from polytag.models.heads.base import FittedHead
-from polytag.models.heads.examples import Examples, Labels
+from polytag.models.heads.examples import Examples
 from polytag.support.arrays import evenly
 from polytag.support.console import progress
 from polytag.tagger.evaluate.measurement import Scored, measure
@@ -21,10 +22,12 @@ from polytag.tagger.evaluate.out_of_fold import as_scores
 from polytag.tagger.model.trained_model import TrainedModel
 
 _MOST_CELLS, _MOST_RANKED_CELLS = 200_000_000, 20_000_000
+_MOST_CLOSED_SHARE = 0.1  # Of the tags. Their AP is too low by as much as labels are missing.
+_MOST_ERROR = 0.1  # Half of mAP's 95 % interval.
 
 
-def _positives(labels: Labels) -> np.ndarray:
-    return labels.totals(lambda cells: cells >= POSITIVE_FROM).astype(int)
+def _is_positive(cells: np.ndarray) -> np.ndarray:
+    return cells >= POSITIVE_FROM
 
 
 class SolvedHead:
@@ -38,12 +41,12 @@ class SolvedHead:
     ) -> None:
         self.fit, self.labels, self._softmax = head.fit(examples), examples.labels, softmax
         self.rows = evenly(examples.validation_rows, _MOST_CELLS // head.class_num)
-        self.positives = _positives(self.labels).tolist()
+        self.positives = self.labels.totals(_is_positive).astype(int).tolist()
         self.known = self.labels.totals(lambda cells: cells >= 0).astype(int).tolist()
         self.chose_prior = prior is None and not softmax
         self.prior_adjust = self._best_prior_adjust() if self.chose_prior else prior or 0.0
         offsets = prior_offsets(self.positives, self.known, self.prior_adjust)
-        self.measurement = measure(self.batches(self.rows), offsets)
+        self.measurement = measure(self.batches(self.rows), offsets, self.labels.groups[self.rows])
         self.thresholds = tune_thresholds(self.measurement.evaluator.table)[0]
         self.estimate = self._estimate()
 
@@ -70,11 +73,21 @@ class SolvedHead:
 
     def _estimate(self) -> Estimate | str:
         """Returns what to expect on new photos, or else why that cannot be told."""
-        validation = self.labels.take(self.rows)
-        if cause := too_few_labels(_positives(validation), validation.groups):
+        validation, figures = self.labels.take(self.rows), Figures(self.measurement.metrics())
+        if cause := too_few_labels(validation.groups_with(_is_positive), validation.groups):
             some = len(self.rows) < len(self.labels)
             among = f" among the {len(self.rows)} photos that judge the model" if some else ""
             return f"there are too few labels for an estimate{among}: {cause}"
+        if (closed := validation.closed) is not None and closed.mean() > _MOST_CLOSED_SHARE:
+            return (
+                f"hardly any label says that a tag is absent, for {closed.sum()} of {len(closed)} "
+                "tags. They were learned against the photos that do not list them, which may have "
+                "them too"
+            )
+        if figures.known_part:
+            return f"it can be measured only on {figures.known_part}, and those are no fair sample"
+        if (width := figures.metrics["mAP_high"] - figures.metrics["mAP_low"]) > 2 * _MOST_ERROR:
+            return f"there are too few labels for an estimate: it could be off by {width / 2:.2f}"
         sets = (self._scored(self.rows[part]) for part in as_test_sets(validation.groups))
         return estimate((each.scores, each.labels) for each in sets)
 

@@ -2,6 +2,7 @@
 
 import array
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -13,12 +14,17 @@ import xxhash
 from polytag.data_processing.conversion.converter import convert, outcome, warn_of_losses
 from polytag.data_processing.conversion.earlier_output import converted_files
 from polytag.data_processing.conversion.settings import Conversion
-from polytag.data_processing.images.links import connected, copy_pairs, equal_keys
+from polytag.data_processing.images.links import connected, copy_pairs, equal_keys, joined
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.split_names import SPLITS
+from polytag.data_processing.records.examples import POSITIVE_FROM
 from polytag.data_processing.records.perceptual_hashes import perceptual_hashes
 from polytag.data_processing.records.split import Split, open_split
-from polytag.data_processing.records.statistics import warn_of_other_ranges, warn_of_overlap
+from polytag.data_processing.records.statistics import (
+    lacks_negatives,
+    warn_of_other_ranges,
+    without_training_images,
+)
 from polytag.data_processing.sources.annotations import Annotations
 from polytag.models.heads.examples import Labels
 from polytag.settings.config import Config
@@ -27,6 +33,7 @@ from polytag.support.errors import UsageError, UserError
 from polytag.tagger.datasets import named_splits
 from polytag.tagger.model.folder import TaggerFolder
 
+_FEW_NEGATIVES = 0.1  # As a share of both a class's positive and its unknown labels.
 Splits = tuple[Split, dict[str, Split]]  # The one to train on, and those that are only measured.
 
 
@@ -34,9 +41,19 @@ class TrainingData(NamedTuple):
     images: Split
     labels: Labels
     held_out: dict[str, Split]
+    shares_scenes: bool = False  # There are too few scenes to leave each out with all its shots.
 
     def take(self, rows: np.ndarray) -> "TrainingData":
-        return TrainingData(self.images.subset(rows), self.labels.take(rows), self.held_out)
+        return self._replace(images=self.images.subset(rows), labels=self.labels.take(rows))
+
+
+def _against_unlabelled(labels: Labels) -> Labels:
+    """A class with next to no known negative is learned against the images where it is unknown."""
+    positives = labels.totals(lambda cells: cells >= POSITIVE_FROM)
+    unknown = labels.totals(lambda cells: cells < 0)
+    negatives = len(labels) - positives - unknown
+    closed = negatives < _FEW_NEGATIVES * np.minimum(positives, unknown)
+    return dataclasses.replace(labels, closed=closed) if closed.any() else labels
 
 
 def read_labels(split: Split) -> Labels:
@@ -56,9 +73,9 @@ def read_labels(split: Split) -> Labels:
         equal_keys(np.asarray(groups), np.asarray(members)),
         copy_pairs(perceptual_hashes(split)),
     )
-    first = connected(count, *(np.concatenate(side) for side in zip(*pairs, strict=True)))
+    first = connected(count, *joined(pairs))
     listed = scipy.sparse.csr_matrix((values, columns, ends), (count, split.class_num), np.float32)
-    return Labels(listed, np.asarray(unlisted), fingerprints[first])
+    return _against_unlabelled(Labels(listed, np.asarray(unlisted), fingerprints[first]))
 
 
 def _conversion(annotations: Annotations, folder: TaggerFolder) -> tuple[Conversion, Reader]:
@@ -82,7 +99,13 @@ def _converted(settings: Conversion, reader: Reader, records: Path) -> Splits:
         for path in converted_files(records / name):
             path.unlink()
     training = splits.pop("train")
-    return training, {name: each for name, each in splits.items() if any(each.manifest.positives)}
+    return training, splits
+
+
+def _measurable(splits: dict[str, Split]) -> dict[str, Split]:
+    for name in (name for name, split in splits.items() if lacks_negatives(split)):
+        log.warning("%s is not measured, since none of its labels says that a tag is absent", name)
+    return {n: s for n, s in splits.items() if any(s.manifest.positives) and not lacks_negatives(s)}
 
 
 @contextlib.contextmanager
@@ -103,6 +126,8 @@ def training_data(
             stack.enter_context(folder.held())
         if not any(images.manifest.positives):
             raise UserError("no training image has a positive label")
-        warn_of_overlap(images, held_out)
+        if min(images.manifest.positives) == len(images):
+            raise UserError("every training image has every tag; add images that lack one")
+        held_out = without_training_images(_measurable(held_out), images)
         warn_of_other_ranges(images.manifest.pixel_range, held_out)
         yield TrainingData(images, read_labels(images), held_out)

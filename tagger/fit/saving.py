@@ -1,7 +1,6 @@
 """A fit's last step: a new version in the model folder, with its figures and its report."""
 
 import dataclasses
-import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +9,7 @@ from polytag.data_processing.pipeline.order import BlockOrder
 from polytag.data_processing.records.manifest import FINGERPRINT_TYPE
 from polytag.data_processing.records.seen_images import SeenImages
 from polytag.data_processing.records.split import Split
-from polytag.evaluation.estimate import Estimate
+from polytag.evaluation.estimate import FEWEST_GROUPS, Estimate
 from polytag.evaluation.figures import FIT, PRIOR, SETTINGS, THRESHOLDS, Figures
 from polytag.evaluation.report.page import Report
 from polytag.evaluation.report.scored import ScoredSplit
@@ -19,18 +18,21 @@ from polytag.settings.commands import ReportOptions
 from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.tagger.evaluate.measurement import Labelled, evaluate, measure
-from polytag.tagger.evaluate.out_of_fold import OUT_OF_FOLD, write_logits
-from polytag.tagger.evaluate.report import build_report
+from polytag.tagger.evaluate.out_of_fold import GROUPS_TYPE, OUT_OF_FOLD, write_logits
+from polytag.tagger.evaluate.report import build_report, no_figures
 from polytag.tagger.evaluate.tensorflow_scoring import from_cached_features, from_records
 from polytag.tagger.fit.features import Featurized
 from polytag.tagger.fit.heads import SolvedHead
 from polytag.tagger.fit.planning import Plan
+from polytag.tagger.fit.scenes import without_training_scenes
 from polytag.tagger.fit.summary import FitResult
+from polytag.tagger.inference.frozen_features import FrozenFeatures
 from polytag.tagger.model.derived import FITTED_ON, write_derived
 from polytag.tagger.model.description import Description
 from polytag.tagger.model.folder import TaggerFolder
 from polytag.tagger.model.keyed_arrays import write_keyed
 from polytag.tagger.model.trained_model import TrainedModel
+from polytag.training.engines.failures import explained_failures
 from polytag.training.model_folder import DESCRIPTION
 from polytag.training.weights_file import write_weights
 
@@ -46,6 +48,13 @@ class Version(NamedTuple):
     # A fine-tuned backbone has learned from most images, so only the frozen one's head scores all.
     frozen_head: SolvedHead | None = None
     fine_tuned_on: np.ndarray | None = None  # The content hashes of those images.
+
+    @property
+    def estimate(self) -> Estimate | str:
+        """Returns what to expect on new photos, or else why that cannot be told."""
+        if self.features.data.shares_scenes:
+            return f"the photos are shots or frames of fewer than {FEWEST_GROUPS} scenes"
+        return self.head.estimate
 
 
 def _whole_model(version: Version) -> TrainedModel:
@@ -89,6 +98,8 @@ def _write_arrays(folder: TaggerFolder, version: Version) -> dict[str, str]:
         digests[path.name] = write_keyed(path, FINGERPRINT_TYPE, len(tuned), [tuned])
     for path, (scorer, rows) in parts.items():
         digests[path.name] = write_logits(path, hashes[rows], len(head.known), scorer.batches(rows))
+    groups = np.rec.fromarrays([hashes, head.labels.groups], GROUPS_TYPE)
+    digests[folder.groups.name] = write_keyed(folder.groups, GROUPS_TYPE, len(groups), [groups])
     SeenImages.of(seen).write(folder.path, whole=True)
     return digests
 
@@ -96,13 +107,20 @@ def _write_arrays(folder: TaggerFolder, version: Version) -> dict[str, str]:
 def _measured(version: Version, model: TrainedModel) -> dict[str, tuple[Split, Figures]]:
     """Returns the figures of each held-out split, and last those of the out-of-fold scores."""
     (plan, data, _), head, about, measured = version.features, version.head, model.describe(), {}
-    for held in itertools.starmap(Labelled, data.held_out.items()):
+    for name, split in data.held_out.items():
+        frozen = FrozenFeatures(model, plan.devices, plan.choice.precision)
+        with explained_failures(model.config.model_dir, [split]):
+            features = frozen.pooled(frozen.of(split)[0])
+        if not len(split := without_training_scenes(version.features, name, features)):
+            continue
+        held = Labelled(name, split)
         batches = from_cached_features(model, model.config, held, plan.choice.precision)
         found = measure(batches or from_records(model, model.config, held), about.offsets)
         measured[held.name] = held.split, evaluate(found, about, model.choices, held)
     # Out of fold, the images have chosen only the head's settings, and not its weights.
-    chosen = {SETTINGS if c == FIT else c: f"split {OUT_OF_FOLD}" for c in model.choices}
-    own = Labelled(OUT_OF_FOLD, data.images, folds=head.labels.folds[head.rows])
+    weights = FIT if data.shares_scenes else SETTINGS
+    chosen = {weights if c == FIT else c: f"split {OUT_OF_FOLD}" for c in model.choices}
+    own = Labelled(OUT_OF_FOLD, data.images, groups=head.labels.groups[head.rows])
     return measured | {OUT_OF_FOLD: (data.images, evaluate(head.measurement, about, chosen, own))}
 
 
@@ -114,8 +132,8 @@ def _report(folder: TaggerFolder, version: Version, about: Description, figures:
         if head
     ]
     report = build_report(folder, about, figures, scored, _ABOUT, ReportOptions(), not scored[1:])
-    report.shows_figures = isinstance(expected := version.head.estimate, Estimate)
-    report.remark = f"Expect {expected}." if report.shows_figures else f"So far, {expected}."
+    report.shows_figures = isinstance(expected := version.estimate, Estimate)
+    report.remark = f"Expect {expected}." if report.shows_figures else no_figures(str(expected))
     if isinstance(expected, Estimate) and expected.sets > 1:
         report.remark += " The figures below are for all photos at once, where mAP is lower."
     return report
@@ -136,14 +154,21 @@ def save_version(version: Version, folder: TaggerFolder) -> FitResult:
     about, measured, target = model.describe(), _measured(version, model), folder.read_target()
     figures = {name: found for name, (_, found) in measured.items()}
     report = _report(folder, version, about, figures[OUT_OF_FOLD])
-    facts = {"images": len(data.images), **head.fit.facts, "fine_tuned": bool(version.frozen_head)}
-    if not (estimate := head.estimate._asdict() if isinstance(head.estimate, Estimate) else None):
+    facts: dict[str, object] = {
+        "images": len(data.images),
+        **head.fit.facts,
+        "fine_tuned": bool(version.frozen_head),
+    }
+    if isinstance(expected := version.estimate, Estimate):
+        facts["estimate"] = expected._asdict()
+    else:
+        facts |= {"estimate": None, "no_estimate": expected, "shares_scenes": data.shares_scenes}
         del measured[OUT_OF_FOLD]
     with folder.replaced() as new:
         _write_model(new, model, data.images)
         write_derived(new, model, tuned_on=OUT_OF_FOLD, measured=measured)
         digests = {new.last.name: model.digest()} | _write_arrays(new, version)
-        new.write_fit(plan.choice, facts | {"estimate": estimate, "digests": digests})
+        new.write_fit(plan.choice, facts | {"digests": digests})
         report.write_page(new.report, new.suspects.name)
         report.write_suspects(new.suspects)
     if target:
@@ -153,7 +178,7 @@ def save_version(version: Version, folder: TaggerFolder) -> FitResult:
             *(target.measure, target.value, " --per_tag" if target.per_tag else ""),
         )
     weakest = {weak.tag.name: weak.tag.average_precision or 0.0 for weak in report.weakest}
-    return FitResult(folder.path, about, len(data.images), head.estimate, figures, weakest)
+    return FitResult(folder.path, about, len(data.images), expected, figures, weakest)
 
 
 def save_from_names(plan: Plan, folder: TaggerFolder) -> FitResult:

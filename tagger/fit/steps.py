@@ -29,10 +29,11 @@ def fit(config: Config, annotations: Annotations | None = None) -> FitResult:
     folder, budget = TaggerFolder(config.model_dir), Budget(config.minutes)
     with training_data(config, annotations, folder) as data:  # 1. Labels
         load_tensorflow()
-        from polytag.tagger.fit import features, fine_tuning, heads, planning, saving
+        from polytag.tagger.fit import features, fine_tuning, heads, planning, saving, scenes
 
         plan = planning.Planner(config, folder, budget).plan(data)
         found = features.compute_features(plan, data, budget)  # 2. Features
+        found = scenes.grouped_by_scene(found)
         head = heads.solve_head(plan.model, found.examples)  # 3. The head
         best = fine_tuning.improve(saving.Version(found, head), config, folder, budget)
         result = saving.save_version(best, folder)  # 4. A saved version

@@ -70,6 +70,7 @@ class TaggerFolder(ModelFolder):
         self.suspects = self.path / "report.suspects.csv"
         self.out_of_fold = self.path / "out_of_sample.npy"
         self.held_out = self.path / "held_out.npy"
+        self.groups = self.path / "groups.npy"
         self.fine_tuned_on = self.path / "fine_tuned_on.npy"
         self.records, self.previous = self.path / "records", self.path / "previous"
         # It lasts until the model is written, so that a killed run continues.
@@ -83,7 +84,9 @@ class TaggerFolder(ModelFolder):
             self.thresholds: THRESHOLDS_FORMAT.kind,
             self.seen: SEEN.kind,
             self.fit: _FIT.kind,
-            **dict.fromkeys((self.out_of_fold, self.fine_tuned_on, self.held_out), KEYED_ARRAY),
+            **dict.fromkeys(
+                (self.out_of_fold, self.fine_tuned_on, self.held_out, self.groups), KEYED_ARRAY
+            ),
         }
         self.ignored: list[str] = []  # Why `read_model` did without a derived file.
 

@@ -14,7 +14,7 @@ from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import (
     require_negatives,
     warn_of_other_ranges,
-    warn_of_overlap,
+    without_training_images,
 )
 from polytag.flags import OPTIONS
 from polytag.models.backbones import BACKBONES
@@ -191,6 +191,7 @@ def prepare(config: Config, only: Split | None = None) -> Plan:
         name: other.with_classes(data.classes, data.named, str(split.folder))
         for name, other in held_out.items()
     }
+    held_out = without_training_images(held_out, split)
     config = defaults.for_tagging(config, data, engine.replicas)
     inherited = vars(earlier.backbone) if earlier else {}  # Such as how it normalises pixels.
     backbone = BACKBONES.create(config.architecture, inherited | config.values())
@@ -209,6 +210,5 @@ def prepare(config: Config, only: Split | None = None) -> Plan:
     log.info("%s, %d classes; images: %s", backbone, config.class_num, sizes)
     log_derived(config)
     if cluster.is_chief:
-        warn_of_overlap(split, held_out)
         warn_of_other_ranges(data.pixel_range, held_out)
     return Plan(engine, model, split, held_out, pretrained)

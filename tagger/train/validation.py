@@ -8,7 +8,7 @@ import numpy as np
 
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.split import Split
-from polytag.evaluation.figures import EXEMPLARS, THRESHOLDS, Figures
+from polytag.evaluation.figures import EXEMPLARS, FIT, THRESHOLDS, Figures
 from polytag.evaluation.names import shown
 from polytag.evaluation.thresholds import tune_thresholds
 from polytag.models.heads import exemplars
@@ -171,10 +171,11 @@ class Validator:
         if tunes:
             model.thresholds = tune_thresholds(found[first].evaluator.table)[0]
             model.choices[THRESHOLDS] = self._splits[first].sample()
+        choices = model.choices | {FIT: training.sample()}
         measured = {
             name: (
                 split,
-                evaluate(found[name], model.describe(), model.choices, Labelled(name, split)),
+                evaluate(found[name], model.describe(), choices, Labelled(name, split)),
             )
             for name, split in self._splits.items()
         }
