@@ -57,7 +57,7 @@ def calibrate(config: Config, annotations: Annotations, options: CalibrateOption
         raise UserError("thresholds are stored in a polytag model folder, not with a checkpoint")
     folder.claim(folder.thresholds)
     stored, classes = OutOfFoldScores(opened), model.classes
-    name, split, *_ = data = labelled_data(stored, annotations, prefers_own=bool(target))
+    name, split, *_ = data = labelled_data(stored, annotations)
     trials = PriorTrials(classes.positives, classes.known, data.folds)
 
     def try_priors(batch: Scored) -> Scored:

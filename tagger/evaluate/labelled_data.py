@@ -1,11 +1,10 @@
 """Chooses the labelled images that a model is evaluated, calibrated or reported on."""
 
-from pathlib import Path
-
-from polytag.data_processing.records.split import holds_records
+from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import (
     require_negatives,
     warn_of_other_ranges,
+    without_training_images,
 )
 from polytag.data_processing.sources.annotations import Annotations
 from polytag.data_processing.sources.labelled_photos import read_photos
@@ -19,19 +18,24 @@ from polytag.tagger.model.folder import TaggerFolder
 from polytag.tagger.model.own_records import own_splits
 
 
-def records_for(model: OpenedModel) -> list[Labelled]:
-    """Returns the validation splits that the flags name, which must have the model's classes."""
-    classes, splits = model.description.classes, validation_splits(model.config, required=True)
+def _as_labelled(model: OpenedModel, splits: dict[str, Split]) -> list[Labelled]:
+    classes = model.description.classes
+    require_negatives(splits)
     warn_of_other_ranges(model.description.pixel_range, splits)
+    is_a_fit = TaggerFolder(model.path).holds_a_fit()  # It scores its own images out of fold.
+    if not is_a_fit and model.trained and (training := own_splits(model.trained, model.path)[0]):
+        splits = without_training_images(splits, training)
     own = classes.names, classes.named, f"the model {model.path}"
     return [Labelled(name, split.with_classes(*own)) for name, split in splits.items()]
 
 
-def labelled_data(stored: OutOfFoldScores, annotations: Annotations, prefers_own: bool) -> Labelled:
-    """Takes the annotations' photos, or else records, or else a fit's own photos.
+def records_for(model: OpenedModel) -> list[Labelled]:
+    """Returns the validation splits that the flags name, which must have the model's classes."""
+    return _as_labelled(model, validation_splits(model.config, required=True))
 
-    Records at `--data_dir`'s default go before a fit's photos, unless it `prefers_own`.
-    """
+
+def labelled_data(stored: OutOfFoldScores, annotations: Annotations) -> Labelled:
+    """Takes the photos or the records that the flags name, or else the model's own."""
     model, config = stored.model, stored.model.config
     if annotations.has_images:
         if config.given & {"data_dir", "tfds_name"}:
@@ -41,13 +45,16 @@ def labelled_data(stored: OutOfFoldScores, annotations: Annotations, prefers_own
         require_negatives({name: split})
         return Labelled(name, split, matched.places, stored.groups_of(split))
     annotations.refuse_edits("for records, give it to `convert`")
-    usual = Path(config.data_dir)
-    has_records = config.given & {"data_dir", "tfds_name", "eval_split"} or (
-        not prefers_own and (holds_records(usual) or holds_records(usual / "val"))
-    )
-    if has_records or not (model.trained and TaggerFolder(model.path).holds_a_fit()):
+    if config.given & {"data_dir", "tfds_name"} or not model.trained or model.trained.imported:
         return records_for(model)[0]
-    training = own_splits(model.trained, model.path)[0]
+    training, held_out = own_splits(model.trained, model.path, config.eval_split)
+    if config.eval_split or not stored.fit:
+        if not held_out or ("test" in held_out and not config.eval_split):
+            raise UserError(
+                f"{model.path} has no validation records in the place where it was trained; give "
+                "--data_dir or --images"
+            )
+        return _as_labelled(model, held_out)[0]
     if training is None or not len(covered := stored.covered(training)):
         raise UserError(
             f"{model.path} lacks its photos or their scores; give --images or --data_dir"

@@ -65,9 +65,10 @@ def build_report(
     )
 
 
-def _training_split(model: OpenedModel, has_photos: bool) -> Split | None:
+def _training_split(model: OpenedModel) -> Split | None:
     """Returns the one beside the evaluated records, or else the model's own."""
-    if has_photos or not holds_records(folder := locate(model.config.data_dir) / "train"):
+    folder = locate(model.config.data_dir) / "train"
+    if "data_dir" not in model.config.given or not holds_records(folder):
         return own_splits(model.trained, model.path)[0] if model.trained else None
     try:
         classes = model.description.classes
@@ -97,7 +98,7 @@ def _searched(model: OpenedModel, split: Split, evaluated: Split, most: int) -> 
 
 def _report(config: Config, annotations: Annotations, options: ReportOptions) -> Report:
     stored = OutOfFoldScores(model := open_trained(config.model_dir, config))
-    data = labelled_data(stored, annotations, prefers_own=False)
+    data = labelled_data(stored, annotations)
     description, scored = model.description, [ScoredSplit(data.name, data.split, data.places)]
 
     def kept(batch: Scored) -> Scored:
@@ -107,7 +108,7 @@ def _report(config: Config, annotations: Annotations, options: ReportOptions) ->
     found = measure(map(kept, stored.score(data)), description.offsets, data.groups)
     figures = evaluate(found, description, stored.choices(data.split), data)
     searches = data.name != "train" and options.train_images and not config.tfds_name
-    if searches and (training := _training_split(model, annotations.has_images)):
+    if searches and (training := _training_split(model)):
         scored += _searched(model, training, data.split, options.train_images)
     weights = model.origin["weights"]
     about = weights["file"] + (f", of step {weights['step']}" if weights["step"] > 0 else "")

@@ -55,7 +55,7 @@ def grouped_by_scene(found: Featurized) -> Featurized:
 
 
 def without_training_scenes(found: Featurized, name: str, features: np.ndarray) -> Split:
-    """Returns a held-out split, whose `features` these are, less the scenes that were trained on."""
+    """Returns the held-out split that has these `features`, less the training set's scenes."""
     training, split = found.data.images, found.data.held_out[name]
     scenes = _scenes([training, split], [found.examples.features, features])
     is_new = scenes[len(training) :] >= len(training)

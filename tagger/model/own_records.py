@@ -29,16 +29,27 @@ def splits_at(config: Config) -> tuple[Split | None, dict[str, Split]]:
     return training, held_out
 
 
-def own_splits(model: TrainedModel, model_dir: str) -> tuple[Split | None, dict[str, Split]]:
-    """Returns the records that the model was made from, if they are still in their place."""
+def own_splits(
+    model: TrainedModel, model_dir: str, names: tuple[str, ...] = ()
+) -> tuple[Split | None, dict[str, Split]]:
+    """Returns the records that the model was made from, if they are still in their place.
+
+    `names` replace those of its validation splits.
+    """
     config, folder = model.config, TaggerFolder(model_dir)
     if folder.records.is_dir():
         config = dataclasses.replace(config, data_dir=str(folder.records), tfds_name="")
     if model.imported or not (config.data_dir or config.tfds_name):
         return None, {}
     training, held_out = splits_at(config)
-    is_same = training and was_trained_on(folder.read_description(), training)
-    return (training, held_out) if is_same else (None, {})
+    if training and folder.holds_a_fit() and (seen := SeenImages.read(folder.path)):
+        # A short budget may have sufficed only for some of them.
+        training = training.subset(np.flatnonzero(seen.among(training.fingerprints())))
+    if not (training and was_trained_on(folder.read_description(), training)):
+        return None, {}
+    if names:
+        held_out = validation_splits(dataclasses.replace(config, eval_split=names))
+    return training, held_out
 
 
 def _migrated(model: TrainedModel, folder: TaggerFolder) -> SeenImages | None:

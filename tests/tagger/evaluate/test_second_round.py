@@ -14,7 +14,18 @@ from PIL import Image
 import polytag
 from polytag.data_processing.records.seen_images import SeenImages
 from polytag.data_processing.records.split import open_split
-from tests.helpers import CLASSES, ROOT, as_flags, command, contents, flip, read_csv, read_json
+from tests.helpers import (
+    CLASSES,
+    ROOT,
+    as_flags,
+    coloured_images,
+    command,
+    contents,
+    convert_arrays,
+    flip,
+    read_csv,
+    read_json,
+)
 
 pytestmark = pytest.mark.usefixtures("known_machine")
 
@@ -105,7 +116,7 @@ def test_a_large_training_set_is_known_by_a_sample(tmp_path):
 
 
 def test_a_target_needs_no_data_and_reaches_prediction_and_exports(capsys):
-    assert command("calibrate", model_dir="model", precision_target=0.9) == 0
+    assert command("calibrate", model_dir="model", precision_target=0.9, per_tag=True) == 0
     tuned, said = read_json(Path("model/thresholds.json")), capsys.readouterr().out
     assert tuned["out_of_reach"] == ["=1+1"]  # It is given at random.
     assert "1 tags cannot reach it, and are no longer given: '=1+1'" in said
@@ -114,11 +125,21 @@ def test_a_target_needs_no_data_and_reaches_prediction_and_exports(capsys):
     assert evaluated()["OP@tuned"] > 0.85
 
     # On the training photos the model itself is never wrong, which must not count.
-    flags = {"images": "photos", "labels": "train.csv", "precision_target": 0.9}
+    flags = {"images": "photos", "labels": "train.csv", "precision_target": 0.9, "per_tag": True}
     assert command("calibrate", model_dir="model", **flags) == 0
     assert read_json(Path("model/thresholds.json"))["thresholds"] == tuned["thresholds"]
     assert refit() == 0
-    assert "`polytag calibrate --precision_target 0.9` sets" in capsys.readouterr().err
+    assert "`polytag calibrate --precision_target 0.9 --per_tag` sets" in capsys.readouterr().err
+
+
+def test_other_records_in_the_default_place_do_not_go_before_the_models_own(data, trained):
+    images, labels = coloured_images(40, seed=7)
+    for name in ("train", "val"):
+        convert_arrays(f"data/train/{name}", images, 1 - labels)
+    for model, own in ((Path("model"), 50), (trained, 21)):
+        assert polytag.load(model).calibrate()["images"] == own
+        assert command("report", model_dir=model, output=(page := Path(f"{own}.html"))) == 0
+        assert f"On {own} photos" in page.read_text("utf-8")
 
 
 def test_damaged_scores_and_two_targets_change_no_thresholds(capsys):
