@@ -103,8 +103,9 @@ def _check_rejections(
         for output in outputs:
             output.forget_rejections()
         listing = outputs[place].folder / REJECTED
-        # What was built aside on a disk is removed.
-        if isinstance(listing, Path) and outputs[place].folder not in settings.folders:
+        # What was built aside on a disk is removed, as are the records of a fit that fails.
+        is_aside = settings.stands_alone or outputs[place].folder not in settings.folders
+        if isinstance(listing, Path) and is_aside:
             listing = Path(shutil.copy(listing, tempfile.mkdtemp(prefix="polytag-")))
         raise UserError(
             f"{rejected} of {images} images were rejected (--max_rejected allows "

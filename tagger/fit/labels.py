@@ -12,11 +12,9 @@ import scipy.sparse
 import xxhash
 
 from polytag.data_processing.conversion.converter import convert, outcome, warn_of_losses
-from polytag.data_processing.conversion.earlier_output import converted_files
 from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.images.links import connected, copy_pairs, equal_keys, joined
 from polytag.data_processing.readers.base import Reader
-from polytag.data_processing.readers.split_names import SPLITS
 from polytag.data_processing.records.examples import POSITIVE_FROM
 from polytag.data_processing.records.perceptual_hashes import perceptual_hashes
 from polytag.data_processing.records.split import Split, open_split
@@ -79,8 +77,8 @@ def read_labels(split: Split) -> Labels:
 
 
 def _conversion(annotations: Annotations, folder: TaggerFolder) -> tuple[Conversion, Reader]:
-    output = folder.records / "train"
-    settings, reader = annotations.conversion(output, overwrite=True, stands_alone=True)
+    output = folder.new_records / "train"
+    settings, reader = annotations.conversion(output, stands_alone=True)
     if reader.path.is_dir() and folder.path.resolve().is_relative_to(reader.path.resolve()):
         raise UserError(f"{reader.path} would have the model among its labels; move --model_dir")
     if settings.only_split == "test":
@@ -89,15 +87,14 @@ def _conversion(annotations: Annotations, folder: TaggerFolder) -> tuple[Convers
 
 
 def _converted(settings: Conversion, reader: Reader, records: Path) -> Splits:
-    for folder, manifest in (written := convert(settings, reader)).items():
+    """`records` is where they will be once the model is saved."""
+    written = convert(settings, reader)
+    for folder, manifest in (later := {records / p.name: m for p, m in written.items()}).items():
         log.info("%s: %s", folder, outcome(manifest))
-    warn_of_losses(written)
+    warn_of_losses({**later})
     splits = {path.name: open_split(path) for path in written}
     if "train" not in splits:
         raise UserError(f"{reader.path} has no images to train on, only {', '.join(splits)}")
-    for name in set(SPLITS) - set(splits):  # These are an earlier fit's.
-        for path in converted_files(records / name):
-            path.unlink()
     training = splits.pop("train")
     return training, splits
 

@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from polytag.data_processing.conversion.earlier_output import converted_files
+from polytag.data_processing.readers.split_names import SPLITS
 from polytag.data_processing.records.seen_images import SEEN, SEEN_FILE
 from polytag.evaluation.operating_point import Target, stored_target
 from polytag.support.console import log
 from polytag.support.errors import UserError
-from polytag.support.files import make_folder
+from polytag.support.files import make_folder, remove_tree
 from polytag.support.json_formats import Added, JsonFormat
 from polytag.support.ownership import claim
 from polytag.support.replacement import swap_in
@@ -75,7 +77,7 @@ class TaggerFolder(ModelFolder):
         self.records, self.previous = self.path / "records", self.path / "previous"
         # It lasts until the model is written, so that a killed run continues.
         self.work = self.path / ".fitting"
-        self._plan = self.work / "plan.json"
+        self._plan, self.new_records = self.work / "plan.json", self.work / "records"
         self.kinds = {
             self.description: DESCRIPTION.kind,
             self.last: WEIGHTS,
@@ -157,6 +159,8 @@ class TaggerFolder(ModelFolder):
         for path in strange:
             if path.exists() and (path.is_file() or any(path.iterdir())):
                 raise UserError(f"{path} is not from `fit`; move it away, or use a new --model_dir")
+        for name in SPLITS if with_records else ():
+            converted_files(self.records / name)
 
     @contextlib.contextmanager
     def held(self, with_records: bool = False) -> Iterator[None]:
@@ -165,7 +169,12 @@ class TaggerFolder(ModelFolder):
         self._check_ground(with_records)
         with self.locked():
             make_folder(self.work)
-            yield
+            remove_tree(self.new_records)
+            try:
+                yield
+            except Exception:  # After Ctrl-C or a kill, the work stays for the next run.
+                remove_tree(self.work)
+                raise
             shutil.rmtree(self.work)
 
     def _essence(self) -> tuple[object, ...] | None:
@@ -178,8 +187,24 @@ class TaggerFolder(ModelFolder):
             return None
 
     @contextlib.contextmanager
+    def _making_way(self, is_needed: bool) -> Iterator[None]:
+        """Gives `previous` the next number, and takes that back if the block fails."""
+        older = next(path for path in self._older() if not path.exists())
+        if is_needed and self.previous.exists():
+            self.previous.rename(older)
+        try:
+            yield
+        except BaseException:
+            if older.exists():
+                older.replace(self.previous)
+            raise
+
+    @contextlib.contextmanager
     def replaced(self) -> Iterator["TaggerFolder"]:
-        """Gives an empty folder, whose files become the model. The old one goes to `previous`."""
+        """Gives an empty folder, whose files become the model, together with any new records.
+
+        The old model goes to `previous`.
+        """
         with self.staging.held():
             yield (new := TaggerFolder(self.staging.new))
             old = [path for path in (*self.kinds, self.report, self.suspects) if path.exists()]
@@ -188,8 +213,10 @@ class TaggerFolder(ModelFolder):
                 make_folder(new.previous)
                 for path in old:
                     shutil.copy(path, new.previous)
-            if keeps and self.previous.exists():
-                self.previous.rename(next(path for path in self._older() if not path.exists()))
-            swap_in([(self.staging, old)], last=self.description.name)
+            if self.new_records.exists():
+                self.new_records.rename(new.records)
+                old += [path for name in SPLITS for path in converted_files(self.records / name)]
+            with self._making_way(keeps):
+                swap_in([(self.staging, old)], last=self.description.name)
         if keeps:
             log.info("the model before this one is in %s", self.previous)

@@ -9,6 +9,7 @@ from PIL import Image
 
 from polytag.data_processing.records.split import open_split
 from polytag.models.heads import kernel
+from polytag.support import replacement
 from polytag.tagger.fit import choice, fine_tuning
 from polytag.tagger.fit.budget import Budget
 from polytag.tagger.fit.heads import SolvedHead
@@ -120,6 +121,24 @@ def test_a_refit_keeps_the_choice_and_the_old_model_and_computes_only_new_photos
     assert said == [f"model: m{name}, version {n}" for n, name in enumerate(VERSIONS, 1)]
 
 
+@pytest.mark.parametrize("failure", ["backbone", "images", "swap"])
+def test_a_failed_fit_changes_nothing(labels, monkeypatch, failure):
+    for count in (50, 60):
+        write_labels("train.csv", labels[:count])
+        assert fit() == 0
+    before, move = contents(Path("m")), replacement._move
+
+    def full_disk(source, target):
+        if target == Path("m/model.json") and source.parent.name == "new":
+            raise OSError(28, "No space left on device", str(target))
+        move(source, target)
+
+    write_labels("train.csv", labels[:70], first=50 if failure == "images" else 0)
+    monkeypatch.setattr(replacement, "_move", full_disk)
+    assert fit(pretrain_ckpt="train.csv" if failure == "backbone" else SMALLEST) == 1
+    assert contents(Path("m")) == before
+
+
 def test_a_refit_shrinks_images_as_the_first_fit_did(labels):
     assert fit(shrink="jpeg") == 0
     write_labels("train.csv", labels[:70])
@@ -207,7 +226,7 @@ def test_fine_tuning_is_kept_only_if_unseen_images_gain(labels, monkeypatch, cap
         return plan
 
     def precision(head, rows):
-        judged.append(open_split("m/records/train").fingerprints()[rows])
+        judged.append(open_split("m/.fitting/records/train").fingerprints()[rows])
         return 0.5 if len(judged) % 2 else 0.4 + 0.2 * helps
 
     monkeypatch.setattr(fine_tuning, "FEWEST_IMAGES", 10)
