@@ -18,6 +18,7 @@ from polytag.data_processing.conversion.earlier_output import PLAN, converted_fi
 from polytag.data_processing.conversion.existing_splits import Inherited, inherit
 from polytag.data_processing.conversion.kept_splits import kept_splits, refuse_mixed_splits
 from polytag.data_processing.conversion.label_edits import Editor
+from polytag.data_processing.conversion.sampling import sampled
 from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.conversion.shard_writer import (
     SplitWriter,
@@ -269,7 +270,8 @@ def _write(source: Source) -> dict[Location, Manifest]:
     given, settings = source.splits(), source.settings
     if source.reader.keeps_splits():
         _claim(settings)
-    outputs = source.outputs(masks := source.masks(given))
+    masks = sampled(settings, source.items(), source.masks(given), len(source.final_classes.names))
+    outputs = source.outputs(masks)
     # Asked in this order, since another task may begin or finish meanwhile.
     occupied = [
         output

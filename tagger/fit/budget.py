@@ -1,8 +1,21 @@
-"""The time that a fit may take."""
+"""The time that a fit may take, and the fewest images that it is worth spending on."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator
+
+from polytag.support.console import log
+from polytag.support.errors import UserError
+
+_SOUND_IMAGES, _SOUND_PER_CLASS = 1000, 10
+_CONVERSION_SHARE = 0.25
+_LEAST_OVERRUN = 120  # In seconds. A sound model may take twice the budget, or this much more.
+
+
+def sound_sample(images: int, classes: int) -> int:
+    """Returns how many of the images a model must learn from, whatever the budget."""
+    return min(images, max(_SOUND_IMAGES, _SOUND_PER_CLASS * classes))
 
 
 def in_words(seconds: float) -> str:
@@ -26,6 +39,26 @@ class Budget:
     def deadline(self, reserve: float) -> float:
         """Returns the `time.monotonic` from which work of `reserve` seconds would end 10 % late."""
         return self._start + 1.1 * self.seconds - reserve
+
+    def images_to_convert(self, earlier: int, images: int, classes: int, seconds: float) -> int:
+        """Each takes so many `seconds`. A refit adds to the `earlier` ones, and drops none."""
+        affordable = earlier + int(_CONVERSION_SHARE * self.left / max(seconds, 1e-9))
+        if (count := max(min(images, affordable), sound_sample(images, classes))) < images:
+            log.warning(
+                "there is time to read only a fair sample of %d of the %d images. Run the command "
+                "again to add more; reading all takes about %s",
+                *(count, images, in_words(images * seconds)),
+            )
+        return count
+
+    def allow_sound_model(self, images: int, seconds: float) -> None:
+        """Announces that its `seconds` overrun the budget, or refuses them if they do by much."""
+        total = self.used + seconds
+        needs = f"a sound model learns from {images:,} images, which takes about {in_words(total)}"
+        if total > self.seconds + max(self.seconds, _LEAST_OVERRUN):
+            raise UserError(f"{needs}; give --minutes={math.ceil(total / 60)} or more")
+        if total > 1.1 * self.seconds:
+            log.warning("%s, so this goes on past --minutes", needs)
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import array
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +30,7 @@ from polytag.settings.config import Config
 from polytag.support.console import log, progress
 from polytag.support.errors import UsageError, UserError
 from polytag.tagger.datasets import named_splits
+from polytag.tagger.fit.budget import Budget
 from polytag.tagger.model.folder import TaggerFolder
 
 _FEW_NEGATIVES = 0.1  # As a share of both a class's positive and its unknown labels.
@@ -76,9 +78,12 @@ def read_labels(split: Split) -> Labels:
     return _against_unlabelled(Labels(listed, np.asarray(unlisted), fingerprints[first]))
 
 
-def _conversion(annotations: Annotations, folder: TaggerFolder) -> tuple[Conversion, Reader]:
+def _conversion(
+    annotations: Annotations, folder: TaggerFolder, budget: Budget
+) -> tuple[Conversion, Reader]:
     output = folder.new_records / "train"
-    settings, reader = annotations.conversion(output, stands_alone=True)
+    limit = functools.partial(budget.images_to_convert, (folder.read_fit() or {}).get("images", 0))
+    settings, reader = annotations.conversion(output, stands_alone=True, limit=limit)
     if reader.path.is_dir() and folder.path.resolve().is_relative_to(reader.path.resolve()):
         raise UserError(f"{reader.path} would have the model among its labels; move --model_dir")
     if settings.only_split == "test":
@@ -107,7 +112,7 @@ def _measurable(splits: dict[str, Split]) -> dict[str, Split]:
 
 @contextlib.contextmanager
 def training_data(
-    config: Config, annotations: Annotations | None, folder: TaggerFolder
+    config: Config, annotations: Annotations | None, folder: TaggerFolder, budget: Budget
 ) -> Iterator[TrainingData]:
     """Converts the annotations into the folder, or else opens the records that the flags name.
 
@@ -115,7 +120,7 @@ def training_data(
     """
     with contextlib.ExitStack() as stack:
         if annotations:
-            conversion = _conversion(annotations, folder)
+            conversion = _conversion(annotations, folder, budget)
             stack.enter_context(folder.held(with_records=True))
             images, held_out = _converted(*conversion, folder.records)
         else:

@@ -27,7 +27,7 @@ def fit(config: Config, annotations: Annotations | None = None) -> FitResult:
     if idle := [f"--{name}" for name in sorted(config.given - _OF_ANY_FIT)]:
         log.info("only if there is time to fine-tune: %s", ", ".join(idle))
     folder, budget = TaggerFolder(config.model_dir), Budget(config.minutes)
-    with training_data(config, annotations, folder) as data:  # 1. Labels
+    with training_data(config, annotations, folder, budget) as data:  # 1. Labels
         load_tensorflow()
         from polytag.tagger.fit import features, fine_tuning, heads, planning, saving, scenes
 

@@ -1,7 +1,5 @@
 """The features of a backbone that does not learn, computed once for each image."""
 
-import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -71,7 +69,9 @@ class FrozenFeatures:
         shrink = settings.shrink  # The preprocessing's `repr` leaves it out.
         self._cache = VectorCache((_CACHE_VERSION, *recipe, shrink), sum(self.widths))
 
-    def _compute(self, split: Split, positions: np.ndarray, deadline: float) -> None:
+    def _compute(
+        self, split: Split, positions: np.ndarray, is_enough: Callable[[int], bool]
+    ) -> None:
         if isinstance(split, LabelledPhotos):
             pictures = pictures_in(split, positions)
             batches = Batches(self._model.describe()).inputs(pictures, self._batch_size)
@@ -90,7 +90,7 @@ class FrozenFeatures:
                 rows = batch["predictions"]
                 self._cache.add(keys[done : (done := done + len(rows))], rows)
                 bar.update(len(rows))
-                if time.monotonic() > deadline:
+                if is_enough(done):
                     break
 
     def pooled(self, means: np.ndarray) -> np.ndarray:
@@ -99,10 +99,13 @@ class FrozenFeatures:
     def of(
         self,
         split: Split,
-        deadline: float = math.inf,
+        is_enough: Callable[[int], bool] = lambda done: False,
         announce: Callable[[int], None] = lambda missing: None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns each image's `Features.means`, and a mask of those done by the deadline."""
+        """Returns each image's `Features.means`, and a mask of those that are done.
+
+        After each batch, `is_enough` is told how many are, and may end the work.
+        """
         keys = feature_keys(split)
         vectors, found = self._cache.read(keys)
         log.info("features: %d of %d images are in the cache", found.sum(), len(found))
@@ -111,5 +114,6 @@ class FrozenFeatures:
             return vectors, found
         del vectors
         firsts = np.sort(np.unique(keys, return_index=True)[1])
-        self._compute(split, _in_mixed_order(firsts[~found[firsts]]), deadline)
+        missing, cached = _in_mixed_order(firsts[~found[firsts]]), int(found.sum())
+        self._compute(split, missing, lambda done: is_enough(cached + done))
         return self._cache.read(keys)

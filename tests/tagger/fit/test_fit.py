@@ -7,10 +7,11 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
+from polytag.data_processing.conversion import sampling
 from polytag.data_processing.records.split import open_split
 from polytag.models.heads import kernel
 from polytag.support import replacement
-from polytag.tagger.fit import choice, fine_tuning
+from polytag.tagger.fit import budget, choice, fine_tuning
 from polytag.tagger.fit.budget import Budget
 from polytag.tagger.fit.heads import SolvedHead
 from polytag.tagger.fit.labels import read_labels
@@ -150,8 +151,8 @@ def test_a_refit_shrinks_images_as_the_first_fit_did(labels):
 def test_an_interrupted_fit_continues_with_its_plan(labels, monkeypatch, capsys):
     compute = FrozenFeatures._compute
 
-    def interrupted(self, split, positions, deadline):
-        compute(self, split, positions, 0)
+    def interrupted(self, split, positions, is_enough):
+        compute(self, split, positions, bool)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
@@ -165,12 +166,36 @@ def test_an_interrupted_fit_continues_with_its_plan(labels, monkeypatch, capsys)
 @pytest.mark.usefixtures("cold_cache")
 def test_when_time_is_up_it_learns_from_what_it_has_and_says_so(labels, monkeypatch, capsys):
     monkeypatch.setattr(Budget, "deadline", lambda *_: 0)
+    monkeypatch.setattr(budget, "_SOUND_PER_CLASS", 1)
+    monkeypatch.setattr(budget, "_SOUND_IMAGES", 16)
     assert fit() == 0
     printed = capsys.readouterr()
     assert "learns from 16 of the 60 images" in printed.err
     assert "too few labels for an estimate" in printed.out and "mAP" not in printed.out
     assert len(printed.out.splitlines()) == 5
     assert not Path("m/metrics.json").exists() and load_model("m").classes.known == [16] * 3
+
+
+@pytest.mark.usefixtures("cold_cache")
+def test_a_budget_is_overrun_a_little_for_a_sound_model_or_else_refused(
+    labels, monkeypatch, capsys
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(choice.Workload, "per_image", lambda *_: 9.0)
+        assert fit(minutes=0.001) == 1 and not Path("m/model.json").exists()
+    assert "60 images, which takes about 9." in (said := capsys.readouterr().err)
+    assert "give --minutes=10" in said
+    assert fit(minutes=0.001) == 0 and "goes on past --minutes" in capsys.readouterr().err
+    assert load_model("m").classes.known == [60] * 3
+
+
+def test_slow_photos_are_sampled_and_each_run_adds_more(labels, monkeypatch):
+    monkeypatch.setattr(sampling, "_seconds_per_image", lambda *_: 6.0)  # 24 fit into the share.
+    monkeypatch.setattr(sampling, "_FEWEST_HELD_OUT", 1)
+    monkeypatch.setattr(budget, "_SOUND_IMAGES", 1)
+    for expected in (30, 54, 60):
+        assert fit() == 0
+        assert read_json(Path("m/fit.json"))["images"] == expected
 
 
 def test_the_printed_loss_is_plain_cross_entropy(labels):

@@ -42,7 +42,7 @@ def test_a_wrecked_cache_is_named():
 def test_a_pass_that_was_cut_off_continues(data, monkeypatch):
     frozen = FrozenFeatures(load_pretrained(str(TRANSFORMERS / "dinov2_swiglu")), Devices())
     split, missing = open_split(data / "train"), []
-    first, done = frozen.of(split, deadline=0)
+    first, done = frozen.of(split, is_enough=bool)
     whole, all_done = frozen.of(split, announce=missing.append)
     assert (done.sum(), missing, all_done.all()) == (16, [28], True)
     assert np.array_equal(whole[done], first[done])
