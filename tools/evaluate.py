@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 
 from polytag.data_processing.sources.annotations import Annotations
+from polytag.evaluation.figures import Figures
 from polytag.settings.commands import EVALUATE, EvaluateOptions
 from polytag.settings.config import Config
 from polytag.support import cli
@@ -22,6 +23,12 @@ def _print(found: Evaluation) -> None:
         figures, about = side.figures, side.description
         title = f"{found.name}, {side.model.path}" if found.comparison else found.name
         print(*figures.lines(title), sep="\n")
+        if unseen := side.content.get("unseen"):
+            print(
+                Figures(unseen, unseen["chosen_here"]).lines(
+                    f"{title}, without those it trained on"
+                )[0]
+            )
         if about.target and about.thresholds is not None:
             pooled, mark = figures.pooled("tuned"), figures.mark("OP@tuned")
             print(f"{title}: {pooled} at thresholds for {about.target}{mark}")

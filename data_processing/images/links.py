@@ -31,11 +31,12 @@ def equal_keys(keys: np.ndarray, owners: np.ndarray) -> Links:
     return owners[order[linked]], owners[order[linked + 1]]
 
 
-def copy_pairs(hashes: np.ndarray) -> Links:
+def copy_pairs(hashes: np.ndarray, farthest: float = MAX_DISTANCE) -> Links:
     """Returns pairs of near-copies. Look-alikes, such as scanned forms, must be closer to count."""
     count, (left, right, distance) = len(hashes), near_copies(hashes)
+    left, right, distance = (each[distance <= farthest] for each in (left, right, distance))
     largest = min(max(20, count // 100), count // 2)
-    for limit in [*(MAX_DISTANCE / 2**halvings for halvings in range(1, 6)), -1]:
+    for limit in [*(farthest / 2**halvings for halvings in range(1, 6)), -1]:
         family = connected(count, left, right)
         kept = (np.bincount(family)[family[left]] <= largest) | (distance <= limit)
         left, right, distance = left[kept], right[kept], distance[kept]

@@ -24,7 +24,7 @@ from polytag.support.files import cache_folder, entries, existing_location
 from polytag.support.parallel import parallel_map
 
 _SHARD_NAME = re.compile(r"^[^.].*(\.tfrecords?($|-)|\.tfrec$|-\d+-of-\d+$)", re.IGNORECASE)
-_STRAY_SHARE = 0.05
+STRAY_SHARE = 0.05
 _BYTES_PER_READ = 4 << 20
 
 
@@ -93,7 +93,7 @@ class Split:
 
     def overlaps(self, sample: str) -> bool:
         """Whether more than a stray few of these images were in the sampled set."""
-        return fingerprints.share_in_sample(self.fingerprints(), sample) >= _STRAY_SHARE
+        return fingerprints.share_in_sample(self.fingerprints(), sample) >= STRAY_SHARE
 
     def _runs(self, positions: Iterable[int]) -> Iterator[list[int]]:
         """Those that one read can take."""

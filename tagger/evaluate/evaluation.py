@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polytag.data_processing.records.split import Split
+from polytag.data_processing.records.split import STRAY_SHARE, Split
 from polytag.data_processing.records.statistics import require_negatives, warn_of_other_ranges
 from polytag.data_processing.sources.annotations import Annotations
 from polytag.data_processing.sources.labelled_photos import read_photos
 from polytag.evaluation.comparison import Comparison, compare
-from polytag.evaluation.figures import Figures
+from polytag.evaluation.figures import FIT, Figures
 from polytag.evaluation.matching import Matched, by_name
+from polytag.evaluation.metrics import Evaluator
 from polytag.evaluation.table import ScoreTable
 from polytag.settings.commands import DEVICE_FLAGS, EvaluateOptions
 from polytag.settings.config import Config, make_config
@@ -25,6 +26,7 @@ from polytag.support.replacement import replacing
 from polytag.tagger.datasets import validation_splits
 from polytag.tagger.evaluate.measurement import Labelled, Scored, evaluate, measure
 from polytag.tagger.evaluate.renaming import renamed
+from polytag.tagger.evaluate.training_copies import resized_copies
 from polytag.tagger.inference.opening import OpenedModel, open_model
 from polytag.tagger.model.description import Description
 
@@ -62,20 +64,38 @@ def result_content(evaluations: list[Evaluation]) -> dict[str, Any]:
     return {"format_version": _RESULT.version} | first.content() | about | more
 
 
-def _trained_on(model: OpenedModel, name: str, split: Split) -> int | None:
-    """Warns of those images, and returns their number. Of a large set that is an estimate."""
+def _trained_on(model: OpenedModel, name: str, split: Split) -> tuple[int | None, np.ndarray]:
+    """Warns of those images and their copies. Returns their number, and a mask of them.
+
+    Of a large training set the number is an estimate, and the mask has only some.
+    """
     if (seen := model.seen) is None:
-        log.info("%s does not say which images it trained on", model.path)
-        return None
-    if not len(both := np.flatnonzero(seen.among(split.fingerprints()))):
-        return 0
-    count = min(len(split), round(len(both) * seen.count / len(seen.kept)))
+        log.warning(
+            "%s does not say which images it trained on, so %s cannot be checked for them",
+            *(model.path, name),
+        )
+        return None, np.zeros(len(split), bool)
+    same, copies = seen.among(split.fingerprints()), resized_copies(model, split)
+    if not (both := same | copies).any():
+        return 0, both
+    count = min(len(split), round(same.sum() * seen.count / len(seen.kept)) + int(copies.sum()))
     log.warning(
-        "%s trained on %s%d of the %d images of %s, such as %s, so its figures are too good",
+        "%s trained on %s%d of the %d images of %s%s, such as %s, so its figures are too good",
         *(model.path, "" if seen.is_whole else "about ", count, len(split), name),
-        quoted(next(split.read(both[:1])).name),
+        " or on copies of them" if copies.any() else "",
+        quoted(next(split.read([int(both.argmax())])).name),
     )
-    return count
+    return count, both
+
+
+def _also_into(
+    evaluator: Evaluator, batches: Iterable[Scored], mask: np.ndarray, offsets: np.ndarray | float
+) -> Iterator[Scored]:
+    for batch in batches:
+        own, mask = np.split(mask, [len(batch.labels)])
+        if own.any():
+            evaluator.add(batch.scores[own], batch.labels[own], batch.logits[own] + offsets)
+        yield batch
 
 
 class _Predictor:
@@ -87,9 +107,18 @@ class _Predictor:
         self, data: Labelled, matched: Matched, batches: Iterable[Scored]
     ) -> Performance:
         warn_of_other_ranges(self.about.pixel_range, {data.name: data.split})
-        known = {"trained_on_images": _trained_on(self.model, data.name, data.split)}
+        count, is_seen = _trained_on(self.model, data.name, data.split)
+        choices, unseen = self.model.choices, Evaluator(len(self.about.classes.names))
+        if is_seen.mean() >= STRAY_SHARE:
+            choices[FIT] = f"split {data.name}"
+        if count == is_seen.sum() > 0:
+            batches = _also_into(unseen, batches, ~is_seen, self.about.offsets)
         found = measure(batches, self.about.offsets)
-        figures = evaluate(found, self.about, self.model.choices, data)
+        figures = evaluate(found, self.about, choices, data)
+        known: dict[str, Any] = {"trained_on_images": count}
+        if unseen.table.images:
+            rest = [choice for choice in figures.chosen_here if choice != FIT]
+            known["unseen"] = Figures(unseen.result(self.about.thresholds), rest).content()
         lacking = {"only_in_model": matched.only_in_model, "only_in_labels": matched.only_in_labels}
         content = figures.content() | {"data": data.split.content()} | lacking | known
         return Performance(self.model, self.about, figures, found.evaluator.table, content)

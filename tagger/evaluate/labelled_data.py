@@ -1,5 +1,7 @@
 """Chooses the labelled images that a model is evaluated, calibrated or reported on."""
 
+import numpy as np
+
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import (
     require_negatives,
@@ -9,13 +11,25 @@ from polytag.data_processing.records.statistics import (
 from polytag.data_processing.sources.annotations import Annotations
 from polytag.data_processing.sources.labelled_photos import read_photos
 from polytag.evaluation.matching import by_name
+from polytag.support.console import log
 from polytag.support.errors import UsageError, UserError
 from polytag.tagger.datasets import validation_splits
 from polytag.tagger.evaluate.measurement import Labelled
 from polytag.tagger.evaluate.out_of_fold import OUT_OF_FOLD, OutOfFoldScores
+from polytag.tagger.evaluate.training_copies import resized_copies
 from polytag.tagger.inference.opening import OpenedModel
 from polytag.tagger.model.folder import TaggerFolder
 from polytag.tagger.model.own_records import own_splits
+
+
+def _without_copies(model: OpenedModel, name: str, split: Split) -> Split:
+    if (copies := resized_copies(model, split)).all():
+        raise UserError(f"all images of {name} are copies of those that {model.path} trained on")
+    if copies.any():
+        log.warning(
+            "%d images of %s are copies of training images, and are left out", copies.sum(), name
+        )
+    return split.subset(np.flatnonzero(~copies))
 
 
 def _as_labelled(model: OpenedModel, splits: dict[str, Split]) -> list[Labelled]:
@@ -43,6 +57,7 @@ def labelled_data(stored: OutOfFoldScores, annotations: Annotations) -> Labelled
         ((name, split),) = read_photos(annotations, model.description.pixel_range).items()
         (matched := by_name(model.description.classes, split)).warn()
         require_negatives({name: split})
+        split = _without_copies(model, name, split)
         return Labelled(name, split, matched.places, stored.groups_of(split))
     annotations.refuse_edits("for records, give it to `convert`")
     if config.given & {"data_dir", "tfds_name"} or not model.trained or model.trained.imported:

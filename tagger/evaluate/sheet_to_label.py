@@ -25,10 +25,11 @@ from polytag.support.files import atomic_table, is_stream
 from polytag.support.ownership import Kind
 from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
+from polytag.tagger.evaluate.training_copies import MOST_COMPARED
 from polytag.tagger.inference.batches import Predicted
 from polytag.tagger.inference.opening import OpenedModel
 
-_GUESSES, _CANDIDATES_PER_PHOTO, _MOST_COMPARED = 5, 10, 200_000
+_GUESSES, _CANDIDATES_PER_PHOTO = 5, 10
 
 
 def _row_type(width: int) -> np.dtype:
@@ -110,7 +111,7 @@ class SheetToLabel:
 
             training, held_out = own_splits(self._model.trained, self._model.path)
         splits = (split for split in (training, *held_out.values()) if split)
-        labelled = [perceptual_hashes(split) for split in splits if len(split) <= _MOST_COMPARED]
+        labelled = [perceptual_hashes(split) for split in splits if len(split) <= MOST_COMPARED]
         every = np.concatenate([*labelled, hashes])
         family = connected(len(every), *copy_pairs(every))
         return np.flatnonzero((family == np.arange(len(every)))[-len(hashes) :])

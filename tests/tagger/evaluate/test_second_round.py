@@ -107,6 +107,22 @@ def test_a_trained_model_and_its_saved_model_know_their_images_without_the_recor
     assert held_out["difference"]["mAP"] == pytest.approx(0, abs=0.01)
 
 
+@pytest.mark.usefixtures("cold_cache")
+def test_resized_copies_of_training_photos_are_marked_and_the_others_measured_apart(capsys):
+    clean, rows = evaluated(), Path("train.csv").read_text().splitlines()[1:11]
+    for number in range(10):
+        Image.open(f"photos/{number}.png").resize((72, 60)).save(f"photos/big{number}.png")
+    Path("test.csv").write_text(
+        "\n".join([Path("test.csv").read_text(), *(f"big{r}" for r in rows)])
+    )
+    found = evaluated()
+    assert (clean["trained_on_images"], found["trained_on_images"]) == (0, 10)
+    assert "mAP" in found["in_sample"] and found["unseen"]["in_sample"] == []
+    assert found["unseen"]["mAP"] == pytest.approx(clean["mAP"])
+    assert "test.csv, without those it trained on: mAP" in capsys.readouterr().out
+    assert polytag.load("model").calibrate(images="photos", labels="test.csv")["images"] == 20
+
+
 def test_a_large_training_set_is_known_by_a_sample(tmp_path):
     images = np.random.RandomState(0).randint(0, 2**64, 400_000, np.uint64)
     SeenImages.of(images).write(tmp_path)
