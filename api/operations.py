@@ -82,11 +82,9 @@ def calibrate(model: OpenedModel, **flags: Any) -> tuple[dict[str, Any], OpenedM
 def export(model: OpenedModel, output: Any, **flags: Any) -> Path:
     given = _given(commands.EXPORT, model, output=output, **flags)
     load_tensorflow()
-    from polytag.tagger.export.int8_cost import LARGE_COST, cost_in_words
     from polytag.tagger.export.steps import export_model
 
     found = export_model(given[Config], given[Annotations], given[commands.ExportOptions])
-    if cost := found.int8_cost:
-        is_large = cost.get("float_mAP", 0) - cost.get("int8_mAP", 0) > LARGE_COST
-        (log.warning if is_large else log.info)("%s", " ".join(cost_in_words(cost)))
+    if costs := found.costs():
+        (log.warning if found.is_costly else log.info)("%s", " ".join(costs))
     return found.folder

@@ -1,6 +1,7 @@
 """Decision thresholds per class, for F1 or for a target, and what they give on other images."""
 
 import numpy as np
+from scipy import special
 
 from polytag.evaluation import operating_point
 from polytag.evaluation.metrics import pooled_metrics
@@ -77,6 +78,32 @@ def tune_thresholds(table: ScoreTable) -> tuple[np.ndarray, float]:
 def thresholds_for(target: Target, table: ScoreTable) -> tuple[np.ndarray, OperatingPoint]:
     point = target.thresholds(_whole_counts(table, target))
     return _sigmoid(point.logits), point
+
+
+def matched_thresholds(thresholds: np.ndarray, scores: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Returns thresholds at which the `other` scores of the same images give each tag as often.
+
+    That keeps whatever they were chosen for. A tag that is rarely given moves as all do together.
+    """
+    before, after = (
+        special.logit(each.astype(float).clip(1e-30, 1 - 1e-9)) for each in (scores, other)
+    )
+    movable = (thresholds > 0) & (thresholds < 1)
+    cuts = special.logit(thresholds[movable].astype(float))
+    given, margins = before[:, movable] >= cuts, after[:, movable] - cuts
+
+    def shift(margins: np.ndarray, given: np.ndarray, prior: float) -> float:
+        count, falling = int(given.sum()), -np.sort(-margins, None)
+        if not (cases := min(count, given.size - count)):
+            return prior
+        own = np.clip(prior, falling[count] + 1e-6, falling[count - 1] - 1e-6)  # The least move.
+        return prior + (own - prior) * cases / (cases + _HALF_TRUST_POSITIVES)
+
+    shared, moved = shift(margins, given, 0.0), thresholds.copy()
+    moved[movable] = _sigmoid(
+        cuts + [shift(*pair, shared) for pair in zip(margins.T, given.T, strict=True)]
+    )
+    return moved
 
 
 def cross_fitted(

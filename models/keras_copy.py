@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.models.backbones.resnet import ResNet
-from polytag.models.heads import exemplars
+from polytag.models.heads import distilled, exemplars
 from polytag.models.heads.base import BIAS, KERNEL, Head
 from polytag.models.heads.cosine import Cosine
 from polytag.models.heads.csra import Csra
@@ -80,16 +80,22 @@ def _logits(head: Head, weights: Arrays, maps: Any, pooled: Any) -> Any:
 def _blended(weights: Arrays, maps: list[Any], logits: Any) -> Any:
     """`Exemplars.blend`."""
     layers, log = keras.layers, keras.ops.log if hasattr(keras, "ops") else tf.math.log
-    scale, points = weights[exemplars.SCALE], weights[exemplars.SUPPORT_VECTORS]
+    scale = weights[exemplars.SCALE]
     x = layers.Concatenate()([layers.GlobalAveragePooling2D()(each) for each in maps])
     x = layers.Rescaling(scale.tolist(), (-weights[exemplars.CENTRE] * scale).tolist())(x)
-    x = _with_weights(
-        layers.Dense(len(points), "exponential"),
-        layers.UnitNormalization()(x),
-        [exemplars.SHARPNESS * points.T, np.full(len(points), -exemplars.SHARPNESS)],
-    )
-    regression = [weights[exemplars.COEFFICIENTS], weights[exemplars.PRIOR]]
-    estimate = _with_weights(layers.Dense(logits.shape[1]), x, regression)
+    x, prefix = layers.UnitNormalization()(x), exemplars.PREFIX
+    if units := distilled.hidden_units(weights, prefix):
+        hidden = [
+            weights[prefix + name] for name in (distilled.HIDDEN_KERNEL, distilled.HIDDEN_BIAS)
+        ]
+        x = _with_weights(layers.Dense(units, "relu"), x, hidden)
+        output = weights[prefix + distilled.OUTPUT_KERNEL]
+    else:
+        points, sharpness = weights[exemplars.SUPPORT_VECTORS], exemplars.SHARPNESS
+        hidden = [sharpness * points.T, np.full(len(points), -sharpness)]
+        x = _with_weights(layers.Dense(len(points), "exponential"), x, hidden)
+        output = weights[exemplars.COEFFICIENTS]
+    estimate = _with_weights(layers.Dense(logits.shape[1]), x, [output, weights[exemplars.PRIOR]])
     steep = exemplars.STEEPNESS
     parts = [layers.Rescaling(1 - exemplars.SHARE)(logits)]
     for sign, offset in ((1, 0), (-1, steep)):
@@ -108,5 +114,5 @@ def keras_model(backbone: ResNet, head: Head, weights: Arrays, size: int, softma
     pooled = keras.layers.GlobalAveragePooling2D(name="features")(maps[-1])
     activation = keras.layers.Activation("softmax" if softmax else "sigmoid", name="scores")
     logits = _logits(head, weights, maps[-1], pooled)
-    scores = activation(_blended(weights, maps, logits) if exemplars.count(weights) else logits)
+    scores = activation(_blended(weights, maps, logits) if exemplars.are_in(weights) else logits)
     return keras.Model(pixels, {"scores": scores, "features": pooled}, name="polytag")

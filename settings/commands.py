@@ -50,6 +50,8 @@ class ExportOptions:
     output: str = string("", "The folder to write into.")
     format: str = choice("savedmodel", ("savedmodel", "onnx", "litert"), "The runtime it is for.")
     quantize: bool = boolean("Make an int8 model of about a quarter of the size (onnx and litert).")
+    keep_exemplars: bool = boolean(
+        "Export the exact head and trained_on.json, which give away the training photos' labels.")
     overwrite: bool = boolean("Replace an earlier export in that folder.")
 
 
@@ -140,8 +142,8 @@ REPORT = CommandFlags(
 EXPORT = CommandFlags(
     [ExportOptions, Annotations], [*_MODEL, "data_dir", "eval_split"],
     _FOLDER | _LABELLED | {
-        "data_dir": "With --quantize: records to calibrate and measure on. Unset: the model's own.",
-        "images": "With --quantize: photos to calibrate on.",
+        "data_dir": "Records to measure the export on, and to calibrate int8. Unset: the model's.",
+        "images": "Photos in place of those records.",
         "labels": "Their annotations, to measure the cost in mAP.",
     },
     required=["model_dir", "output"], renamed={"format": "labels_format"}, without=["dry_run"],

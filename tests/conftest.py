@@ -152,7 +152,7 @@ def trained(_trained, tiny, tmp_path):
 
 @pytest.fixture(scope="session")
 def shipped(tmp_path_factory):
-    """`model` is a tiny transformer that `fit` made from `photos`, beside its three exports."""
+    """`model` is a tiny transformer that `fit` made from `photos`, beside its exact exports."""
     folder = tmp_path_factory.mktemp("shipped")
     (folder / "photos").mkdir()
     rows = [",".join(["image", *helpers.CLASSES])]
@@ -169,7 +169,12 @@ def shipped(tmp_path_factory):
         flags = {"images": "photos", "labels": "train.csv", "pretrain_ckpt": weights}
         assert helpers.command("fit", **flags, model_dir="model") == 0
         for kind in ("savedmodel", "onnx", "litert"):
-            assert helpers.command("export", model_dir="model", output=kind, format=kind) == 0
+            assert (
+                helpers.command(
+                    "export", "--keep_exemplars", model_dir="model", output=kind, format=kind
+                )
+                == 0
+            )
     return folder
 
 

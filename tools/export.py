@@ -7,8 +7,9 @@
 polytag.json and MODEL_CARD.md explain the export. It is loaded and compared with the model before
 it takes its place.
 
---quantize calibrates on the model's training images, and measures its cost on the model's held-out
-ones. --images or --data_dir gives others; the flags that read them are those of `evaluate`.
+It holds nothing per training photo, unless you give --keep_exemplars. What that and --quantize cost
+is measured on the model's own photos. --images or --data_dir gives others; the flags that read them
+are those of `evaluate`.
 """
 
 import math
@@ -26,15 +27,16 @@ from polytag.tools.parsing import parse
 def main(argv: Sequence[str]) -> None:
     given = parse(EXPORT, argv, __doc__)
     load_tensorflow()
-    from polytag.tagger.export.int8_cost import cost_in_words
     from polytag.tagger.export.steps import export_model
 
-    folder, sizes, gap, cost = export_model(given[Config], given[Annotations], given[ExportOptions])
-    if cost:
-        print(*cost_in_words(cost), sep="\n")
-    else:
+    exported = export_model(given[Config], given[Annotations], given[ExportOptions])
+    folder, sizes, gap, int8_cost, head_cost = exported
+    for line in exported.costs():
+        print(line)
+    if not int8_cost:
+        whose = "the model's" if head_cost is None else "that head's"
         bound = 10 ** math.ceil(math.log10(max(gap, 1e-7)))
-        print(f"Loaded again, it gives the model's scores on test pictures, within {bound:.0e}.")
+        print(f"Loaded again, it gives {whose} scores on test pictures, within {bound:.0e}.")
     names = ", ".join(sorted(path.name for path in sizes if len(path.parts) == 1))
     print(f"wrote {names} to {folder}: {sum(sizes.values()) / 1e6:,.1f} MB")
 

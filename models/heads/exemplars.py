@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from polytag.models.backbones.base import Features
 from polytag.models.context import Context
+from polytag.models.heads import distilled
 from polytag.models.heads.base import Head
 from polytag.models.heads.kernel_ridge import SHARPNESS, Scaling, solve_exactly
 from polytag.support.arrays import Arrays
@@ -29,12 +30,30 @@ def count(weights: Arrays) -> int:
     return len(weights.get(SUPPORT_VECTORS, ()))
 
 
+def are_in(weights: Arrays) -> bool:
+    """An export may have them distilled."""
+    return PRIOR in weights
+
+
 def without(weights: Arrays) -> Arrays:
     return {name: value for name, value in weights.items() if not name.startswith(PREFIX)}
 
 
-def rbf_kernel(points: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
-    return tf.exp(SHARPNESS * (tf.matmul(points, others, transpose_b=True) - 1))
+def regression(
+    features: tf.Tensor, context: Context, prefix: str, sizes: tuple[int, int], classes: int
+) -> tf.Tensor:
+    """Estimates the labels. `sizes` count the support vectors, or else the distilled units."""
+    saved, (count, units) = functools.partial(context.variable, trainable=False), sizes
+    width = features.shape[1]
+    scaled = (features - saved(f"{prefix}centre", [width])) * saved(f"{prefix}scale", [width])
+    vectors = tf.math.l2_normalize(scaled, 1)
+    if units:
+        estimate = distilled.network(vectors, saved, prefix, units, classes)
+    else:
+        support = saved(prefix + distilled.SUPPORT_VECTORS, [count, width])
+        similarities = tf.exp(SHARPNESS * (tf.matmul(vectors, support, transpose_b=True) - 1))
+        estimate = tf.matmul(similarities, saved(prefix + distilled.COEFFICIENTS, [count, classes]))
+    return estimate + saved(f"{prefix}prior", [classes])
 
 
 def _softplus(x: tf.Tensor) -> tf.Tensor:
@@ -53,6 +72,7 @@ def soft_log_odds(estimate: tf.Tensor) -> tf.Tensor:
 @dataclass(frozen=True)
 class Exemplars(Head):
     count: int = 0  # Of the training images; 0 until they are fitted.
+    units: int = 0  # Of the network that takes their place in an export.
 
     def describe(self, features: Features) -> tf.Tensor:
         return features.means()
@@ -66,15 +86,10 @@ class Exemplars(Head):
         return found | {CENTRE: scaling.centre, SCALE: scaling.scale, PRIOR: prior}
 
     def __call__(self, features: Features, context: Context) -> tf.Tensor:
-        descriptors = self.describe(features)
-        saved = functools.partial(context.variable, trainable=False)
-        width = descriptors.shape[1]
-        points = tf.math.l2_normalize(
-            (descriptors - saved(CENTRE, [width])) * saved(SCALE, [width]), 1
+        sizes = self.count, self.units
+        return soft_log_odds(
+            regression(self.describe(features), context, PREFIX, sizes, self.class_num)
         )
-        similarities = rbf_kernel(points, saved(SUPPORT_VECTORS, [self.count, width]))
-        estimate = tf.matmul(similarities, saved(COEFFICIENTS, [self.count, self.class_num]))
-        return soft_log_odds(estimate + saved(PRIOR, [self.class_num]))
 
     def blend(self, features: Features, context: Context, logits: tf.Tensor) -> tf.Tensor:
         """Mixes its logits with another head's."""

@@ -14,15 +14,16 @@ from scipy import optimize, special
 
 from polytag.models.backbones.base import Features
 from polytag.models.context import Context
+from polytag.models.heads import distilled
 from polytag.models.heads.base import HEAD, FittedHead
 from polytag.models.heads.examples import Examples, HeadFit, NameVectors
-from polytag.models.heads.exemplars import rbf_kernel, soft_log_odds
-from polytag.models.heads.kernel_ridge import Problem, regress
+from polytag.models.heads.exemplars import regression, soft_log_odds
+from polytag.models.heads.kernel_ridge import Problem, Solution, regress
 from polytag.support.arrays import Arrays, evenly
 
+PREFIX = f"{HEAD}regression/"
 CENTRE, SCALE, SUPPORT_VECTORS, COEFFICIENTS, PRIOR, CALIBRATION = (
-    f"{HEAD}regression/{name}"
-    for name in ("centre", "scale", "points", "coefficients", "prior", "calibration")
+    PREFIX + name for name in ("centre", "scale", "points", "coefficients", "prior", "calibration")
 )
 NAME_KERNEL, NAME_BIAS, NAME_WEIGHT = (f"{HEAD}names/{n}" for n in ("kernel", "bias", "weight"))
 _MOST_VALIDATED_CELLS, _MOST_CALIBRATED_CELLS = 20_000_000, 2_000_000
@@ -93,15 +94,27 @@ def calibration(odds: np.ndarray, labels: np.ndarray, single_label: bool) -> np.
     return optimize.minimize(loss, [1.0, 0.0], jac=True, bounds=[(0.25, 3), (-10, 10)]).x
 
 
+def regression_weights(problem: Problem, solution: Solution) -> Arrays:
+    weights = dict(zip((CENTRE, SCALE), problem.scaling, strict=True)) | {PRIOR: problem.prior}
+    return weights | {
+        SUPPORT_VECTORS: solution.support_vectors,
+        COEFFICIENTS: solution.coefficients,
+    }
+
+
 @dataclass(frozen=True)
 class Kernel(FittedHead):
-    support_vectors: int = 0  # With none, the names alone decide.
+    support_vectors: int = 0
+    units: int = (
+        0  # Of the network that takes their place in an export. With neither, names decide.
+    )
     name_width: int = 0  # Of the names' vectors; 0 without any.
 
     @classmethod
     def sizes_in(cls, weights: Arrays) -> Mapping[str, int]:
         return {
             "support_vectors": len(weights.get(SUPPORT_VECTORS, ())),
+            "units": distilled.hidden_units(weights, PREFIX),
             "name_width": len(weights.get(NAME_KERNEL, ())),
         }
 
@@ -114,8 +127,7 @@ class Kernel(FittedHead):
         most = min(20_000, _MOST_VALIDATED_CELLS // labels.class_num)
         rows = evenly(examples.validation_rows, most)
         solution = regress(problem, rows)
-        weights = dict(zip((CENTRE, SCALE), problem.scaling, strict=True)) | {PRIOR: problem.prior}
-        weights |= {SUPPORT_VECTORS: solution.support_vectors, COEFFICIENTS: solution.coefficients}
+        weights = regression_weights(problem, solution)
         facts = {"points": len(solution.support_vectors), "ridge": solution.ridge}
         if examples.names:
             weights |= _standardised(examples.names, features := examples.features[rows])
@@ -139,17 +151,13 @@ class Kernel(FittedHead):
 
     def __call__(self, features: Features, context: Context) -> tf.Tensor:
         saved = functools.partial(context.variable, trainable=False)
-        classes, width = self.class_num, features.pooled.shape[1]
+        classes, sizes = self.class_num, (self.support_vectors, self.units)
         if self.name_width:
             names = saved(NAME_KERNEL, [self.name_width, classes]), saved(NAME_BIAS, [classes])
             by_name = name_logits(features.pooled, *names)
-            if not self.support_vectors:
+            if not any(sizes):
                 return by_name
-        scaled = (features.pooled - saved(CENTRE, [width])) * saved(SCALE, [width])
-        vectors = saved(SUPPORT_VECTORS, [self.support_vectors, width])
-        similarities = rbf_kernel(tf.math.l2_normalize(scaled, 1), vectors)
-        estimate = tf.matmul(similarities, saved(COEFFICIENTS, [self.support_vectors, classes]))
-        estimate += saved(PRIOR, [classes])
+        estimate = regression(features.pooled, context, PREFIX, sizes, classes)
         if self.name_width:
             estimate += saved(NAME_WEIGHT, [classes]) * tf.sigmoid(by_name)
         slope, offset = tf.unstack(saved(CALIBRATION, [2]), 2)

@@ -29,7 +29,7 @@ NOISE = 1e-6
 _JITTER = 1e-3  # Keeps the landmarks' system solvable where some of them are copies.
 
 
-def _rbf_kernel(vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
+def rbf_kernel(vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
     found = (SHARPNESS * vectors) @ others.T
     found -= SHARPNESS
     return np.exp(found, out=found)
@@ -75,7 +75,7 @@ def solve_exactly(
     vectors: np.ndarray, targets: np.ndarray, ridge: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the coefficients, and the Cholesky factor of the system."""
-    system = _rbf_kernel(vectors, vectors).T  # LAPACK works in place on this layout.
+    system = rbf_kernel(vectors, vectors).T  # LAPACK works in place on this layout.
     system[np.diag_indices(len(system))] += ridge
     factor = linalg.cholesky(system, lower=True, overwrite_a=True, check_finite=False)
     return linalg.cho_solve((factor, True), targets, check_finite=False), factor
@@ -154,11 +154,11 @@ def _with_landmarks(problem: Problem, count: int) -> Callable[[float], Solution]
         for fold in range(FOLDS):
             members = np.flatnonzero(folds == fold)
             for rows in (members[at : at + step] for at in range(0, len(members), step)):
-                similarities = _rbf_kernel(problem.vectors(rows), vectors)
+                similarities = rbf_kernel(problem.vectors(rows), vectors)
                 grams[fold] += similarities.T @ similarities
                 moments[fold] += similarities.T @ problem.targets(rows)
                 bar.update(len(rows))
-    penalty = _rbf_kernel(vectors, vectors) + _JITTER * np.eye(count)
+    penalty = rbf_kernel(vectors, vectors) + _JITTER * np.eye(count)
     gram, moment = grams.sum(0), moments.sum(0, np.float64)
 
     def solve(ridge: float) -> Solution:
@@ -178,7 +178,7 @@ def _with_landmarks(problem: Problem, count: int) -> Callable[[float], Solution]
             found = np.empty((len(rows), moment.shape[1]), np.float32)
             for fold, at in itertools.product(range(FOLDS), range(0, len(rows), _BLOCK)):
                 own = at + np.flatnonzero(folds[rows[at : at + _BLOCK]] == fold)
-                found[own] = _rbf_kernel(problem.vectors(rows[own]), vectors) @ without[fold]
+                found[own] = rbf_kernel(problem.vectors(rows[own]), vectors) @ without[fold]
             return found
 
         return Solution(ridge, vectors, coefficients(gram, moment, chosen >= 0), out_of_fold)
@@ -202,11 +202,15 @@ def multiply_adds(images: int, width: int, classes: int) -> float:
     )
 
 
+def solver(problem: Problem) -> Callable[[float], Solution]:
+    """Returns a function of the ridge."""
+    count = support_vector_count(images := len(problem.features), problem.labels.class_num)
+    return _exact(problem) if count == images else _with_landmarks(problem, count)
+
+
 def regress(problem: Problem, validation_rows: np.ndarray) -> Solution:
     """Solves with the ridge that best explains the validation rows. Each class counts alike."""
-    images = len(problem.features)
-    count = support_vector_count(images, problem.labels.class_num)
-    solve = _exact(problem) if count == images else _with_landmarks(problem, count)
+    solve = solver(problem)
     targets, known = problem.targets(validation_rows), problem.labels.dense(validation_rows) >= 0
     variances = np.square(targets).sum(0)
     varied = (variances > 0) & ((targets > 0).sum(0) > 1)

@@ -1,8 +1,9 @@
 """The ways to score labelled images that only a model folder has."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from polytag.data_processing.pipeline.input_fn import RecordInput
@@ -47,6 +48,17 @@ def with_losses(model: TrainedModel, batches: Iterable[Scored]) -> Iterator[Scor
         yield batch._replace(loss=float(tf.reduce_sum(cells)))
 
 
+def from_means(
+    model: TrainedModel, means: np.ndarray, widths: Sequence[int], labels: Iterable[np.ndarray]
+) -> Iterator[Scored]:
+    """Runs the head on a frozen backbone's `means`, in the batches that the labels come in."""
+    context, done = Context(VariableStore(0, model.weights).get), 0
+    for batch in labels:
+        rows = tf.constant(means[done : (done := done + len(batch))])
+        logits = model.head(Features.from_means(rows, widths), context)
+        yield Scored(model.model_fn.scores(logits).numpy(), logits.numpy(), batch)
+
+
 def from_cached_features(
     model: TrainedModel, config: Config, data: Labelled, precision: str = "float32"
 ) -> Iterator[Scored] | None:
@@ -63,12 +75,5 @@ def from_cached_features(
     except CacheError as error:
         log.warning("%s", error)
         return None
-
-    def batches(done: int = 0) -> Iterator[Scored]:
-        context = Context(VariableStore(0, model.weights).get)
-        for labels in label_batches(data.split, data.places, model.config.class_num):
-            rows = tf.constant(means[done : (done := done + len(labels))])
-            logits = model.head(Features.from_means(rows, frozen.widths), context)
-            yield Scored(model.model_fn.scores(logits).numpy(), logits.numpy(), labels)
-
-    return with_losses(model, batches())
+    labels = label_batches(data.split, data.places, model.config.class_num)
+    return with_losses(model, from_means(model, means, frozen.widths, labels))

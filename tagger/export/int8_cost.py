@@ -69,7 +69,7 @@ def measure_cost(
     labels, *scores = map(np.concatenate, zip(*rows, strict=True))
     before, after = (measure([Scored(s, about.as_logits(s), labels)]).metrics() for s in scores)
     if before["mAP_classes"]:
-        found |= {"split": name, "trained_on": trained_on}
+        found |= {"trained_on": trained_on}
         found |= {"float_mAP": before["mAP"], "int8_mAP": after["mAP"]}
     return found | _agreement(about, *scores)
 

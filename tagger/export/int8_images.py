@@ -1,4 +1,4 @@
-"""Finds the images that an int8 model is calibrated and judged on."""
+"""Finds the images that an export is judged on, and that an int8 model is calibrated on."""
 
 from dataclasses import dataclass
 
@@ -29,16 +29,32 @@ def spread(count: int, most: int) -> np.ndarray:
     return np.linspace(0, count - 1, min(count, most)).round().astype(int)
 
 
+def _splits(
+    model: TrainedModel, config: Config, labelled: dict[str, Split]
+) -> tuple[Split | None, dict[str, Split]]:
+    """Returns the training split and the held-out ones that the flags name, or else the model's."""
+    if "data_dir" not in config.given:
+        return (
+            (None, labelled) if labelled else own_splits(model, config.model_dir, config.eval_split)
+        )
+    training, held_out = splits_at(config)
+    if config.eval_split or not (training or held_out):
+        held_out = validation_splits(config, required=True)
+    return training, held_out
+
+
+def held_out_split(
+    model: TrainedModel, config: Config, labelled: dict[str, Split]
+) -> tuple[str, Split] | None:
+    return next(iter(_splits(model, config, labelled)[1].items()), None)
+
+
 def int8_images(
     model: TrainedModel, config: Config, images: str, labelled: dict[str, Split]
 ) -> Int8Images:
     """`labelled` has the `images` if they came with labels."""
-    own_training, own_held_out = own_splits(model, config.model_dir)
-    training, held_out = (None, labelled) if labelled else (own_training, own_held_out)
-    if "data_dir" in config.given:
-        training, held_out = splits_at(config)
-        if config.eval_split or not (training or held_out):
-            held_out = validation_splits(config, required=True)
+    own_training = own_splits(model, config.model_dir)[0]
+    training, held_out = _splits(model, config, labelled)
     measured = next(iter(held_out.items()), ("train", training) if training else None)
     if images and not labelled:
         places = set(spread((pictures := find_pictures(images)).total, _CALIBRATION_IMAGES))

@@ -4,13 +4,14 @@ import re
 from pathlib import Path
 from typing import Any
 
+from polytag.data_processing.readers.split_names import SPLITS
 from polytag.data_processing.records.seen_images import SEEN_FILE
 from polytag.evaluation.figures import Figures
 from polytag.evaluation.operating_point import Target
 from polytag.models.heads import exemplars
 from polytag.tagger.evaluate.out_of_fold import OUT_OF_FOLD
-from polytag.tagger.export.int8_cost import cost_in_words
 from polytag.tagger.export.recipe import preprocessing_steps, tagging_rule
+from polytag.tagger.inference.opening import OpenedModel
 from polytag.tagger.model import hub
 from polytag.tagger.model.derived import metrics_of
 from polytag.tagger.model.description import Description
@@ -89,7 +90,7 @@ def _licence(source: str) -> str:
     text = card.read_text("utf-8", "replace") if card.is_file() else ""
     stated = re.match(r"---\n(?:(?!---).*\n)*?license: *(\S.*)", text)
     licence = _code(stated[1]) if stated else "not known to polytag; ask whoever supplied them"
-    return f"local weights, {_code(place.name)}. Licence: {licence}."
+    return f"local weights. Licence: {licence}."
 
 
 def _backbone(model: TrainedModel) -> list[str]:
@@ -101,7 +102,7 @@ def _backbone(model: TrainedModel) -> list[str]:
     return ["It contains these pretrained weights, whose licence goes with it:", "", *sources]
 
 
-def _data(model: TrainedModel, images: int) -> list[str]:
+def _data(model: TrainedModel, images: int, lists_images: bool) -> list[str]:
     names, known = model.classes.names, model.classes.known
     shown = ", ".join(map(_code, names[:_CLASSES_SHOWN]))
     more = f", and {len(names) - _CLASSES_SHOWN:,} more" if len(names) > _CLASSES_SHOWN else ""
@@ -117,8 +118,8 @@ def _data(model: TrainedModel, images: int) -> list[str]:
             f"**It holds descriptors of {count:,} training images**, from which their labels "
             "follow. Whoever has it can test whether a photo was among them."
         )
-    if known:
-        privacy += f" `{SEEN_FILE}`, if present, tells whether it trained on a given file."
+    if lists_images:
+        privacy += f" `{SEEN_FILE}` tells whether it trained on a given file."
     return [f"{learned} Its {len(names):,} tags are {shown}{more}.", "", privacy]
 
 
@@ -126,11 +127,14 @@ def _metrics(
     stored: dict[str, Any] | None, fit: dict[str, Any] | None, target: Target | None
 ) -> list[str]:
     if stored is None:
+        if fit and (cause := fit.get("no_estimate")):
+            return [f"How good it is has not been measured, since {cause}."]
         return ["These weights have no metrics on record. `polytag evaluate` measures them."]
     lines = []
     for name, found in ({stored["split"]: stored} | stored.get("other_splits", {})).items():
         unseen = "Training images, each scored without its own labels"
-        label = unseen if name == OUT_OF_FOLD else _code(name)
+        # Any other name is that of the user's file or folder.
+        label = unseen if name == OUT_OF_FOLD else f"`{name}`" if name in SPLITS else "Other images"
         figures = Figures(found, found.get("chosen_here", ())).lines(label)
         # Those at thresholds may be from before the target was set.
         lines += [f"- {line}" for line in (figures[:1] if target else figures)]
@@ -171,31 +175,34 @@ def _example(kind: str, description: Description) -> list[str]:
     ]
 
 
-def model_card(model: TrainedModel, source: str, kind: str, cost: dict[str, Any] | None) -> str:
-    size, folder = model.config.image_size, TaggerFolder(source)
+def model_card(
+    opened: OpenedModel,
+    model: TrainedModel,
+    kind: str,
+    costs: list[str],
+    int8: bool,
+    lists_images: bool,
+) -> str:
+    """`model` is what ships of the `opened` one, and `costs` say what it has lost on the way."""
+    size, folder = model.config.image_size, TaggerFolder(opened.path)
     description, feature_width = model.describe(), model.trace()[1]
     fit = None if model.imported else folder.read_fit()
-    stored = None if model.imported else metrics_of(folder, model)
+    stored = metrics_of(folder, opened.trained) if opened.trained and not model.imported else None
     images = 0 if model.imported else (fit or folder.read_description())["images"]
     steps = (f"{n}. {step}" for n, step in enumerate(preprocessing_steps(description), 1))
     scores = "sum to 1" if description.softmax else "lie from 0 to 1, each by itself"
     sections = {
         "# An image tagger": [
             f"`{FILES[kind][0]}` is a {model.backbone} with a {model.config.head} head, for "
-            f"squares of {size} pixels, in {'int8' if cost else 'float32'}. It gives `scores`, "
+            f"squares of {size} pixels, in {'int8' if int8 else 'float32'}. It gives `scores`, "
             f"which {scores}, and `features` of {feature_width:,} values. "
             f"`polytag.json` has the `classes` in order. {tagging_rule(description)}"
         ],
         "## Example": _example(kind, description),
-        "## Data": _data(model, images),
+        "## Data": _data(model, images, lists_images),
         "## Metrics": _metrics(stored, fit, model.target),
-        "## What int8 costs": [
-            " ".join(cost_in_words(cost)),
-            "",
-            "The metrics above are float32's.",
-        ]
-        if cost
-        else [],
+        "## What exporting costs": costs
+        and [*costs, "", "The metrics above are from before that."],
         "## Backbone and licence": _backbone(model),
         "## Preprocessing": list(steps),
     }

@@ -21,19 +21,19 @@ from polytag.tagger.export.calibration import calibrated
 from polytag.tagger.export.eight_bits import TOP_IN_ONNX, TOP_VALUE
 from polytag.tagger.export.folder import new_export, write_description
 from polytag.tagger.export.graph import portable_graph
-from polytag.tagger.export.int8_cost import measure_cost, sample_inputs
-from polytag.tagger.export.int8_images import Int8Images, int8_images
+from polytag.tagger.export.int8_cost import LARGE_COST, cost_in_words, measure_cost, sample_inputs
+from polytag.tagger.export.int8_images import Int8Images, held_out_split, int8_images
 from polytag.tagger.export.litert_file import write_litert
 from polytag.tagger.export.model_card import descriptors_held, model_card
 from polytag.tagger.export.recipe import preprocessing_steps, tagging_rule
 from polytag.tagger.export.saved_model import write_saved_model
+from polytag.tagger.export.shipped_head import head_cost_in_words, shipped_model
 from polytag.tagger.inference.litert_runtime import LiteRtRuntime, interpreter_type
 from polytag.tagger.inference.onnx_runtime import OnnxRuntime
-from polytag.tagger.inference.opening import open_trained
+from polytag.tagger.inference.opening import OpenedModel, open_trained
 from polytag.tagger.inference.runtime import Runtime
 from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime
 from polytag.tagger.model.export_format import CARD, FILES, as_content
-from polytag.tagger.model.own_records import seen_images
 from polytag.tagger.model.trained_model import TrainedModel
 from polytag.training.engines.failures import explained_failures
 
@@ -45,6 +45,18 @@ class Exported(NamedTuple):
     sizes: dict[Path, int]  # Of its files, by their paths within the folder.
     score_gap: float  # In float32, the largest difference from the model's scores on test pictures.
     int8_cost: dict[str, Any] | None
+    head_cost: dict[str, Any] | None  # As `shipped_model` returns it.
+
+    def costs(self) -> list[str]:
+        head = [] if self.head_cost is None else head_cost_in_words(self.head_cost)
+        return head + (cost_in_words(self.int8_cost) if self.int8_cost else [])
+
+    @property
+    def is_costly(self) -> bool:
+        int8, head = self.int8_cost or {}, self.head_cost or {}
+        return (
+            max(int8.get("float_mAP", 0) - int8.get("int8_mAP", 0), head.get("mAP", 0)) > LARGE_COST
+        )
 
 
 @contextlib.contextmanager
@@ -77,26 +89,31 @@ def _converted(model: TrainedModel, kind: str, path: Path, samples: np.ndarray |
 
 
 def _describe(
-    model: TrainedModel, source: str, kind: str, cost: dict[str, Any] | None, folder: Path
+    opened: OpenedModel, shipped: TrainedModel, options: ExportOptions, exported: Exported
 ) -> None:
-    description = model.describe()
-    (folder / CARD).write_text(model_card(model, source, kind, cost), "utf-8")
-    if seen := seen_images(model, source):
-        dataclasses.replace(seen, chosen_on=model.choices).write(folder)
+    description, folder, kind = shipped.describe(), exported.folder, options.format
+    if seen := opened.seen if options.keep_exemplars else None:
+        dataclasses.replace(seen, chosen_on=shipped.choices).write(folder)
+    card = model_card(opened, shipped, kind, exported.costs(), options.quantize, bool(seen))
+    (folder / CARD).write_text(card, "utf-8")
     content = as_content(description)
     content["preprocessing"] |= {
         "steps": preprocessing_steps(description),
-        "inside_the_network": {"mean": list(model.backbone.mean), "std": list(model.backbone.std)},
+        "inside_the_network": {
+            "mean": list(shipped.backbone.mean),
+            "std": list(shipped.backbone.std),
+        },
     }
-    about = {"format": kind, "int8": cost, "training_descriptors": descriptors_held(model)}
-    about |= {"rule": tagging_rule(description), "feature_width": model.trace()[1]}
-    write_description(folder, about | content | {"weights": model.provenance()})
+    about: dict[str, Any] = {"format": kind, "int8": exported.int8_cost}
+    about |= {"distillation": exported.head_cost, "training_descriptors": descriptors_held(shipped)}
+    about |= {"rule": tagging_rule(description), "feature_width": shipped.trace()[1]}
+    write_description(folder, about | content | {"weights": opened.origin["weights"]})
 
 
-def write_export(
+def write_network(
     model: TrainedModel, source: str, kind: str, folder: Path, int8: Int8Images | None = None
-) -> Exported:
-    """Fills `folder` with the model of `source`, once its runtime has given the model's scores."""
+) -> tuple[float, dict[str, Any] | None]:
+    """Writes the model of `source` and checks it in its runtime. Returns `Exported`'s figures."""
     description, gap, cost, path = model.describe(), 0.0, None, folder / FILES[kind][0]
     with tf.device(_CPU):
         samples = sample_inputs(int8.samples, description) if int8 else None
@@ -111,36 +128,42 @@ def write_export(
         else:
             runtime = _converted(model, kind, path, None)
             gap = comparison.compare_network(runtime, description, reference)
-    _describe(model, source, kind, cost, folder)
-    sizes = {p.relative_to(folder): p.stat().st_size for p in folder.rglob("*") if p.is_file()}
-    return Exported(folder, sizes, gap, cost)
+    return gap, cost
 
 
 def _check(config: Config, annotations: Annotations, options: ExportOptions, output: Path) -> None:
-    given: dict[str, object] = {"images": annotations.images}
-    given["labels"] = annotations.labels or annotations.in_memory
-    given["data_dir"] = has_records = "data_dir" in config.given
     if options.quantize and options.format == "savedmodel":
         raise UsageError("--quantize needs --format onnx or --format litert")
-    if not options.quantize and (names := [name for name in given if given[name]]):
-        raise UsageError(f"--{names[0]} is for --quantize")
-    if has_records and annotations.has_images:
+    if annotations.images and not (options.quantize or _has_labels(annotations)):
+        raise UsageError("--images is for --quantize, unless it comes with --labels")
+    if "data_dir" in config.given and annotations.has_images:
         raise UsageError("give either --images or --data_dir")
     if output == Path(config.model_dir).expanduser().resolve():
         raise UserError(f"{output} is the model folder; give the export a folder of its own")
 
 
+def _has_labels(annotations: Annotations) -> bool:
+    return bool(
+        annotations.labels or annotations.format or annotations.tfds_name or annotations.in_memory
+    )
+
+
 def export_model(config: Config, annotations: Annotations, options: ExportOptions) -> Exported:
-    """The annotations, or else the flags' records, are for calibrating and measuring int8."""
+    """The annotations, or else the flags' records, are for measuring it and calibrating int8."""
     _check(config, annotations, options, output := Path(options.output).expanduser().resolve())
     with new_export(output, options.format, options.overwrite) as folder:
-        model, images = open_trained(config.model_dir, config).trained, None
+        opened, images, head_cost = open_trained(config.model_dir, config), None, None
+        model = opened.trained
         assert model
+        labelled = read_photos(annotations, model.pixel_range) if _has_labels(annotations) else {}
         if options.quantize:
-            sources = annotations.labels, annotations.format, annotations.tfds_name
-            has_labels = any(sources) or annotations.in_memory
-            labelled = read_photos(annotations, model.pixel_range) if has_labels else {}
             images = int8_images(model, config, annotations.images, labelled)
         with explained_failures(config.model_dir), working_on(folder):
-            exported = write_export(model, config.model_dir, options.format, folder, images)
-    return exported._replace(folder=output)
+            if descriptors_held(model) and not options.keep_exemplars:
+                model, head_cost = shipped_model(opened, held_out_split(model, config, labelled))
+            gap, cost = write_network(model, config.model_dir, options.format, folder, images)
+            _describe(
+                opened, model, options, exported := Exported(folder, {}, gap, cost, head_cost)
+            )
+        sizes = {p.relative_to(folder): p.stat().st_size for p in folder.rglob("*") if p.is_file()}
+    return exported._replace(folder=output, sizes=sizes)

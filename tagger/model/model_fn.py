@@ -129,7 +129,7 @@ class TaggerModelFn(ModelFn):
         logits, more = self.head(found, context), {}
         if self.exemplars and not context.training and "boxes" not in features:
             more = {DESCRIPTORS: self.exemplars.describe(found)}
-            if self.exemplars.count:
+            if self.exemplars.count or self.exemplars.units:
                 logits = self.exemplars.blend(found, context, logits)
         return {"logits": logits, "scores": self.scores(logits), "features": found.pooled} | more
 

@@ -19,6 +19,7 @@ from polytag.models.backbones.base import Backbone
 from polytag.models.context import Context, Traced
 from polytag.models.heads import HEADS, exemplars
 from polytag.models.heads.base import Head
+from polytag.models.heads.distilled import hidden_units
 from polytag.settings.config import Config, make_config, stored_config, stored_misfit, with_tuples
 from polytag.support.arrays import Arrays, digest_of
 from polytag.support.errors import DamagedError, UserError
@@ -89,8 +90,10 @@ class TrainedModel:
 
     @property
     def model_fn(self) -> TaggerModelFn:
-        config, count = self.config, exemplars.count(self.weights)
-        second = exemplars.Exemplars(config.class_num, count) if config.exemplars else None
+        sizes = exemplars.count(self.weights), hidden_units(self.weights, exemplars.PREFIX)
+        second = (
+            exemplars.Exemplars(self.config.class_num, *sizes) if self.config.exemplars else None
+        )
         positives = np.array(self.classes.positives)
         lacking = (positives > 0) & (positives == self.classes.known)
         return TaggerModelFn(self.backbone, self.head, self.loss, self.config, second, lacking)

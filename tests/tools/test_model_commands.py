@@ -72,8 +72,9 @@ def test_evaluation_prediction_and_export_agree(
         [[line["tags"][name] for name in CLASSES] for line in lines], evaluated, atol=1e-4
     )
 
-    assert command("export", model_dir=trained, output=tmp_path / "serving") == 0
-    assert command("export", model_dir=trained, output=tmp_path / "serving") == 1
+    place = {"model_dir": trained, "output": tmp_path / "serving"}
+    assert command("export", "--keep_exemplars", **place) == 0
+    assert command("export", **place) == 1
     assert command("export", model_dir=trained, output=trained, overwrite=True) == 1
     ((features, _),) = RecordInput(split, model.preprocessing).evaluation(4)
     np.save(tmp_path / "pixels.npy", np.float32(features["image"])[order])

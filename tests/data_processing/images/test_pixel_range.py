@@ -162,7 +162,7 @@ def test_the_range_travels_to_prediction_evaluation_and_the_export(scans, tmp_pa
 
     assert (found := results("scans")) == results("plain")
     assert "8 bits" not in capsys.readouterr().err
-    assert command("export", model_dir="m", output="export") == 0
+    assert command("export", "--keep_exemplars", model_dir="m", output="export") == 0
     assert read_json(tmp_path / "export/polytag.json")["preprocessing"]["pixel_range"] == [0, 4080]
     serve = tf.saved_model.load("export").signatures["serving_default"]
     served = serve(

@@ -96,7 +96,7 @@ def test_a_trained_model_and_its_saved_model_know_their_images_without_the_recor
     description["flags"]["data_dir"] = "gone"
     del description["checksum"]
     (trained / "model.json").write_text(json.dumps(description))
-    assert command("export", model_dir=trained, output="saved") == 0
+    assert command("export", "--keep_exemplars", model_dir=trained, output="saved") == 0
     flags = {"data_dir": data, "eval_split": "train,val", "result": "r.json"}
     assert command("evaluate", model_dir="saved", against=trained, **flags) == 0
     found = read_json(Path("r.json"))

@@ -50,12 +50,12 @@ def test_an_export_that_differs_from_the_model_is_not_kept(here, monkeypatch, ca
 
 def test_another_format_replaces_all_of_an_export(here):
     assert exported("--overwrite", output="onnx", format="litert") == 0
-    beside = {"polytag.json", "MODEL_CARD.md", "trained_on.json"}
+    beside = {"polytag.json", "MODEL_CARD.md"}
     assert set(contents(here / "onnx")) == {"model.tflite", *beside}
 
 
 def test_the_cost_of_int8_is_the_one_that_its_user_finds(here, capsys):
-    assert exported("--quantize", images="photos", labels="test.csv") == 0
+    assert exported("--quantize", "--keep_exemplars", images="photos", labels="test.csv") == 0
     photos, labels = [f"photos/{n}.png" for n in range(50, 70)], coloured_images(70)[1][50:]
     scores = [polytag.load(place).scores(photos) for place in ("model", "new")]
     before, after = (average_precision_score(labels, each) for each in scores)

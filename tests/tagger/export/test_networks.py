@@ -17,13 +17,15 @@ from polytag.models.heads import HEADS, exemplars, kernel
 from polytag.tagger.export import calibration, onnx_file, onnx_int8
 from polytag.tagger.export.int8_cost import cost_in_words
 from polytag.tagger.export.int8_images import Int8Images
-from polytag.tagger.export.steps import write_export
+from polytag.tagger.export.steps import write_network
+from polytag.tagger.inference.litert_runtime import LiteRtRuntime
+from polytag.tagger.inference.onnx_runtime import OnnxRuntime
 from polytag.tagger.inference.opening import OpenedModel
 from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime
 from polytag.tagger.model.description import Classes
+from polytag.tagger.model.export_format import FILES
 from polytag.tagger.model.loading import load_pretrained
 from tests.helpers import CLASSES, TRANSFORMERS, coloured_images, ruled_weights, untrained
-from tests.servers import open_export
 
 pytestmark = pytest.mark.usefixtures("four_stages")
 NETWORKS = {
@@ -60,10 +62,14 @@ def model_of(name):
     return dataclasses.replace(model, classes=Classes(CLASSES), imported=True)
 
 
-def original(model):
-    return polytag.Tagger(
-        OpenedModel("", model.describe(), {}, "", lambda: TensorFlowRuntime(model, ""), None)
-    )
+def tagger(model, runtime=None):
+    runtime = runtime or TensorFlowRuntime(model, "")
+    return polytag.Tagger(OpenedModel("", model.describe(), {}, "", lambda: runtime, None))
+
+
+def exported(model, kind, folder, int8=None):
+    cost = write_network(model, "", kind, folder, int8)[1]
+    return (OnnxRuntime if kind == "onnx" else LiteRtRuntime)(folder / FILES[kind][0]), cost
 
 
 def test_the_cases_cover_every_backbone_and_head():
@@ -86,9 +92,7 @@ def test_it_gives_the_models_outputs_in_batches_of_any_size(name, tmp_path):
     assert expected[0].std(0).max() > 1e-3
     for kind in ("onnx", "litert"):
         (tmp_path / kind).mkdir()
-        write_export(model, "", kind, tmp_path / kind)
-        description, network = open_export(tmp_path / kind)
-        assert description.classes.names == CLASSES
+        network = exported(model, kind, tmp_path / kind)[0]
         for count in (1, 37, 2):
             for found, wanted in zip(network(squares[:count])[:2], expected[:2], strict=True):
                 np.testing.assert_allclose(found, wanted[:count], atol=1e-4, rtol=1e-4)
@@ -105,8 +109,8 @@ def test_int8_stays_close(name, kind, data, tmp_path, monkeypatch):
     for module in (calibration, onnx_int8):
         monkeypatch.setattr(module, "SMALLEST_KERNEL", 200)
     model, samples = model_of(name), list(in_records(open_split(data / "train")))
-    cost = write_export(model, "", kind, tmp_path, Int8Images(samples, None, False)).int8_cost
-    found, expected = polytag.load(tmp_path).features(IMAGES), original(model).features(IMAGES)
+    network, cost = exported(model, kind, tmp_path, Int8Images(samples, None, False))
+    found, expected = tagger(model, network).features(IMAGES), tagger(model).features(IMAGES)
     assert 1e-4 < np.linalg.norm(found - expected) / np.linalg.norm(expected) < MOST_ERROR[kind]
     assert "cost in mAP is not known" in cost_in_words(cost)[-1]
     if name == "mlimages":
@@ -131,8 +135,8 @@ def test_int8_stays_close(name, kind, data, tmp_path, monkeypatch):
 @pytest.mark.engines
 def test_weights_that_are_too_large_for_one_file_go_beside_it(tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_file, "_MOST_IN_ONE_FILE", 1000)
-    write_export(model := model_of("standard"), "", "onnx", tmp_path)
+    network = exported(model := model_of("standard"), "onnx", tmp_path)[0]
     sizes = [(tmp_path / name).stat().st_size for name in ("model.onnx", "model.onnx.data")]
     assert sizes[0] < sizes[1] / 10
-    found = polytag.load(tmp_path).scores(IMAGES)
-    np.testing.assert_allclose(found, original(model).scores(IMAGES), atol=1e-5)
+    found = tagger(model, network).scores(IMAGES)
+    np.testing.assert_allclose(found, tagger(model).scores(IMAGES), atol=1e-5)
