@@ -1,5 +1,6 @@
 """`polytag.train`, `evaluate` and `predict`, around a user's own model function."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -24,7 +25,7 @@ from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.pipeline.user_data import ArrayInput, DatasetInput
 from polytag.data_processing.records.identity import Identified
 from polytag.data_processing.records.split import open_split
-from polytag.data_processing.records.statistics import warn_of_overlap
+from polytag.data_processing.records.statistics import without_training_images
 from polytag.evaluation.named import compute_metrics
 from polytag.flags import OPTIONS
 from polytag.settings import defaults
@@ -149,6 +150,10 @@ def train(
     if not isinstance(validation, Mapping):
         validation = {} if validation is None else {"val": validation}
     held_out = {name: _source(part, config) for name, part in validation.items()}
+    if isinstance(source, RecordInput):
+        records = {n: part.split for n, part in held_out.items() if isinstance(part, RecordInput)}
+        for name, split in without_training_images(records, source.split).items():
+            held_out[name] = dataclasses.replace(held_out[name], split=split)
     models = {name: _wrapped(model_fn, part) for name, part in held_out.items()}
     predictors = {name: Predictor(model, engine.devices) for name, model in models.items()}
     per_device = max(1, config.batch_size // (engine.replicas * config.grad_accum_steps))
@@ -174,9 +179,6 @@ def train(
         hooks=[KerasCallbacks(callbacks)] if callbacks else [],
     )
     splits = [part.split for part in (source, *held_out.values()) if isinstance(part, RecordInput)]
-    if isinstance(source, RecordInput):
-        records = {n: part.split for n, part in held_out.items() if isinstance(part, RecordInput)}
-        warn_of_overlap(source.split, records)
     with explained_failures(config.model_dir, splits, cluster.workers > 1):
         return engine.train(_wrapped(model_fn, source), source.training, controller).state[
             "history"

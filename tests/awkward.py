@@ -20,6 +20,18 @@ def scene(width=61, height=47, seed=0):
     return Image.fromarray(smooth - 25 + random.randint(0, 50, smooth.shape, np.uint8))
 
 
+def shots(number, count, room):
+    """Returns noisy views of one scene, which move by up to `room` of its size."""
+    random = np.random.RandomState(number)
+    colours = random.randint(0, 256, (3, 3), np.uint8)[random.randint(0, 3, (6, 8))]
+    pixels = np.asarray(Image.fromarray(colours).resize((96, 72), Image.Resampling.BICUBIC))
+    free, found = (room * np.array([72, 96])).astype(int), []
+    for top, left in random.randint(0, free + 1, (count, 2)):
+        view = pixels[top : top + 72 - free[0], left : left + 96 - free[1]]
+        found.append(Image.fromarray(np.uint8((view + 2 * random.randn(*view.shape)).clip(0, 255))))
+    return found
+
+
 def exif(orientation, order="<"):
     block = Image.Exif()
     block.endian, block[0x010F], block[0x0112] = order, "A camera", orientation

@@ -14,10 +14,10 @@ import xxhash
 
 from polytag.data_processing.conversion.converter import convert, outcome, warn_of_losses
 from polytag.data_processing.conversion.settings import Conversion
-from polytag.data_processing.images.links import connected, copy_pairs, equal_keys, joined
+from polytag.data_processing.images.links import connected, equal_keys, joined
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.records.examples import POSITIVE_FROM
-from polytag.data_processing.records.perceptual_hashes import perceptual_hashes
+from polytag.data_processing.records.manifest import Manifest
 from polytag.data_processing.records.split import Split, open_split
 from polytag.data_processing.records.statistics import (
     lacks_negatives,
@@ -27,6 +27,7 @@ from polytag.data_processing.records.statistics import (
 from polytag.data_processing.sources.annotations import Annotations
 from polytag.models.heads.examples import Labels
 from polytag.settings.config import Config
+from polytag.support.buckets import Location
 from polytag.support.console import log, progress
 from polytag.support.errors import UsageError, UserError
 from polytag.tagger.datasets import named_splits
@@ -47,7 +48,7 @@ class TrainingData(NamedTuple):
         return self._replace(images=self.images.subset(rows), labels=self.labels.take(rows))
 
 
-def _against_unlabelled(labels: Labels) -> Labels:
+def against_unlabelled(labels: Labels) -> Labels:
     """A class with next to no known negative is learned against the images where it is unknown."""
     positives = labels.totals(lambda cells: cells >= POSITIVE_FROM)
     unknown = labels.totals(lambda cells: cells < 0)
@@ -57,6 +58,7 @@ def _against_unlabelled(labels: Labels) -> Labels:
 
 
 def read_labels(split: Split) -> Labels:
+    """Its groups are those of identical files and of `--group_column`. `scenes.py` joins more."""
     columns, values, ends = array.array("i"), array.array("f"), array.array("q", [0])
     unlisted, groups, members = array.array("f"), array.array("Q"), array.array("q")
     for position, record in enumerate(progress(split.read(), total=len(split), desc="labels")):
@@ -71,11 +73,10 @@ def read_labels(split: Split) -> Labels:
     pairs = (
         equal_keys(fingerprints, np.arange(count)),
         equal_keys(np.asarray(groups), np.asarray(members)),
-        copy_pairs(perceptual_hashes(split)),
     )
     first = connected(count, *joined(pairs))
     listed = scipy.sparse.csr_matrix((values, columns, ends), (count, split.class_num), np.float32)
-    return _against_unlabelled(Labels(listed, np.asarray(unlisted), fingerprints[first]))
+    return against_unlabelled(Labels(listed, np.asarray(unlisted), fingerprints[first]))
 
 
 def _conversion(
@@ -94,9 +95,10 @@ def _conversion(
 def _converted(settings: Conversion, reader: Reader, records: Path) -> Splits:
     """`records` is where they will be once the model is saved."""
     written = convert(settings, reader)
-    for folder, manifest in (later := {records / p.name: m for p, m in written.items()}).items():
+    later: dict[Location, Manifest] = {records / path.name: each for path, each in written.items()}
+    for folder, manifest in later.items():
         log.info("%s: %s", folder, outcome(manifest))
-    warn_of_losses({**later})
+    warn_of_losses(later)
     splits = {path.name: open_split(path) for path in written}
     if "train" not in splits:
         raise UserError(f"{reader.path} has no images to train on, only {', '.join(splits)}")

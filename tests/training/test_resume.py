@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+import polytag
 from polytag.support.errors import UserError
 from polytag.tagger.model.loading import load_model
 from polytag.tagger.train.validation import Validator
@@ -112,11 +113,14 @@ def test_a_validation_that_passes_leaves_no_checkpoint_of_its_own(data, tmp_path
     assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["step-000000014"]
 
 
-def test_training_warns_of_validation_images_that_it_trains_on(data, tmp_path, capsys):
+def test_validation_leaves_out_the_images_that_it_trains_on(data, tmp_path, capsys):
     train(data_dir=data, model_dir=tmp_path / "apart", max_iter=1, eval_split="val,train")
     assert "overlap" not in capsys.readouterr().err
+    assert "mAP" in read_json(tmp_path / "apart/metrics.json")["other_splits"]["train"]["in_sample"]
     images, labels = coloured_images(12)
     convert_arrays(tmp_path / "data/train", images[:9], labels[:9])
     convert_arrays(tmp_path / "data/val", images[7:], labels[7:])
     train(data_dir=tmp_path / "data", model_dir=tmp_path / "model", max_iter=1)
     assert "2 of the 5 images in val overlap with the training set" in capsys.readouterr().err
+    assert read_json(tmp_path / "model/metrics.json")["images"] == 3
+    assert polytag.load(tmp_path / "model").calibrate()["images"] == 3

@@ -9,7 +9,9 @@ from PIL import Image
 import polytag
 from polytag.data_processing.conversion.catalog import Item
 from polytag.data_processing.conversion.validation_split import choose_validation
+from polytag.data_processing.records.perceptual_hashes import perceptual_hashes
 from polytag.data_processing.records.split import open_split
+from tests.awkward import shots
 from tests.helpers import command
 
 
@@ -71,6 +73,31 @@ def test_resized_and_re_encoded_copies_stay_on_one_side(real_data, tmp_path):
     sides = held_out(tmp_path, tmp_path / "list.txt", tmp_path / "data", val_fraction=0.3)
     train, val = ({name.partition("-")[0] for name in side} for side in sides)
     assert not train & val and 17 <= len(val) <= 19
+
+
+def test_no_clip_and_no_timed_burst_lies_on_both_sides(tmp_path):
+    rows = []
+    for scene in range(30):
+        pictures = (
+            shots(scene, 25, 0.02)
+            if scene < 10
+            else [shots(99 * scene + n, 1, 0)[0] for n in range(3)]
+        )
+        for number, picture in enumerate(pictures):
+            exif = Image.Exif()
+            if scene >= 10:
+                exif.get_ifd(0x8769)[0x9003] = f"2020:01:01 10:{scene}:0{number}"
+            picture.save(tmp_path / f"{scene}-{number}.jpg", exif=exif)
+            rows.append(f"{scene}-{number}.jpg\t{scene % 2}")
+    (tmp_path / "list.txt").write_text("\n".join(rows))
+    sides = held_out(
+        tmp_path, tmp_path / "list.txt", tmp_path / "data", val_fraction=0.4, max_side=90
+    )
+    train, val = ({int(name.partition("-")[0]) for name in side} for side in sides)
+    assert not train & val and min(val) < 10 <= max(val)
+    # Shrinking has stripped the pictures of their metadata, but the records keep the time.
+    taken = perceptual_hashes(open_split(tmp_path / "data/val"))["taken"]
+    assert (taken > 0).sum() == 3 * sum(scene >= 10 for scene in val)
 
 
 def test_look_alikes_are_not_taken_for_one_picture(tmp_path):

@@ -205,3 +205,22 @@ def test_a_dry_run_says_what_was_understood_and_writes_nothing(read):
         "example: labels.csv, line 2: 'p1.jpg' has 't0', 'all'",
         "no file for 1 of 45 rows, such as labels.csv, line 46: 'gone.jpg'",
     ]
+
+
+@pytest.mark.parametrize(("yes", "blank"), [("1", ""), ("1.0", "NaN"), ("TRUE", "")])
+def test_among_ones_alone_a_blank_is_no(yes, blank, read):
+    found = read(
+        {"a.csv": f"image,cat,dog\np1,{yes},{blank}\np2,{blank},{yes}\np3,{blank},{blank}"}
+    )
+    assert found.labels == {"p1.jpg": {"cat": 1}, "p2.jpg": {"dog": 1}, "p3.jpg": {}}
+    assert not found.alerts
+
+
+def test_beside_blanks_a_typed_cell_stays_unknown(read):
+    found = read({"a.csv": "image,cat,dog\np1,1,n/a\np2,,1"})
+    assert found.labels == {"p1.jpg": {"cat": 1, "dog": -1}, "p2.jpg": {"dog": 1}}
+
+
+def test_one_zero_far_down_makes_the_blanks_unknown(read):
+    found = read({"a.csv": "image,cat,dog\n" + "p1,1,\n" * 1200 + "p2,0,1"})
+    assert found.labels == {"p1.jpg": {"cat": 1, "dog": -1}, "p2.jpg": {"dog": 1}}

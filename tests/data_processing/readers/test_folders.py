@@ -243,3 +243,20 @@ def test_a_training_split_alone_goes_to_the_output(read):
     files = {"images/obj_train_data/a.txt": boxes(["moss"]), "images/obj.names": "fern\nmoss"}
     found = read(files, "--labels= --output=out/mine", ["obj_train_data/a.jpg"])
     assert found.splits == {"mine": {"obj_train_data/a.jpg": {"moss": 1}}}
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("image,tags,set\n" + "p1,a,train\n" * 1200 + "p2,b,test", "--split_column=set keeps"),
+        ("image,tags\ntrain/p1.jpg,a\ntest/p2.jpg,b", "--split_column=image keeps"),
+        ("image,tags\np1.jpg,a\np2.jpg,b", "a file of its own"),
+        ("train/p1.jpg\t0:1\ntest/p2.jpg\t1:1", "a file of its own"),
+    ],
+    ids=["a column", "folders", "bare names", "a list"],
+)
+def test_test_photos_are_trained_on_only_on_request(text, advice, read):
+    images = ["train/p1.jpg", "test/p2.jpg"]
+    stopped = read({"a.csv": text}, images=images)
+    assert not stopped.splits and advice in stopped.alerts
+    assert len(read({"a.csv": text}, "--split_column=none", images).splits["train"]) == 2

@@ -1,3 +1,5 @@
+import uuid
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ from polytag.data_processing.records.split import open_split
 from polytag.data_processing.records.tfds import PreparedDataset
 from tests.helpers import command, history, train
 
-pytestmark = [pytest.mark.engines, pytest.mark.slow]
+pytestmark = pytest.mark.slow
 
 
 def objects(*pairs):
@@ -39,7 +41,7 @@ def prepared(form, folder, monkeypatch):
         return tfds.features.ClassLabel(names=["cat", "dog", "fox", "owl"])
 
     class Pets(tfds.core.GeneratorBasedBuilder):
-        name, VERSION = f"pets_{form}", tfds.core.Version("1.0.0")
+        name, VERSION = f"pets_{uuid.uuid4().hex}", tfds.core.Version("1.0.0")
 
         def _info(self):
             features = {"image": tfds.features.Image()} | feature(FORMS[form][0])
@@ -75,6 +77,7 @@ def test_conversion_and_training_read_it_as_its_source_defines_it(form, tmp_path
     assert dense_labels(batch, 4).numpy().tolist() == [expected]
 
 
+@pytest.mark.engines
 @pytest.mark.usefixtures("tiny")
 def test_it_trains_in_place(tmp_path, monkeypatch, engine):
     where = prepared("voc", tmp_path / "tfds", monkeypatch)

@@ -14,7 +14,6 @@ from polytag.support import replacement
 from polytag.tagger.fit import budget, choice, fine_tuning
 from polytag.tagger.fit.budget import Budget
 from polytag.tagger.fit.heads import SolvedHead
-from polytag.tagger.fit.labels import read_labels
 from polytag.tagger.inference.frozen_features import FrozenFeatures
 from polytag.tagger.model import hub
 from polytag.tagger.model.loading import load_model
@@ -82,7 +81,7 @@ def test_one_command_makes_a_model_that_works_everywhere(labels, capsys):
     found = evaluated()
     assert found["mAP"] > 0.9 and found["CF1@tuned"] > 0.8 and found["in_sample"] == []
     assert found["mAP"] == pytest.approx(expected["mAP"], abs=0.08)
-    assert command("export", model_dir="m", output="export") == 0
+    assert command("export", "--keep_exemplars", model_dir="m", output="export") == 0
     serve = tf.saved_model.load("export").signatures["serving_default"]
     served = serve(image_bytes=tf.io.read_file("photos/70.png")[None])["scores"][0]
     tags = predicted("photos/70.png")["photos/70.png"]
@@ -317,12 +316,11 @@ def test_copies_near_copies_and_groups_are_left_out_together(labels):
     shutil.copy("photos/0.png", "photos/1.png")
     smooth = Image.open("photos/2.png").resize((4, 4)).resize((96, 96), Image.BICUBIC)
     smooth.save("photos/2.png"), smooth.resize((60, 60)).save("photos/3.png")
-    rows = [f"{n}.png,red,{'shoot' if n in (4, 5) else n}" for n in range(8)]
+    rows = [f"{n}.png,{TAGS[n // 4]},{'shoot' if n in (4, 5) else n}" for n in range(8)]
     Path("train.csv").write_text("\n".join(["image,tags,event", *rows]))
-    flags = {"images": "photos", "labels": "train.csv", "group_column": "event"}
-    assert command("convert", **flags, output="data/train") == 0
-    split = open_split("data/train")
-    unit = dict(zip((r.name[0] for r in split.read()), read_labels(split).groups, strict=True))
+    assert fit(group_column="event") == 0
+    names = (record.name[0] for record in open_split("m/records/train").read())
+    unit = dict(zip(names, np.load("m/groups.npy")["group"], strict=True))
     assert [unit[a] == unit[b] for a, b in ("01", "23", "45", "67")] == [True, True, True, False]
 
 

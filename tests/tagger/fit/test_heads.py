@@ -7,13 +7,19 @@ import numpy as np
 import pytest
 import scipy.sparse
 import tensorflow as tf
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from scipy import special
 from sklearn.metrics import average_precision_score
 
+from polytag.data_processing.images.links import connected
+from polytag.data_processing.images.scenes import feature_links
 from polytag.evaluation.estimate import as_test_sets, estimate, too_few_labels
 from polytag.models.heads.examples import Examples, Labels
 from polytag.models.heads.kernel import Kernel
 from polytag.tagger.fit.class_names import caption
 from polytag.tagger.fit.heads import SolvedHead
+from polytag.tagger.fit.labels import against_unlabelled
 
 
 def examples(count=200):
@@ -42,6 +48,31 @@ def test_only_the_validation_rows_are_measured():
     head = SolvedHead(Kernel(4), found, softmax=False, prior=0.5)
     assert (head.measurement.metrics()["images"], head.estimate.images) == (50, 50)
     assert (head.known, head.prior_adjust, head.chose_prior) == ([200] * 4, 0.5, False)
+
+
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([0.05, 0.2, 0.5]),
+    *[st.sampled_from([0, 0.01, 0.05, 0.5, 0.9, 1, 1])] * 2,
+    st.sampled_from([1, 5, 25]),
+)
+def test_no_estimate_is_far_above_chance_where_features_tell_nothing(
+    seed, share, known_positives, known_negatives, shots
+):
+    random = np.random.RandomState(seed)
+    scenes, chance = np.arange(400) // shots, share * random.uniform(0.5, 1.5, 5)
+    truth = (random.rand(400, 5) < chance)[scenes]
+    known = random.rand(400, 5) < np.where(truth, known_positives, known_negatives)
+    assume((truth & known).any())
+    features = np.float32(random.randn(400, 32)[scenes] + 0.05 * random.randn(400, 32))
+    family = connected(400, *feature_links(features.__getitem__, truth @ 2 ** np.arange(5)))
+    groups = random.randint(0, 2**62, 400, np.uint64)[family]
+    cells = scipy.sparse.csr_matrix(np.float32(np.where(known, truth, -1)))
+    labels = against_unlabelled(Labels(cells, np.zeros(400, "f"), groups))
+    found = Examples(features, labels, np.arange(400))
+    head = SolvedHead(Kernel(5), found, softmax=False, prior=0.0)
+    assert isinstance(head.estimate, str) or head.estimate.mAP < truth.mean() + 0.15
+    assert (special.expit(head.fit.out_of_fold(np.arange(400))) < head.thresholds).any()
 
 
 def test_a_name_is_read_as_words():

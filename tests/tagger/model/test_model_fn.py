@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from polytag.models.heads.base import BIAS, KERNEL
 from polytag.models.heads.cosine import MEMORY, WRITTEN
 from polytag.training.variable_names import model_weights
-from tests.helpers import feature_batches, small_batches, trial, without_backbone
+from tests.helpers import feature_batches, small_batches, trial, untrained, without_backbone
 
 pytestmark = pytest.mark.usefixtures("four_stages")
 
@@ -49,3 +50,10 @@ def test_vpl_memory_is_written_used_and_expires(engine, devices):
     expected = np.logaddexp(0, 20 * unit(batches[2][0][:, 0, 0]) @ prototypes).sum() / 4
     assert done.outputs[2]["scalars"]["cross_entropy"] == pytest.approx(expected, rel=1e-4)
     assert set(model_weights(done.variables, ("vpl/",))) == {KERNEL, BIAS}
+
+
+def test_a_class_without_a_known_negative_is_learned_against_the_unlabelled_images():
+    model = untrained("standard", 18, 3)
+    model.classes.positives, model.classes.known = [1, 1, 0], [1, 2, 0]
+    labels = model.model_fn.prepare(-tf.ones([2, 3]), tf.constant([True, False]))[0]
+    assert labels.numpy().tolist() == [[0, -1, -1], [-1, -1, -1]]
