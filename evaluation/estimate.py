@@ -14,6 +14,7 @@ from polytag.evaluation.table import ScoreTable
 TEST_SET_SIZE, _MOST_SETS = 500, 20
 # Leaving a photo out takes much from a tag that has few, and a tag without any is not measured.
 FEWEST_GROUPS, _FEWEST_POSITIVES, _SHARE_OF_TAGS = 30, 3, 2 / 3
+_FEWEST_TYPICALLY = 5  # As a harmonic mean. At 3, estimates were up to 0.16 too low.
 
 
 class Estimate(NamedTuple):
@@ -33,9 +34,12 @@ def too_few_labels(positives: np.ndarray, groups: np.ndarray) -> str:
     """Returns why there can be no estimate, or "". `positives` counts a group once."""
     if (count := len(np.unique(groups))) < FEWEST_GROUPS:
         return f"it takes {FEWEST_GROUPS} photos that share no scene and no group, not {count}"
+    cases = "photos" if count == len(groups) else "scenes"
     if (enough := int((positives >= _FEWEST_POSITIVES).sum())) < _SHARE_OF_TAGS * len(positives):
-        cases = "photos" if count == len(groups) else "photos of different scenes"
-        return f"only {enough} of {len(positives)} tags have {_FEWEST_POSITIVES} or more {cases}"
+        return f"only {enough} of {len(positives)} tags have {_FEWEST_POSITIVES} {cases} or more"
+    chances = np.minimum(1, positives * TEST_SET_SIZE / count)  # That a test set has the tag.
+    if (typical := chances.sum() / (chances / positives.clip(1)).sum()) < _FEWEST_TYPICALLY:
+        return f"a typical tag has only {typical:.1f} {cases}, and it takes {_FEWEST_TYPICALLY}"
     return ""
 
 

@@ -90,7 +90,12 @@ def test_the_estimate_is_the_mean_over_test_sets_of_one_size():
 
 @pytest.mark.parametrize(
     ("positives", "groups", "cause"),
-    [([9, 9, 0], 40, ""), ([9, 2, 0], 40, "only 1 of 3 tags"), ([9, 9, 9], 5, "not 5")],
+    [
+        ([9, 9, 0], 40, ""),
+        ([9, 2, 0], 40, "only 1 of 3 tags"),
+        ([9, 9, 9], 5, "not 5"),
+        ([20, 3, 3], 40, "typical tag has only 4.2 scenes"),
+    ],
 )
 def test_too_few_labels_are_told(positives, groups, cause):
     found = too_few_labels(np.array(positives), np.arange(60) % groups)
