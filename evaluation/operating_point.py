@@ -28,6 +28,7 @@ class Counts(NamedTuple):
     support: np.ndarray
     known: np.ndarray
     distinct: np.ndarray  # The groups among its positives.
+    images: np.ndarray  # One number for all classes.
 
 
 class OperatingPoint(NamedTuple):

@@ -26,7 +26,11 @@ def _middle_of_best(values: np.ndarray) -> float:
 
 def _tuned(counts: Counts) -> tuple[np.ndarray, float]:
     """From each class's counts at each of `_LOGITS`."""
-    hits, predicted, support, _, distinct = counts
+    hits, predicted, support, known, distinct, images = counts
+    # Where labels are unknown, a false positive stands for between 1 and this many, depending on
+    # whether the known negatives are a fair sample. Their geometric mean is never far wrong.
+    most = np.maximum(1, ratio(images - support, known - support))
+    predicted = hits + np.sqrt(most)[:, None] * (predicted - hits)
     overall = [
         pooled_metrics(*pair, support)["CF1"] for pair in zip(hits.T, predicted.T, strict=True)
     ]
@@ -34,11 +38,13 @@ def _tuned(counts: Counts) -> tuple[np.ndarray, float]:
     own = np.array([_middle_of_best(f1) for f1 in ratio(2 * hits, predicted + support[:, None])])
     trust = distinct / (distinct + _HALF_TRUST_POSITIVES)
     logits = trust * own + (1 - trust) * shared
-    given = predicted[np.arange(len(hits)), np.searchsorted(_LOGITS, logits - 1e-9)]
-    if given.sum() > _NEARLY_ALL * counts.known.sum():
+    given = counts.predicted[np.arange(len(hits)), np.searchsorted(_LOGITS, logits - 1e-9)]
+    if given.sum() > _NEARLY_ALL * known.sum():
         # Without any skill, F1 is best when every image gets every tag. Each is then given as
         # often as it occurs.
-        logits = np.array([_middle_of_best(-gaps) for gaps in abs(predicted - support[:, None])])
+        logits = np.array(
+            [_middle_of_best(-gaps) for gaps in abs(counts.predicted - support[:, None])]
+        )
     return _sigmoid(logits), float(_sigmoid(np.array(shared)))
 
 
@@ -53,7 +59,8 @@ def _counts(table: ScoreTable, folds: np.ndarray | None, thresholds: np.ndarray)
             hits[at], predicted[at] = column.counts_at(thresholds[at])
             support[at], known[at] = len(column.positive), len(column.known)
             distinct[at] = table.distinct(column.positive_images)
-    return Counts(hits, predicted, support, known, distinct)
+    images = np.array([table.images]) if folds is None else np.bincount(folds, minlength=FOLDS)
+    return Counts(hits, predicted, support, known, distinct, images)
 
 
 def _grid(folds: int, table: ScoreTable, target: Target | None) -> np.ndarray:
