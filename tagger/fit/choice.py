@@ -1,5 +1,6 @@
 """Which backbone, at which size, is the most accurate that the time allows."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -27,7 +28,9 @@ class Candidate:
     source: str  # As `--pretrain_ckpt` takes it.
     backbone: Backbone  # With its sizes, from which its time follows.
     image_size: int
-    needs_names: bool = False  # Without names, a cheaper one is as good.
+    # With fewer images, its gain over the smaller backbones below is less than the noise.
+    fewest_images: float = 0
+    fewest_without_names: float = 0  # The same, if the classes have none.
 
     def __str__(self) -> str:
         names = (part.partition("@")[0] for part in self.source.split("+"))
@@ -36,11 +39,11 @@ class Candidate:
 
 # The most accurate first; docs/fit.md has the measurements.
 LADDER = [
-    Candidate(f"{SIGLIP}+{DINOV2_BASE}", SigLIPWithDINOv2.of(SigLIP(), DINOv2()), 224),
-    Candidate(f"{SIGLIP}+{DINOV2_SMALL}", SigLIPWithDINOv2.of(SigLIP(), _SMALL), 224),
-    Candidate(SIGLIP, SigLIP(), 224),
-    Candidate(SIGLIP, SigLIP(), 192, needs_names=True),
-    Candidate(SIGLIP, SigLIP(), 160, needs_names=True),
+    Candidate(f"{SIGLIP}+{DINOV2_BASE}", SigLIPWithDINOv2.of(SigLIP(), DINOv2()), 224, 2000),
+    Candidate(f"{SIGLIP}+{DINOV2_SMALL}", SigLIPWithDINOv2.of(SigLIP(), _SMALL), 224, 2000),
+    Candidate(SIGLIP, SigLIP(), 224, fewest_without_names=500),
+    Candidate(SIGLIP, SigLIP(), 192, fewest_without_names=math.inf),
+    Candidate(SIGLIP, SigLIP(), 160, fewest_without_names=math.inf),
     *(Candidate(DINOV2_SMALL, _SMALL, size) for size in (224, 196, 168, 140, 112)),
 ]
 FOR_NAMES_ALONE = LADDER[2]
@@ -60,6 +63,10 @@ class Workload:
     other_images: int  # To evaluate on.
     classes: int
     named: bool
+
+    def can_tell_gain(self, candidate: Candidate) -> bool:
+        unnamed = 0 if self.named else candidate.fewest_without_names
+        return self.images >= max(candidate.fewest_images, unnamed)
 
     def per_image(self, candidate: Candidate) -> float:
         network = candidate.backbone.multiply_adds(candidate.image_size)
@@ -101,7 +108,10 @@ def choose(
 
     `only` is the reason to give if there is no other.
     """
-    found = [each for each in candidates if work.named or not each.needs_names] or candidates
+    found = [each for each in candidates if work.can_tell_gain(each)] or candidates
     fitting = (at for at, each in enumerate(found) if work.seconds(each) <= _PLANNED_SHARE * left)
     place = next(fitting, len(found) - 1)
-    return found[place], "; ".join(_reasons(found, place, work, left, only))
+    reasons = list(_reasons(found, place, work, left, only))
+    if not place and found[0] != candidates[0]:
+        reasons.append(f"a larger one is not measurably better on {work.images:,} photos")
+    return found[place], "; ".join(reasons)

@@ -90,10 +90,10 @@ class Planner:
             return ladder.sizes_of(config.pretrain_ckpt, loaded.backbone, loaded.config.image_size)
         if "image_size" not in config.given:
             return ladder.LADDER
-        able = {c.source: c.backbone for c in ladder.LADDER if not size % c.backbone.size_step}
+        able = {c.source: c for c in reversed(ladder.LADDER) if not size % c.backbone.size_step}
         if not able:
             raise UserError(f"--image_size={size} must be a multiple of 14 or 16, or left unset")
-        return [Candidate(source, backbone, size) for source, backbone in able.items()]
+        return [dataclasses.replace(each, image_size=size) for each in reversed(able.values())]
 
     def _workload(self, split: Split, other_images: int) -> Workload:
         given = "precision" in self.config.given

@@ -45,6 +45,12 @@ def test_bare_indices_do_not_pay_for_a_small_siglip():
     )
 
 
+def test_a_few_photos_do_not_pay_for_a_larger_backbone():
+    named, why = chosen(600, images=40)
+    assert named.source == choice.SIGLIP and "not measurably better on 40 photos" in why
+    assert chosen(600, images=40, named=False)[0].source == choice.DINOV2_SMALL
+
+
 def test_every_rung_is_pinned_and_has_a_size_that_its_patches_divide():
     for candidate in LADDER:
         candidate.backbone.check_size(candidate.image_size)
