@@ -180,6 +180,8 @@ class Trials:
         done = _run(folder, self._scenario.line)
         if done.returncode and damaged and str(damaged) in done.stderr.splitlines()[-1]:
             return NAMED
+        if not done.returncode and f"{damaged} has changed" in done.stderr:
+            return NAMED  # A JSON file that is still sound may have been edited.
         if done.returncode:
             raise WrongEnd(f"with {damaged} damaged: {done.stderr.splitlines()[-1]}")
         if self._scenario.result(folder) != self._new:

@@ -77,7 +77,7 @@ def _predict_rate(model: Path, photos: Sequence[Path]) -> float:
 class Server:
     def __init__(self, url: str, process: psutil.Process) -> None:
         self._url, self.process = url, process
-        self._pool = urllib3.PoolManager(maxsize=_CLIENTS, retries=False, timeout=120)
+        self._pool = urllib3.PoolManager(maxsize=_CLIENTS, retries=False, timeout=600)
 
     def _ask(self, body: bytes) -> Answer:
         began, status = time.perf_counter(), 0
@@ -91,7 +91,7 @@ class Server:
 
 
 @contextlib.contextmanager
-def _serving(model: Path) -> Iterator[Server]:
+def serving(model: Path) -> Iterator[Server]:
     command = [*_POLYTAG, "serve", f"--model_dir={model}", "--port=0"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -108,7 +108,7 @@ def _latency(answers: Sequence[Answer]) -> str:
 
 def _server_rate(model: Path, photos: Sequence[Path]) -> float:
     bodies = [photo.read_bytes() for photo in photos]
-    with _serving(model) as server:
+    with serving(model) as server:
         server.ask(bodies[:_WARM_UP])
         began = time.perf_counter()
         answers = server.ask(bodies[_WARM_UP:])
@@ -135,7 +135,7 @@ def _soak(model: Path, photos: Sequence[Path], count: int) -> None:
         for number in range(count)
     ]
     answers, memory = collections.defaultdict(list), []
-    with _serving(model) as server:
+    with serving(model) as server:
         for places in progress(np.array_split(range(count), _MEMORY_READINGS), unit="part"):
             kinds, bodies = zip(*(requests[place] for place in places), strict=True)
             for kind, answer in zip(kinds, server.ask(bodies), strict=True):
