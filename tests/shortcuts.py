@@ -20,7 +20,7 @@ def _traced_once(view, tensors):
 
 
 def share_graphs():
-    """Every pipeline and SavedModel holds the same decoders, which are half of its graph."""
+    """Every pipeline and SavedModel holds the same decoders."""
     input_fn.evaluation_view = _traced_once(input_fn.evaluation_view, 1)
     input_fn.training_view = _traced_once(input_fn.training_view, 2)
     saved_model.strict_view = _traced_once(saved_model.strict_view, 1)
