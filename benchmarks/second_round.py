@@ -4,6 +4,7 @@ Each part runs the commands as a user would. Flags after `--` go to the first `f
 """
 
 import csv
+import itertools
 import json
 import statistics
 import subprocess
@@ -128,14 +129,15 @@ def wrong_labels(corel: Corel, seed: int, by_frequency: bool) -> None:
 
 def operating_points(corel: Corel) -> None:
     corel.fit(model := corel.scratch / "clean", corel.folder / "train.txt")
-    for measure in ("precision", "recall"):
-        _run("calibrate", f"--{measure}_target=0.9", model_dir=model)
+    for per_tag, measure in itertools.product((False, True), ("precision", "recall")):
+        _run("calibrate", f"--{measure}_target=0.9", f"--per_tag={per_tag}", model_dir=model)
         result, tuned = (
             corel.evaluate(model)[0],
             json.loads((model / "thresholds.json").read_text()),
         )
         print(
-            f"{measure} 0.9: pooled test precision {result['OP@tuned']:.3f} and recall "
+            f"{measure} 0.9{' per tag' if per_tag else ''}: "
+            f"pooled test precision {result['OP@tuned']:.3f} and recall "
             f"{result['OR@tuned']:.3f}; {len(tuned['out_of_reach'])} tags out of reach, and "
             f"{len(tuned['too_few_photos'])} with too few photos",
             flush=True,
