@@ -71,11 +71,19 @@ def compare_network(network: Runtime, description: Description, reference: Runti
     return max(_check(network(each), reference(each), "the converted network") for each in batches)
 
 
-def check_int8(network: Runtime, images: np.ndarray, reference: Runtime) -> None:
-    """Rounding moves every output, so this only tells a broken model from a sound one."""
+def int8_error(network: Runtime, images: np.ndarray, reference: Runtime) -> float:
+    """Returns the features' error, as a share of their length."""
     found, expected = network(images), reference(images)
-    error = _relative_error(found.features, expected.features)
-    if not (error <= _BROKEN_INT8 and np.isfinite(found.scores).all()):
+    return (
+        _relative_error(found.features, expected.features)
+        if np.isfinite(found.scores).all()
+        else np.inf
+    )
+
+
+def check_int8(error: float) -> None:
+    """Rounding moves every output, so this only tells a broken model from a sound one."""
+    if not error <= _BROKEN_INT8:
         raise UserError(
             f"this network does not bear 8 bits, so nothing was exported: its features differ by "
             f"{error:.2g} of their length. Export it without --quantize"

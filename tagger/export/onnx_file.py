@@ -84,7 +84,11 @@ def _simplified(
 
 
 def write_onnx(
-    graph: PortableGraph, classes: list[str], path: Path, samples: np.ndarray | None = None
+    graph: PortableGraph,
+    classes: list[str],
+    path: Path,
+    samples: np.ndarray | None = None,
+    rounds_inputs: bool = True,
 ) -> None:
     """The model is quantized if there are `samples`, which are preprocessed images."""
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
@@ -100,7 +104,7 @@ def write_onnx(
                 yield session.run(names, {PIXELS: pixels[None]})
 
         if samples is not None:
-            onnx_int8.quantize(model.graph, weights, probe)
+            onnx_int8.quantize(model.graph, weights, probe if rounds_inputs else None)
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
     helper.set_model_props(model, {"classes": json.dumps(classes)})

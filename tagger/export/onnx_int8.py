@@ -147,8 +147,11 @@ def _replace_nodes(graph: onnx.GraphProto, nodes: list[onnx.NodeProto]) -> None:
     graph.node.extend(copies)
 
 
-def quantize(graph: onnx.GraphProto, weights: Arrays, probe: Probe) -> None:
-    """Changes `graph` and its `weights`. `probe` runs them as they are when it is called."""
+def quantize(graph: onnx.GraphProto, weights: Arrays, probe: Probe | None) -> None:
+    """Changes `graph` and its `weights`. `probe` runs them as they are when it is called.
+
+    Without one, only the kernels are rounded, and the products stay in floats.
+    """
     _replace_nodes(graph, _without_gemm(graph, weights))
     products = {
         node.output[0]: node
@@ -158,9 +161,9 @@ def quantize(graph: onnx.GraphProto, weights: Arrays, probe: Probe) -> None:
     }
     backbone = _upstream(graph, "features")
     in_backbone = [node for name, node in products.items() if name in backbone]
-    rewriter = _Rewriter(weights, _to_round(in_backbone, graph, weights, probe))
+    rewriter = _Rewriter(weights, _to_round(in_backbone, graph, weights, probe) if probe else {})
     for node in graph.node:
-        top = TOP_IN_ONNX if node.output[0] in backbone else TOP_VALUE
+        top = TOP_IN_ONNX if probe and node.output[0] in backbone else TOP_VALUE
         rewriter.append(rewriter.product(node, top) if node.output[0] in products else node)
     _replace_nodes(graph, rewriter.nodes)
     needed = _upstream(graph, *(output.name for output in graph.output))

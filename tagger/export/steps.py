@@ -38,6 +38,7 @@ from polytag.tagger.model.trained_model import TrainedModel
 from polytag.training.engines.failures import explained_failures
 
 _CPU = "/device:CPU:0"  # A GPU's products are less exact than the comparison.
+_MOST_INT8_ERROR = 0.2
 
 
 class Exported(NamedTuple):
@@ -69,13 +70,20 @@ def _converting(kind: str) -> Iterator[None]:
         raise UserError(f"the conversion to {kind} failed: {quoted(str(error), 600)}") from None
 
 
-def _converted(model: TrainedModel, kind: str, path: Path, samples: np.ndarray | None) -> Runtime:
+def _converted(
+    model: TrainedModel,
+    kind: str,
+    path: Path,
+    samples: np.ndarray | None,
+    rounds_inputs: bool = True,
+) -> Runtime:
     """Writes the network, and opens it again."""
     log.info("converting to %s", kind)
     graph = portable_graph(model)
     if samples is not None:
-        top = TOP_IN_ONNX if kind == "onnx" else TOP_VALUE
+        top = TOP_IN_ONNX if kind == "onnx" and rounds_inputs else TOP_VALUE
         graph = calibrated(graph, samples, top)
+    log.info("writing %s", path.name)
     if kind == "litert":
         interpreter_type()  # So that its lack shows before the work.
         with _converting(kind):
@@ -84,8 +92,26 @@ def _converted(model: TrainedModel, kind: str, path: Path, samples: np.ndarray |
     with needing("onnx", "--format onnx"):
         from polytag.tagger.export.onnx_file import write_onnx
     with _converting(kind):
-        write_onnx(graph, model.classes.names, path, samples)
+        write_onnx(graph, model.classes.names, path, samples, rounds_inputs)
         return OnnxRuntime(path, gpu=False)
+
+
+def _quantized(
+    model: TrainedModel, kind: str, path: Path, samples: np.ndarray, reference: Runtime
+) -> Runtime:
+    """A deep network can magnify the noise of ONNX's fixed ranges. It then does without them."""
+    runtime = _converted(model, kind, path, samples)
+    error = comparison.int8_error(runtime, few := samples[:8], reference)
+    if kind == "onnx" and not error <= _MOST_INT8_ERROR:
+        log.info(
+            "integer products move the features by %.2g of their length; rounding only the weights",
+            error,
+        )
+        del runtime
+        runtime = _converted(model, kind, path, samples, rounds_inputs=False)
+        error = comparison.int8_error(runtime, few, reference)
+    comparison.check_int8(error)
+    return runtime
 
 
 def _describe(
@@ -122,8 +148,7 @@ def write_network(
             write_saved_model(model, folder)
             gap = comparison.compare_saved_model(folder, description, reference)
         elif int8 and samples is not None:
-            runtime = _converted(model, kind, path, samples)
-            comparison.check_int8(runtime, samples[:8], reference)
+            runtime = _quantized(model, kind, path, samples, reference)
             cost = measure_cost(model, int8, samples, reference, runtime)
         else:
             runtime = _converted(model, kind, path, None)

@@ -132,6 +132,18 @@ def test_int8_stays_close(name, kind, data, tmp_path, monkeypatch):
         assert 2 * 255 * max(int(abs(k).max()) for k in integer if k is not None) < 2**15
 
 
+def test_where_integer_products_are_too_noisy_only_the_weights_are_rounded(
+    data, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("polytag.tagger.export.steps._MOST_INT8_ERROR", 0)
+    model, samples = model_of("standard"), list(in_records(open_split(data / "val")))
+    network = exported(model, "onnx", tmp_path, Int8Images(samples, None, False))[0]
+    ops = {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
+    assert "DequantizeLinear" in ops and "QuantizeLinear" not in ops
+    found, expected = tagger(model, network).features(IMAGES), tagger(model).features(IMAGES)
+    assert np.linalg.norm(found - expected) / np.linalg.norm(expected) < 0.02
+
+
 @pytest.mark.engines
 def test_weights_that_are_too_large_for_one_file_go_beside_it(tmp_path, monkeypatch):
     monkeypatch.setattr(onnx_file, "_MOST_IN_ONE_FILE", 1000)
