@@ -73,9 +73,13 @@ def capture_time(picture: Image.Image) -> int:
 
 
 def as_shown(picture: Image.Image, turns: bool = True) -> Image.Image:
-    """A loaded picture upright, grey or RGB, and over white. It may be the same object."""
+    """A loaded picture upright, grey or RGB, and over white. It is the same object, or used up."""
     turn, flat = _turn(picture) if turns else None, _flattened(picture)
-    return flat if turn is None else flat.transpose(turn)
+    if turn is None:
+        return flat
+    if flat is not picture:
+        picture.close()  # Three copies of a large picture would be one too many.
+    return flat.transpose(turn)
 
 
 def _over_white(band: Image.Image) -> Image.Image:
@@ -195,7 +199,8 @@ def thumbnail(
         if drafted := picture.draft(picture.mode, (2 * side, 2 * side)):
             picture = picture.resize(*square, drafted[1])  # A JPEG's last blocks may stick out.
         picture.load()
-        return as_shown(picture).resize(*square).convert("RGB"), pixels, capture_time(picture)
+        taken = capture_time(picture)
+        return as_shown(picture).resize(*square).convert("RGB"), pixels, taken
     except MemoryError:
         raise
     except Exception:  # `clean_image` gives the reason.
