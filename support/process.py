@@ -9,7 +9,7 @@ import platform
 import sys
 import tempfile
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8
 in_library_call = contextvars.ContextVar("in_library_call", default=False)
 
 
@@ -19,16 +19,22 @@ def cores() -> int:
     return os.cpu_count() or 1
 
 
+def _tune_allocator(settings: dict[int, int]) -> None:
+    tuned = any(name.startswith("MALLOC_") or name == "GLIBC_TUNABLES" for name in os.environ)
+    if not tuned and platform.libc_ver()[0] == "glibc":
+        for setting in settings.items():
+            ctypes.CDLL(None).mallopt(*setting)
+
+
 def _keep_freed_memory() -> None:
     """By default glibc unmaps every large tensor, and each step faults the pages in again."""
-    tuned = any(name.startswith("MALLOC_") or name == "GLIBC_TUNABLES" for name in os.environ)
-    if tuned or platform.libc_ver()[0] != "glibc":
-        return
-    mallopt = ctypes.CDLL(None).mallopt
-    mallopt(_M_MMAP_MAX, 0)
-    mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
     # Only the main arena can keep blocks above 64 MB, and one arena fragments least.
-    mallopt(_M_ARENA_MAX, 1)
+    _tune_allocator({_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1, _M_ARENA_MAX: 1})
+
+
+def return_large_blocks() -> None:
+    """Keeps only blocks that are smaller than Pillow's, so that pictures leave no holes behind."""
+    _tune_allocator({_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 15 << 20, _M_TRIM_THRESHOLD: 128 << 20})
 
 
 def load_tensorflow() -> None:

@@ -12,6 +12,7 @@ from polytag.settings.commands import ServeOptions
 from polytag.settings.config import Config
 from polytag.support.console import log
 from polytag.support.errors import UserError
+from polytag.support.process import return_large_blocks
 from polytag.tagger.inference.opening import open_model
 from polytag.tagger.server.app import make_app
 from polytag.tagger.server.batching import Batcher
@@ -47,6 +48,7 @@ def serve(config: Config, options: ServeOptions, on_ready: Callable[[str], None]
     size, channels = description.preprocessing.size, description.preprocessing.channels
     # The first run is slow, and shows a model that cannot work before any client meets it.
     description.tags(runtime(np.zeros((1, size, size, channels), np.uint8)).scores)
+    return_large_blocks()
     limits = Limits(options.max_body_mb << 20, options.max_megapixels * 10**6, options.max_queue)
     with listening_socket(options.host, options.port) as listener, contextlib.ExitStack() as stack:
         if not listener.getsockname()[0].startswith(("127.", "::1")):
