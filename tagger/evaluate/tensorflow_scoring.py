@@ -60,7 +60,7 @@ def from_means(
 
 
 def from_cached_features(
-    model: TrainedModel, config: Config, data: Labelled, precision: str = "float32"
+    model: TrainedModel, config: Config, data: Labelled
 ) -> Iterator[Scored] | None:
     """Refits share their backbone, so each photo goes through it once, whichever is measured.
 
@@ -70,7 +70,7 @@ def from_cached_features(
         return None
     try:
         with explained_failures(config.model_dir, [data.split]):
-            frozen = FrozenFeatures(model, start_devices(config), precision)
+            frozen = FrozenFeatures(model, start_devices(config))
             means = frozen.of(data.split)[0]
     except CacheError as error:
         log.warning("%s", error)

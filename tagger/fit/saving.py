@@ -11,6 +11,7 @@ from polytag.data_processing.records.seen_images import SeenImages
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.estimate import FEWEST_GROUPS, Estimate
 from polytag.evaluation.figures import FIT, PRIOR, SETTINGS, THRESHOLDS, Figures
+from polytag.evaluation.matching import label_batches
 from polytag.evaluation.report.page import Report
 from polytag.evaluation.report.scored import ScoredSplit
 from polytag.models.heads import kernel
@@ -20,11 +21,11 @@ from polytag.support.errors import UserError
 from polytag.tagger.evaluate.measurement import Labelled, evaluate, measure
 from polytag.tagger.evaluate.out_of_fold import GROUPS_TYPE, OUT_OF_FOLD, write_logits
 from polytag.tagger.evaluate.report import build_report, no_figures
-from polytag.tagger.evaluate.tensorflow_scoring import from_cached_features, from_records
+from polytag.tagger.evaluate.tensorflow_scoring import from_means, with_losses
 from polytag.tagger.fit.features import Featurized
 from polytag.tagger.fit.heads import SolvedHead
 from polytag.tagger.fit.planning import Plan
-from polytag.tagger.fit.scenes import without_training_scenes
+from polytag.tagger.fit.scenes import of_new_scenes
 from polytag.tagger.fit.summary import FitResult
 from polytag.tagger.inference.frozen_features import FrozenFeatures
 from polytag.tagger.model.derived import FITTED_ON, write_derived
@@ -107,16 +108,18 @@ def _write_arrays(folder: TaggerFolder, version: Version) -> dict[str, str]:
 def _measured(version: Version, model: TrainedModel) -> dict[str, tuple[Split, Figures]]:
     """Returns the figures of each held-out split, and last those of the out-of-fold scores."""
     (plan, data, _), head, about, measured = version.features, version.head, model.describe(), {}
-    for name, split in data.held_out.items():
+    for name, whole in data.held_out.items():
         frozen = FrozenFeatures(model, plan.devices, plan.choice.precision)
-        with explained_failures(model.config.model_dir, [split]):
-            features = frozen.pooled(frozen.of(split)[0])
-        if not len(split := without_training_scenes(version.features, name, features)):
-            continue
-        held = Labelled(name, split)
-        batches = from_cached_features(model, model.config, held, plan.choice.precision)
-        found = measure(batches or from_records(model, model.config, held), about.offsets)
-        measured[held.name] = held.split, evaluate(found, about, model.choices, held)
+        with explained_failures(model.config.model_dir, [whole]):
+            means = frozen.of(whole)[0]
+        if len(rows := of_new_scenes(version.features, name, frozen.pooled(means))):
+            held = Labelled(name, split := whole.subset(rows))
+            labels = label_batches(split, None, split.class_num)
+            batches = with_losses(model, from_means(model, means[rows], frozen.widths, labels))
+            measured[name] = (
+                split,
+                evaluate(measure(batches, about.offsets), about, model.choices, held),
+            )
     # Out of fold, the images have chosen only the head's settings, and not its weights.
     weights = FIT if data.shares_scenes else SETTINGS
     chosen = {weights if c == FIT else c: f"split {OUT_OF_FOLD}" for c in model.choices}

@@ -54,8 +54,8 @@ def grouped_by_scene(found: Featurized) -> Featurized:
     )
 
 
-def without_training_scenes(found: Featurized, name: str, features: np.ndarray) -> Split:
-    """Returns the held-out split that has these `features`, less the training set's scenes."""
+def of_new_scenes(found: Featurized, name: str, features: np.ndarray) -> np.ndarray:
+    """Returns the rows of a held-out split, with these `features`, that show no training scene."""
     training, split = found.data.images, found.data.held_out[name]
     scenes = _scenes([training, split], [found.examples.features, features])
     is_new = scenes[len(training) :] >= len(training)
@@ -64,4 +64,4 @@ def without_training_scenes(found: Featurized, name: str, features: np.ndarray) 
             "%d of the %d images of %s show a scene of the training set, and are left out",
             *((~is_new).sum(), len(split), name),
         )
-    return split.subset(np.flatnonzero(is_new))
+    return np.flatnonzero(is_new)
