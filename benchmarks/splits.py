@@ -2,7 +2,7 @@
 
   python -m benchmarks.splits [--images=17600000]
 
-Both run on made-up thumbnails and fingerprints, in a process of their own. The shards are sparse
+All run on made-up thumbnails and fingerprints, in a process of their own. The shards are sparse
 files, since the check reads none.
 """
 
@@ -19,13 +19,14 @@ from absl import flags
 
 from polytag.benchmarks.own_flags import Definer
 from polytag.data_processing.images.near_duplicates import PERCEPTUAL_HASH, near_copies
+from polytag.data_processing.images.scenes import scene_links
 from polytag.data_processing.records import manifest
 from polytag.data_processing.records.split import open_split
 from polytag.data_processing.records.statistics import without_training_images
 from polytag.data_processing.records.tfrecord import FRAME_BYTES
 from polytag.support import cli
 
-_SHARD, _LENGTH, _PLANTED = 1024, 100, 10_000
+_SHARD, _LENGTH, _PLANTED, _SCENE_SAMPLE = 1024, 100, 10_000, 65_536
 
 
 def _write_split(folder: Path, images: int, seed: int) -> None:
@@ -59,6 +60,9 @@ def _write_all(folder: Path, images: int) -> str:
     for start in range(0, images, 1 << 16):
         part = hashes["cells"][start : start + (1 << 16)]
         part[:] = random.integers(8, 248, part.shape, np.uint8)
+    for name in ("detail", "colours"):
+        part = hashes[name][:_SCENE_SAMPLE]
+        part[:] = random.integers(0, 64, part.shape, np.uint8)
     first = hashes["cells"][:_PLANTED]
     hashes["cells"][-_PLANTED:] = first + random.integers(-6, 7, first.shape)
     hashes.flush()
@@ -77,6 +81,12 @@ def _search(folder: Path, images: int) -> str:
     return f"found {found:,} of {_PLANTED:,} near-copies, in {mapped:.1f} GB of mapped thumbnails"
 
 
+def _scenes(folder: Path, images: int) -> str:
+    hashes = np.asarray(np.memmap(folder / "hashes", PERCEPTUAL_HASH, "r"))[:_SCENE_SAMPLE]
+    scene_links(hashes, np.arange(len(hashes)))
+    return f"searched {len(hashes):,} images for scenes"
+
+
 def _measured(work: Callable[[Path, int], str], folder: Path, images: int) -> None:
     began, text = time.perf_counter(), work(folder, images)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
@@ -88,7 +98,7 @@ def main(argv: Sequence[str]) -> int:
     Definer(values).integer("images", 17_600_000, "Training images.", low=2 * _PLANTED)
     cli.parse(values, argv, __doc__)
     with tempfile.TemporaryDirectory() as scratch:
-        for work in (_write_all, _overlap, _search):
+        for work in (_write_all, _overlap, _search, _scenes):
             arguments = work, Path(scratch), values.images
             process = multiprocessing.get_context("fork").Process(target=_measured, args=arguments)
             process.start()
