@@ -19,15 +19,14 @@ _FEWEST_TYPICALLY = 5  # As a harmonic mean. At 3, estimates were up to 0.16 too
 
 class Estimate(NamedTuple):
     mAP: float
-    lowest: float
+    lowest: float  # A test set's mAP lies between this and the next 95 times in 100.
     highest: float
     sets: int
     images: int  # In each set.
 
     def __str__(self) -> str:
-        text = f"mAP {self.mAP:.3f} on a test set of {self.images} photos"
-        spread = f" ({self.lowest:.3f} to {self.highest:.3f} among {self.sets} such sets)"
-        return text + spread if self.sets > 1 else text
+        spread = f"{self.lowest:.3f} to {self.highest:.3f}"
+        return f"mAP {self.mAP:.3f} ({spread}) on a test set of {self.images} photos"
 
 
 def too_few_labels(positives: np.ndarray, groups: np.ndarray) -> str:
@@ -53,8 +52,11 @@ def as_test_sets(groups: np.ndarray) -> list[np.ndarray]:
     return [order[first::count] for first in range(min(count, _MOST_SETS))]
 
 
-def estimate(sets: Iterable[tuple[np.ndarray, np.ndarray]]) -> Estimate:
-    """From the scores and the labels of each test set."""
+def estimate(sets: Iterable[tuple[np.ndarray, np.ndarray]], error: float, images: int) -> Estimate:
+    """From the scores and the labels of each test set.
+
+    `error` is half the 95 % interval of mAP on all `images`. A smaller set adds its own.
+    """
     found, sizes = [], []
     for scores, labels in sets:
         (table := ScoreTable(scores.shape[1])).add(scores, labels)
@@ -62,4 +64,5 @@ def estimate(sets: Iterable[tuple[np.ndarray, np.ndarray]]) -> Estimate:
             found.append(float(np.mean(precisions)))
         sizes.append(len(scores))
     found = found or [0.0]
-    return Estimate(float(np.mean(found)), min(found), max(found), len(found), min(sizes))
+    mean, margin = float(np.mean(found)), error * (1 + images / min(sizes)) ** 0.5
+    return Estimate(mean, max(0.0, mean - margin), min(1.0, mean + margin), len(found), min(sizes))

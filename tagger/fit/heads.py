@@ -89,7 +89,7 @@ class SolvedHead:
         if (width := figures.metrics["mAP_high"] - figures.metrics["mAP_low"]) > 2 * _MOST_ERROR:
             return f"there are too few labels for an estimate: it could be off by {width / 2:.2f}"
         sets = (self._scored(self.rows[part]) for part in as_test_sets(validation.groups))
-        return estimate((each.scores, each.labels) for each in sets)
+        return estimate(((each.scores, each.labels) for each in sets), width / 2, len(self.rows))
 
 
 def solve_head(model: TrainedModel, examples: Examples) -> SolvedHead:

@@ -23,7 +23,7 @@ class FitResult:
     weakest: dict[str, float] = field(default_factory=dict)  # Tags with their AP, the worst first.
 
     def _quality(self, expected: Estimate, metrics: dict[str, float]) -> list[str]:
-        spread = f" ({expected.lowest:.3f} to {expected.highest:.3f})" if expected.sets > 1 else ""
+        spread = f" ({expected.lowest:.3f} to {expected.highest:.3f})"
         shares = (f"{100 * metrics[name]:.0f} %" for name in ("OP@crossfit", "OR@crossfit", "top1"))
         right, found, first = shares
         weak = [f"{quoted(name)} (AP {ap:.2f})" for name, ap in self.weakest.items()][:_TAGS_NAMED]

@@ -70,7 +70,9 @@ def test_one_command_makes_a_model_that_works_everywhere(labels, capsys):
     expected = read_json(Path("m/fit.json"))["estimate"]
     learned, quality, plain, weakest, advice = printed.out.splitlines()
     assert learned == "The model in m learned 3 tags from 60 photos."
-    assert quality.startswith(f"Expected on new photos: mAP {expected['mAP']:.3f} on a set of 60")
+    spread = "{mAP:.3f} ({lowest:.3f} to {highest:.3f})".format(**expected)
+    assert quality.startswith(f"Expected on new photos: mAP {spread} on a set of 60")
+    assert expected["lowest"] < expected["mAP"] <= expected["highest"]
     stored = read_json(Path("m/metrics.json"))
     right, found = (round(100 * stored[f"{name}@crossfit"]) for name in ("OP", "OR"))
     assert f"{right} % of the tags given are right, and {found} % of the true tags" in plain

@@ -15,6 +15,7 @@ from sklearn.metrics import average_precision_score
 from polytag.data_processing.images.links import connected
 from polytag.data_processing.images.scenes import feature_links
 from polytag.evaluation.estimate import as_test_sets, estimate, too_few_labels
+from polytag.evaluation.metrics import Evaluator
 from polytag.models.heads.examples import Examples, Labels
 from polytag.models.heads.kernel import Kernel
 from polytag.tagger.fit.class_names import caption
@@ -83,9 +84,23 @@ def test_the_estimate_is_the_mean_over_test_sets_of_one_size():
     random = np.random.RandomState(0)
     scores, labels = np.float32(random.rand(1500, 3)), np.float32(random.rand(1500, 3) < 0.2)
     sets = as_test_sets(random.permutation(1500))
-    found = estimate((scores[rows], labels[rows]) for rows in sets)
+    found = estimate(((scores[rows], labels[rows]) for rows in sets), 0.02, 1500)
     each = [average_precision_score(labels[rows], scores[rows]) for rows in sets]
-    assert found == pytest.approx((np.mean(each), min(each), max(each), 3, 500))
+    assert found == pytest.approx((*(np.mean(each) + np.array([0, -0.04, 0.04])), 3, 500))
+
+
+def test_the_estimates_range_covers_new_test_sets():
+    random, covered = np.random.RandomState(0), []
+    for _ in range(40):
+        labels = np.float32(random.rand(1500, 4) < 0.2)
+        scores = np.float32(labels + random.randn(1500, 4))
+        (whole := Evaluator(4)).add(scores[:1000], labels[:1000])
+        error = (whole.result()["mAP_high"] - whole.result()["mAP_low"]) / 2
+        sets = as_test_sets(np.arange(1000))
+        found = estimate(((scores[rows], labels[rows]) for rows in sets), error, 1000)
+        new = average_precision_score(labels[1000:], scores[1000:])
+        covered.append(found.lowest < new < found.highest)
+    assert sum(covered) >= 36
 
 
 @pytest.mark.parametrize(
