@@ -69,7 +69,9 @@ def test_a_model_gives_the_same_tags_in_the_same_order(here, writer, flags):
 @pytest.mark.engines
 def test_a_model_keeps_its_scores_in_load_and_in_onnx(here, writer):
     expected = read(here / f"{writer}.json")["--threshold=0"]
-    assert command("export", model_dir=writer, output="onnx", format="onnx") == 0
+    assert (
+        command("export", "--keep_exemplars", model_dir=writer, output="onnx", format="onnx") == 0
+    )
     assert read(here / "onnx/polytag.json")["preprocessing"]["shrink"] == "jpeg"
     for place in (writer, "onnx"):
         found = polytag.load(place).tag([f"photos/{name}" for name in expected], threshold=0)
@@ -93,6 +95,8 @@ def test_a_run_resumes_under_either_engine(here, writer, engine):
     assert last.pop("validation")["val"]["loss"] == pytest.approx(
         expected.pop("validation")["val"]["loss"], rel=1e-3
     )
+    if writer == "native":  # Mining leaves 19 images, whose loss version 1 spread over 24 places.
+        expected |= {name: expected[name] * 24 / 19 for name in ("loss", "data_loss")}
     assert last == pytest.approx(expected, rel=1e-3)
 
 

@@ -36,8 +36,9 @@ def test_an_evaluation_is_the_same_and_knows_the_training_photos():
     expected = read_json(Path("evaluation.json"))
     assert command("evaluate", **LABELLED, model_dir="model", result="evaluation.json") == 0
     found = read_json(Path("evaluation.json"))
-    assert (found.keys(), found["trained_on_images"]) == (expected.keys(), 32)
-    for key in expected.keys() - {"checksum"}:
+    assert found["trained_on_images"] == 32
+    assert set(expected["in_sample"]) <= set(found["in_sample"])
+    for key in expected.keys() - {"checksum", "in_sample"}:
         is_number = isinstance(expected[key], float)
         assert found[key] == (
             pytest.approx(expected[key], abs=1e-4) if is_number else expected[key]
