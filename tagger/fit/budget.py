@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from polytag.support.console import log
 from polytag.support.errors import UserError
@@ -16,6 +16,12 @@ _LEAST_OVERRUN = 120  # In seconds. A sound model may take twice the budget, or 
 def sound_sample(images: int, classes: int) -> int:
     """Returns how many of the images a model must learn from, whatever the budget."""
     return min(images, max(_SOUND_IMAGES, _SOUND_PER_CLASS * classes))
+
+
+def more_is_quicker(done: int, images: int, seconds: Callable[[int], float]) -> bool:
+    """A head that is just small enough to be solved exactly takes longer than a larger one."""
+    counts = (min(images, math.ceil(factor * done)) for factor in (1.1, 1.25, 1.5, 2))
+    return any(seconds(count) < seconds(done) for count in counts)
 
 
 def in_words(seconds: float) -> str:

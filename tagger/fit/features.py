@@ -8,7 +8,7 @@ import numpy as np
 from polytag.models.heads.examples import Examples
 from polytag.models.heads.kernel_ridge import multiply_adds
 from polytag.support.console import log
-from polytag.tagger.fit.budget import Budget, in_words, sound_sample
+from polytag.tagger.fit.budget import Budget, in_words, more_is_quicker, sound_sample
 from polytag.tagger.fit.labels import TrainingData
 from polytag.tagger.fit.planning import Plan
 from polytag.tagger.inference.frozen_features import FrozenFeatures
@@ -43,9 +43,14 @@ def compute_features(plan: Plan, data: TrainingData, budget: Budget | None = Non
             seconds = min(seconds, max(least, budget.left))
         log.info("about %s to go", in_words(seconds))
 
+    def seconds_for(images: int) -> float:
+        return images * choice.seconds_per_image + solving_seconds(images)
+
     def is_enough(images: int) -> bool:
         is_late = budget and time.monotonic() > budget.deadline(solving_seconds(images))
-        return bool(is_late) and images >= fewest
+        return (
+            bool(is_late) and images >= fewest and not more_is_quicker(images, total, seconds_for)
+        )
 
     with explained_failures(plan.model.config.model_dir, [data.images]):
         means, done = frozen.of(data.images, is_enough, announce)

@@ -3,9 +3,10 @@ import re
 import pytest
 
 from polytag.data_processing.records.split import open_split
+from polytag.models.heads.kernel_ridge import multiply_adds
 from polytag.support.errors import UserError
 from polytag.tagger.fit import choice, machine
-from polytag.tagger.fit.budget import Budget
+from polytag.tagger.fit.budget import Budget, more_is_quicker
 from polytag.tagger.fit.choice import LADDER, Workload, choose
 from polytag.tagger.fit.fine_tuning import affordable_epochs
 from polytag.tagger.fit.machine import Machine
@@ -77,3 +78,14 @@ def test_the_machine_is_measured(data, monkeypatch):
     monkeypatch.setattr(machine, "_PROBE_SIZE", 14)
     found = machine.measure_machine(Devices(), open_split(data / "val"), ["float32", "bfloat16"])
     assert found.precision in ("float32", "bfloat16") and min(found[1:]) > 0
+
+
+@pytest.mark.parametrize(
+    ("done", "images", "goes_on"),
+    [(14_500, 17_000, True), (14_500, 10**6, True), (14_500, 16_000, False), (3000, 17_000, False)],
+)
+def test_no_image_is_dropped_where_the_head_would_be_slower_without_it(done, images, goes_on):
+    def seconds(count):
+        return count * 0.002 + multiply_adds(count, 384, 20) / 3e10
+
+    assert more_is_quicker(done, images, seconds) == goes_on
