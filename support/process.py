@@ -32,6 +32,11 @@ def _keep_freed_memory() -> None:
     _tune_allocator({_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: 2**31 - 1, _M_ARENA_MAX: 1})
 
 
+def return_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def return_large_blocks() -> None:
     """Keeps only blocks that are smaller than Pillow's, so that pictures leave no holes behind."""
     _tune_allocator({_M_MMAP_MAX: 65536, _M_MMAP_THRESHOLD: 15 << 20, _M_TRIM_THRESHOLD: 128 << 20})

@@ -11,12 +11,12 @@ import numpy as np
 from polytag.data_processing.images.decoding import decode_photo, open_photo
 from polytag.data_processing.images.formats import TooLarge
 from polytag.data_processing.images.preprocessing import preprocess
-from polytag.support.process import cores
+from polytag.support.process import cores, return_freed_memory
 from polytag.tagger.model.description import Description
 
 _MOST_PIXELS_A_SIDE = 65_535  # JPEG's own limit. Resizing a longer line would take gigabytes.
 _MEMORY_BYTES = 1 << 30
-_BYTES_PER_PIXEL = 12  # Pillow takes four, and decoding holds up to three copies.
+_BYTES_PER_PIXEL = 16  # Pillow takes four, and decoding holds up to four copies.
 _HEADER_READERS = 2
 
 
@@ -65,7 +65,9 @@ class Decoders:
             )
         return 2 * len(data) + _BYTES_PER_PIXEL * width * height
 
-    def _decoded(self, file: IO[bytes]) -> np.ndarray:
+    def _decoded(self, file: IO[bytes], memory: int) -> np.ndarray:
+        if memory > _MEMORY_BYTES // 2:
+            return_freed_memory()
         settings, pixel_range = self._description.preprocessing, self._description.pixel_range
         return preprocess(decode_photo(_content(file), settings, pixel_range), settings)
 
@@ -73,7 +75,7 @@ class Decoders:
         """Raises BadImage."""
         needed = await asyncio.wrap_future(self._readers.submit(self._memory_needed, file))
         async with self._memory.share(needed):
-            return await asyncio.wrap_future(self._decoders.submit(self._decoded, file))
+            return await asyncio.wrap_future(self._decoders.submit(self._decoded, file, needed))
 
     def close(self) -> None:
         self._readers.shutdown()
