@@ -14,10 +14,11 @@ from polytag.support import cli
 from polytag.support.process import load_tensorflow
 
 load_tensorflow()
-from polytag.evaluation.estimate import estimate
 from polytag.models.heads.examples import Examples, Labels
 from polytag.models.heads.kernel import Kernel
 from polytag.support.vector_cache import scratch_array
+from polytag.tagger.evaluate.measurement import Scored, measure
+from polytag.tagger.evaluate.out_of_fold import as_scores
 
 _TAGS, _ROWS = 3, 8192
 
@@ -55,11 +56,12 @@ def main(argv: Sequence[str]) -> None:
     for at in range(0, len(rows), _ROWS):
         fit.out_of_fold(rows[at : at + _ROWS])
     scored = time.perf_counter()
-    found = estimate([(fit.out_of_fold(rows[:500]), examples.labels.dense(rows[:500]))])
+    logits, labels = fit.out_of_fold(rows[:500]), examples.labels.dense(rows[:500])
+    found = measure([Scored(as_scores(logits, False), logits, labels)]).metrics()["mAP"]
     print(
         f"{values.images:,} x {values.classes:,}: {fitted - start:.0f} s to fit, "
         f"{scored - fitted:.0f} s to score every image out of fold, peak memory "
-        f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB; {found}"
+        f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB; mAP {found:.3f} on 500"
     )
 
 
