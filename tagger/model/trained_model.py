@@ -178,12 +178,9 @@ def _described(description: dict[str, Any]) -> TrainedModel:
     backbone = BACKBONES.create(stored["architecture"], stored)
     config = stored_config(description["flags"] | stored, description["given"])
     classes, count = Classes(**description["classes"]), config.class_num
-    lengths = {
-        len(values) or count for values in (classes.parents, classes.positives, classes.known)
-    }
-    if lengths | {len(classes.names)} != {count} or not all(
-        -1 <= p < count for p in classes.parents
-    ):
+    lengths = {len(classes.names), len(classes.parents) or count, len(classes.known) or count}
+    counted = len(classes.positives) == len(classes.known)
+    if lengths != {count} or not counted or not all(-1 <= p < count for p in classes.parents):
         raise ValueError(f"its lists of classes are not those of {count} classes")
     make_config({name: getattr(config, name) for name in _CHOICES})
     scaling = {"mean": list(backbone.mean), "std": list(backbone.std)}
