@@ -11,8 +11,7 @@ from tests.helpers import ROOT, TRANSFORMERS
 
 CHECKS = """
 import logging, signal
-scores = [each.scores(test["image"]) for each in (tagger, portable)]
-assert np.abs(scores[0] - scores[1]).max() < 1e-4
+assert portable.evaluate(test)["mAP"] > result["mAP"] - 0.03  # Its head is distilled.
 assert sorted(portable.classes) == sorted(NAMES) and result["images"] == 100
 assert result["mAP"] > 2 * test["tags"].map(len).mean() / 10  # Twice as good as guessing.
 assert not logging.getLogger().handlers and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
