@@ -34,5 +34,6 @@ def test_the_notebook_makes_an_export_and_prints_only_progress(tmp_path, monkeyp
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     printed = "".join(output.text for output in outputs if output.output_type == "stream")
     lines = [line for line in re.split(r"[\r\n]", printed + capfd.readouterr().err) if line.strip()]
-    assert [line for line in lines if not re.search(r"\[\d\d:\d\d.*/s|s/it", line)] == []
+    (said,) = [line for line in lines if not re.search(r"\[\d\d:\d\d.*/s|s/it", line)]
+    assert "digits_onnx does not say which images it trained on" in said  # CHECKS evaluates it.
     assert (tmp_path / "digits_onnx/model.onnx").exists()
