@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from polytag.evaluation.table import ScoreTable
+from polytag.evaluation.table import ClassScores, ScoreTable
 
 TEST_SET_SIZE, _MOST_SETS = 500, 20
 # Leaving a photo out takes much from a tag that has few, and a tag without any is not measured.
@@ -23,6 +24,7 @@ class Estimate(NamedTuple):
     highest: float
     sets: int
     images: int  # In each set.
+    chance: float  # The mAP of scores that tell nothing, on the same sets.
 
     def __str__(self) -> str:
         spread = f"{self.lowest:.3f} to {self.highest:.3f}"
@@ -52,17 +54,26 @@ def as_test_sets(groups: np.ndarray) -> list[np.ndarray]:
     return [order[first::count] for first in range(min(count, _MOST_SETS))]
 
 
+def _by_chance(column: ClassScores) -> float:
+    """Returns the mean AP of random orders, which on few photos is well above the tag's share."""
+    positives, images = len(column.positive), len(column.known)
+    harmonic = special.digamma(images + 1) + np.euler_gamma
+    return (positives - 1 + (images - positives) * harmonic / images) / max(images - 1, 1)
+
+
 def estimate(sets: Iterable[tuple[np.ndarray, np.ndarray]], error: float, images: int) -> Estimate:
     """From the scores and the labels of each test set.
 
     `error` is half the 95 % interval of mAP on all `images`. A smaller set adds its own.
     """
-    found, sizes = [], []
+    found, guessed, sizes = [], [], []
     for scores, labels in sets:
         (table := ScoreTable(scores.shape[1])).add(scores, labels)
-        if precisions := [c.average_precision() for c in table.by_class() if len(c.positive)]:
-            found.append(float(np.mean(precisions)))
+        if columns := [column for column in table.by_class() if len(column.positive)]:
+            found.append(float(np.mean([column.average_precision() for column in columns])))
+            guessed.append(np.mean([_by_chance(column) for column in columns]))
         sizes.append(len(scores))
     found = found or [0.0]
     mean, margin = float(np.mean(found)), error * (1 + images / min(sizes)) ** 0.5
-    return Estimate(mean, max(0.0, mean - margin), min(1.0, mean + margin), len(found), min(sizes))
+    lowest, highest = max(0.0, mean - margin), min(1.0, mean + margin)
+    return Estimate(mean, lowest, highest, len(found), min(sizes), float(np.mean(guessed or [0])))

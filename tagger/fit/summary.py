@@ -22,12 +22,6 @@ class FitResult:
     figures: dict[str, Figures] = field(default_factory=dict)  # By split; the last is out of fold.
     weakest: dict[str, float] = field(default_factory=dict)  # Tags with their AP, the worst first.
 
-    def _chance(self) -> float:
-        """Returns the mAP of scores that tell nothing: a tag's AP is then its share of photos."""
-        classes = self.description.classes
-        counts = zip(classes.positives, classes.known, strict=True)
-        return float(np.mean([positives / known for positives, known in counts if positives]))
-
     def _quality(self, expected: Estimate, metrics: dict[str, float]) -> list[str]:
         spread = f" ({expected.lowest:.3f} to {expected.highest:.3f})"
         shares = (f"{100 * metrics[name]:.0f} %" for name in ("OP@crossfit", "OR@crossfit", "top1"))
@@ -35,7 +29,7 @@ class FitResult:
         weak = [f"{quoted(name)} (AP {ap:.2f})" for name, ap in self.weakest.items()][:_TAGS_NAMED]
         return [
             f"Expected on new photos: mAP {expected.mAP:.3f}{spread} on a set of "
-            f"{expected.images}, where guessing gets about {self._chance():.2f} and 1 is perfect.",
+            f"{expected.images}, where guessing gets about {expected.chance:.2f} and 1 is perfect.",
             f"Its first choice is right for {first} of the photos."
             if self.description.top_k
             else f"At the model's thresholds, {right} of the tags given are right, and {found} of "

@@ -72,7 +72,7 @@ def test_one_command_makes_a_model_that_works_everywhere(labels, capsys):
     assert learned == "The model in m learned 3 tags from 60 photos."
     spread = "{mAP:.3f} ({lowest:.3f} to {highest:.3f})".format(**expected)
     assert quality.startswith(f"Expected on new photos: mAP {spread} on a set of 60")
-    assert f"guessing gets about {labels[:60].mean():.2f} and" in quality
+    assert f"guessing gets about {expected['chance']:.2f} and" in quality
     assert expected["lowest"] < expected["mAP"] <= expected["highest"]
     stored = read_json(Path("m/metrics.json"))
     right, found = (round(100 * stored[f"{name}@crossfit"]) for name in ("OP", "OR"))

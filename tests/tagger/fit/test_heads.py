@@ -115,3 +115,12 @@ def test_the_estimates_range_covers_new_test_sets():
 def test_too_few_labels_are_told(positives, groups, cause):
     found = too_few_labels(np.array(positives), np.arange(60) % groups)
     assert cause in found and bool(cause) == bool(found)
+
+
+def test_guessing_gets_what_random_scores_do():
+    random = np.random.RandomState(0)
+    labels = np.float32([np.arange(40) < 5, np.arange(40) < 20, np.where(np.arange(40) < 9, 1, -1)])
+    sets = [(random.rand(40, 3).astype("f"), labels.T) for _ in range(1000)]
+    found = estimate(sets, 0, 40)
+    assert found.chance == pytest.approx(found.mAP, abs=0.005)
+    assert found.chance > labels[:2].mean() + 0.04
