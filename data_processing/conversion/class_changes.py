@@ -5,18 +5,10 @@ import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from polytag.data_processing.readers.class_lists import ClassList
+from polytag.data_processing.readers.class_lists import ClassList, ancestors
 from polytag.data_processing.records.examples import UNKNOWN
 
 DROPPED = -1
-
-
-def _ancestors(classes: ClassList, index: int) -> list[int]:
-    """From the parent up."""
-    found = []
-    while (index := classes.parents[index]) >= 0:
-        found.append(index)
-    return found
 
 
 @dataclass(frozen=True)
@@ -53,6 +45,6 @@ def with_names(old: ClassList, names: Sequence[str]) -> ClassChange:
         if old.ids:
             new.ids.append(old.ids[members[0]])
         if old.parents:  # Those of the part nearest to a root, or merging could close a cycle.
-            above = min((_ancestors(old, member) for member in members), key=len)
+            above = min((ancestors(old.parents, member) for member in members), key=len)
             new.parents.append(next((places[at] for at in above if places[at] != DROPPED), -1))
     return change

@@ -28,7 +28,7 @@ from polytag.data_processing.conversion.summary import summary, warn_of_odd_tags
 from polytag.data_processing.conversion.validation_split import choose_validation
 from polytag.data_processing.images.pixel_range import as_flag
 from polytag.data_processing.readers.base import Reader
-from polytag.data_processing.readers.class_lists import ClassList, Tag
+from polytag.data_processing.readers.class_lists import ClassList, Tag, canonical
 from polytag.data_processing.records.manifest import (
     MANIFEST,
     REJECTED,
@@ -115,9 +115,19 @@ class Source:
             return found
         return (item._replace(labels=self.classes.with_ancestors(item.labels)) for item in found)
 
+    def columns(self) -> dict[str, list[int]]:
+        """Returns the classes of each column that has one value a row."""
+        found = {}
+        for title, tags in self.reader.one_of.items():
+            spelt = (canonical(tag) if isinstance(tag, str) else tag for tag in tags)
+            found[title] = sorted({self.indices[tag] for tag in spelt if tag != ""})
+        return found
+
     def edit(self, beside: tuple[ClassList, str] | None) -> list[str]:
         """Returns what the edits change, in words."""
-        editor = self.editor = Editor(self.settings.edits, self.classes)
+        editor = self.editor = Editor(
+            self.settings.edits, self.classes, self.settings.expand_hierarchy
+        )
         training = self.items(False)
         if self.reader.keeps_splits():
             splits = self.catalog.splits()
@@ -125,10 +135,12 @@ class Source:
         editor.choose_classes(training, beside)
         locator = self.reader.options.locator
         editor.match(lambda names: self.catalog.item_names(names, locator), self.items(False))
+        editor.choose_groups(self.columns(), self.items(False))
         return editor.notes
 
     def outputs(self, masks: list[np.ndarray]) -> list[SplitWriter]:
-        classes, edited = self.final_classes, [self.editor.identity()] if self.editor else []
+        classes = self.final_classes
+        edited = [self.editor.identity()] if self.editor and self.settings.edits else []
         identity = (self.catalog.source_digest(), classes.names, classes.parents, *edited)
         return _outputs(self.settings, masks, identity)
 
@@ -260,8 +272,8 @@ def _read(
     say("\n".join(summary(reader, catalog, classes, source.indices)))
     if reader.merges_copies and (settings.edits or not settings.dry_run):
         catalog.hash_contents(settings.workers or cores(), merge_copies=True)
-    if settings.edits:
-        say("\n".join(source.edit(beside)))
+    if (settings.edits or reader.one_of) and (notes := source.edit(beside)):
+        say("\n".join(notes))
     return source
 
 

@@ -1,16 +1,26 @@
-"""Applies `--rename`, `--min_count` and `--corrections`, in that order, and says what they did."""
+"""Applies `--rename`, `--min_count`, `--corrections` and `--one_of`, and says what they did."""
 
 import collections
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from polytag.data_processing.conversion.catalog import Item, Labels
 from polytag.data_processing.conversion.class_changes import DROPPED, ClassChange, with_names
-from polytag.data_processing.readers.class_lists import ClassList, Tag
+from polytag.data_processing.conversion.tag_groups import (
+    NO_COLUMNS,
+    Groups,
+    breaking_rows,
+    disjoint,
+    settled,
+    stated_tags,
+    warn_of_breaks,
+)
+from polytag.data_processing.readers.class_lists import ClassList, Tag, ancestors
 from polytag.data_processing.readers.edit_files import Correction, Renaming
 from polytag.data_processing.records.examples import POSITIVE_FROM
 from polytag.support.console import log, progress
@@ -25,9 +35,10 @@ class LabelEdits:
     renamings: Sequence[Renaming] = ()
     min_count: int = 0
     corrections: Sequence[Correction] = ()  # Of two for one label, the later counts.
+    one_of: Sequence[str] = ()  # As the flag has them.
 
     def __bool__(self) -> bool:
-        return self.change_classes or bool(self.corrections)
+        return self.change_classes or bool(self.corrections or self.one_of)
 
     @property
     def change_classes(self) -> bool:
@@ -77,22 +88,30 @@ def new_names(classes: ClassList, renamings: Sequence[Renaming]) -> tuple[list[s
 
 
 class Editor:
-    """Made in steps: `choose_classes`, then `match`. It then edits any item."""
+    """Made in steps: `choose_classes`, `match` and `choose_groups`. It then edits any item.
 
-    def __init__(self, edits: LabelEdits, classes: ClassList) -> None:
-        self._edits, self._old = edits, classes
+    With `expanded`, the items have their tags' ancestors, and corrections keep it so.
+    """
+
+    def __init__(self, edits: LabelEdits, classes: ClassList, expanded: bool = False) -> None:
+        self._edits, self._old, self._expanded = edits, classes, expanded
         self._change = with_names(classes, classes.names)
         # By image: the corrections of classes that are renamed, and those of the final classes.
         self._early: dict[str, Labels] = {}
         self._late: dict[str, Labels] = {}
+        # By image: the row that last corrected each final class, from the earliest to the latest.
+        self.corrected: dict[str, dict[int, Correction]] = {}
+        self._groups: list[list[int]] = []
         self.notes: list[str] = []
 
     @property
     def classes(self) -> ClassList:
-        return self._change.classes
+        own = self._change.classes
+        return dataclasses.replace(own, one_of=self._groups) if self._groups else own
 
     def identity(self) -> object:
-        return self._change.places, self._early, self._late
+        stated = [self._groups] if self._edits.one_of else []
+        return self._change.places, self._early, self._late, *stated
 
     def _renamed(self) -> list[str]:
         names, unmatched = new_names(self._old, self._edits.renamings)
@@ -143,7 +162,7 @@ class Editor:
 
     def _cell(self, tag: str) -> tuple[dict[str, Labels], int] | None:
         """An old name still means its own part of a merged tag."""
-        old, index = _find(self._old, tag), _find(self.classes, tag)
+        old, index = _find(self._old, tag), _find(self._change.classes, tag)
         if index is not None and not (old is not None and tag.isdecimal()):
             return self._late, index
         is_kept = old is not None and self._change.places[old] != DROPPED
@@ -162,6 +181,9 @@ class Editor:
                 unmatched.append(f"{row.where}: no listed image is named {quoted(row.name, 200)}")
             elif cell := self._cell(row.tag):
                 cell[0].setdefault(name, {})[cell[1]] = row.value
+                final = cell[1] if cell[0] is self._late else self._change.places[cell[1]]
+                self.corrected.setdefault(name, {}).pop(final, None)
+                self.corrected[name][final] = row
             elif _find(self._old, row.tag) is None:
                 unmatched.append(f"{row.where}: there is no tag {quoted(row.tag)}")
             else:
@@ -173,7 +195,7 @@ class Editor:
         added = removed = others = images = 0
         for item in progress(items, desc="correcting", miniters=100):
             if item.name in self._early or item.name in self._late:
-                old, new = self._change.labels(item.labels, item.unlisted), self._labels(item)
+                old, new = self._change.labels(item.labels, item.unlisted), self._corrected(item)
                 pairs = [[each.get(at, item.unlisted) for each in (old, new)] for at in new]
                 changes = [(b >= POSITIVE_FROM) - (a >= POSITIVE_FROM) for a, b in pairs if a != b]
                 added, removed = added + changes.count(1), removed + changes.count(-1)
@@ -185,12 +207,61 @@ class Editor:
             f"{unmatched:,} match nothing"
         )
 
-    def _labels(self, item: Item) -> Labels:
+    def _stated_group(self, text: str) -> list[int]:
+        """A tag that `--rename` or `--min_count` drops leaves its group."""
+        members = []
+        for tag in stated_tags(text):
+            old, index = _find(self._old, tag), _find(self._change.classes, tag)
+            if old is not None and (index is None or tag.isdecimal()):
+                index = self._change.places[old]
+            if index is None and tag not in {row.new for row in self._edits.renamings}:
+                raise UserError(f"--one_of={text}: there is no tag {quoted(tag)}")
+            members += [] if index in (None, DROPPED) else [index]
+        return cast(list[int], members)
+
+    def choose_groups(self, columns: Groups, items: Iterable[Item]) -> None:
+        """`columns` have one value a row, and hold the classes from before the edits."""
+        classes, places, parts = self._change.classes, self._change.places, self._change.members
+        texts = [text for text in self._edits.one_of if text != NO_COLUMNS]
+        stated = {f"--one_of={text}": self._stated_group(text) for text in texts}
+        own = {}
+        for title, old in columns.items() if len(texts) == len(self._edits.one_of) else ():
+            members = sorted({places[index] for index in old} - {DROPPED})
+            if all(set(parts[index]) <= set(old) for index in members):
+                own[f"the column {quoted(title)}"] = members
+        groups = disjoint(stated, own, classes)
+        self._groups = list(groups.values())
+        edited = (item._replace(labels=self._corrected(item)) for item in items)
+        breaks = breaking_rows(groups, stated, edited, classes.names) if groups else {}
+        for title, (count, causes) in breaks.items():
+            if title in own and len(columns) == 1:  # It is a long table, with a row for each tag.
+                del groups[title]
+            else:
+                warn_of_breaks(title, count, causes)
+        self._groups = list(groups.values())
+        if sizes := [f"{title} ({len(members)} tags)" for title, members in groups.items()]:
+            self.notes.append(f"each image has one tag of {', and of '.join(sizes)}")
+
+    def _corrected(self, item: Item) -> Labels:
+        """A tag that is added takes the place of its group's, and one that is removed takes its
+        descendants along.
+        """
         labels = item.labels | self._early.get(item.name, {})
-        return self._change.labels(labels, item.unlisted) | self._late.get(item.name, {})
+        labels = self._change.labels(labels, item.unlisted) | self._late.get(item.name, {})
+        parents, values = self._change.classes.parents if self._expanded else [], dict(labels)
+        for index in self.corrected.get(item.name, ()):
+            removed = {index} if (value := values[index]) == 0 else set()
+            if value >= POSITIVE_FROM:
+                line = dict.fromkeys([index, *ancestors(parents, index)], value)
+                removed = {m for group in self._groups if line.keys() & group for m in group}
+                labels |= {at: max(value, labels.get(at, 0)) for at in line}
+                removed -= line.keys()
+            labels |= {at: 0.0 for at in labels if removed & {at, *ancestors(parents, at)}}
+        return labels
 
     def edited(self, items: Iterable[Item]) -> Iterator[Item]:
-        return (item._replace(labels=self._labels(item)) for item in items)
+        for item in items:
+            yield item._replace(labels=settled(self._corrected(item), item.unlisted, self._groups))
 
 
 def _as_beside(names: list[str], classes: ClassList, folder: str) -> ClassChange:

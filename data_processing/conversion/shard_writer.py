@@ -318,6 +318,7 @@ class SplitWriter:
             renumbered=classes.renumbered,
             class_ids=classes.ids,
             parents=classes.parents,
+            one_of=classes.one_of,
             counts={"listed": sum(counts.values())} | counts,
             source=self.source,
             shard_digests=digests,

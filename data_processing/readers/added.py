@@ -24,7 +24,7 @@ class WithAdded(Reader):
         yield from self._main.entries()
         own, split = self.options, "train" if self.keeps_splits() else ""
         self.classes, self.notes = self._main.classes, list(self._main.notes)
-        self.single_label = self._main.single_label
+        self.single_label, self.one_of = self._main.single_label, self._main.one_of
         classes = own.classes or self.classes
         for path in self._paths:
             options = ReadOptions(own.images, own.image_ending, classes=classes)

@@ -37,6 +37,14 @@ def distinct(names: Sequence[str], tags: Sequence[str]) -> list[str]:
     return result
 
 
+def ancestors(parents: Sequence[int], index: int) -> list[int]:
+    """Returns those of a class, from its parent up. `parents` may be empty."""
+    found = []
+    while parents and (index := parents[index]) >= 0:
+        found.append(index)
+    return found
+
+
 @dataclass
 class ClassList:
     names: list[str]
@@ -44,6 +52,7 @@ class ClassList:
     parents: list[int] = field(default_factory=list)  # -1 for a root.
     named: bool = True
     renumbered: bool = False  # Classes were merged or dropped, so annotations' indices do not fit.
+    one_of: list[list[int]] = field(default_factory=list)  # Groups that exclude each other.
 
     @classmethod
     def of_size(cls, count: int) -> "ClassList":

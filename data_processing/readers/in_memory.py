@@ -101,6 +101,7 @@ class _WithImages(Reader):
         )
         yield from parallel_map(self._filled, pairs, cores())
         self.classes, self.notes = self._table.classes, self._table.notes
+        self.one_of = self._table.one_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -82,6 +82,9 @@ class _PartsReader(Reader):
                 entry.labels = entry.labels + unseen
                 yield entry
         self.notes += dict.fromkeys(note for part in parts for note in part.reader.notes)
+        for title in parts[0].reader.one_of if parts else ():
+            if all(title in part.reader.one_of for part in parts):
+                self.one_of[title] = {tag for part in parts for tag in part.reader.one_of[title]}
         lists = [part.reader.classes for part in parts if part.reader.classes]
         if lists and len(lists) == len(parts):
             names = list(dict.fromkeys(name for each in lists for name in each.names))

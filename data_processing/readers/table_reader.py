@@ -115,6 +115,7 @@ class TableReader(Reader):
                 name, labels, where, UNKNOWN if is_open else unlisted, group, None, split, near
             )
         tags.finish()
+        self.one_of = tags.groups()
         classes.finish()
 
 

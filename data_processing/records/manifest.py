@@ -74,6 +74,7 @@ class Manifest:
     fingerprints_digest: str = ""
     renumbered: bool = False  # The conversion merged or dropped classes.
     pixel_range: PixelRange | None = None  # What the conversion made black and white, if stated.
+    one_of: list[list[int]] = field(default_factory=list)  # Groups that exclude each other.
 
     @property
     def images(self) -> int:
@@ -135,7 +136,30 @@ def write_manifest(
         folder / FINGERPRINTS, FINGERPRINT_TYPE, manifest.images, fingerprints, xxhash.xxh3_64()
     )
     stated = {name: value for name, value in vars(manifest).items() if value is not None}
+    if not manifest.one_of:
+        del stated["one_of"]
     FORMAT.write(folder / MANIFEST, {"images": manifest.images} | stated)
+
+
+def check_groups(one_of: Any, classes: int) -> None:
+    """Raises ValueError unless a stored value is groups of these classes, with none in two."""
+    if cause := misfit(one_of, [[int]], "one_of"):
+        raise ValueError(cause)
+    members = [index for group in one_of for index in group]
+    if not all(one_of) or len(set(members)) < len(members) or max(members, default=-1) >= classes:
+        raise ValueError(f"one_of is not groups of {classes} classes")
+
+
+def is_hierarchy(parents: Any, classes: int) -> bool:
+    """Says whether a stored value has a parent or -1 for each class, and no cycle."""
+    if not isinstance(parents, list) or len(parents) != classes:
+        return False
+    if not all(type(parent) is int and -1 <= parent < classes for parent in parents):
+        return False
+    above = np.array([*parents, -1])
+    for _ in range(classes.bit_length()):  # Each round doubles the generations.
+        above = above[above]
+    return bool((above == -1).all())
 
 
 def _contradiction(manifest: Manifest) -> str:
@@ -143,7 +167,9 @@ def _contradiction(manifest: Manifest) -> str:
     if manifest.layout not in _LAYOUTS and not manifest.layout.startswith(examples.TFDS):
         return f"it has the unknown layout {manifest.layout!r}"
     per_class = {len(manifest.positives), len(manifest.known), len(manifest.parents) or classes}
-    if per_class != {classes} or not all(-1 <= parent < classes for parent in manifest.parents):
+    if per_class != {classes} or not (
+        is_hierarchy(manifest.parents, classes) or not manifest.parents
+    ):
         return f"its counts or parents are not those of {classes} classes"
     if len(manifest.shard_digests) not in (0, len(names)) or any(
         "/" in n or "\0" in n for n in names
@@ -160,6 +186,7 @@ def read_manifest(folder: Location) -> Manifest:
     if cause := misfit(vars(manifest), _OPTIONAL) or _contradiction(manifest):
         raise DamagedError(folder / MANIFEST, cause, remedy)
     try:
+        check_groups(manifest.one_of, len(manifest.classes))
         manifest.pixel_range = checked_range(manifest.pixel_range)
     except ValueError as error:
         raise DamagedError(folder / MANIFEST, error, remedy) from None

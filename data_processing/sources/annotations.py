@@ -40,7 +40,7 @@ from polytag.support.options import (
 
 PIXEL_RANGE = "LOW,HIGH: the values that become black and white, in pictures of more than 8 bits."
 NOWHERE = Path(os.devnull)  # The folder of splits that are read but not written.
-_EDITS = ("add_labels", "rename", "min_count", "corrections")
+_EDITS = ("add_labels", "rename", "min_count", "corrections", "one_of")
 
 
 def _local(path: str, flag: str) -> Path:
@@ -75,6 +75,8 @@ class Annotations:
     min_count: int = integer(0, "Drop the tags that fewer training images have.")
     corrections: Sequence[str] = repeated(
         "A table of name,class,value, as the report saves it; applied last.")
+    one_of: Sequence[str] = repeated("Tags of which each image has exactly one, such as A,B,C. "
+        "Columns with one value a row are such groups too, unless one value is `none`.")
     group_column: str = string("", "Rows with the same value here are held out together.")
     seed: int = integer(1234, "Seeds the shuffle and the split.")
     tfds_name: str = string("", "Read this prepared TFDS data set.")
@@ -116,6 +118,7 @@ class Annotations:
             read_renamings(_local(self.rename, "--rename"), self.encoding) if self.rename else (),
             self.min_count,
             [row for path in files for row in read_corrections(path, self.encoding)],
+            self.one_of,
         )
 
     def _filled(self, kind: Any, **stated: Any) -> Any:

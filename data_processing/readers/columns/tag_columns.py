@@ -4,6 +4,7 @@ import collections
 import itertools
 from collections.abc import Callable, Iterator
 
+from polytag.data_processing.readers.class_lists import Tag
 from polytag.data_processing.readers.columns.cell_values import cell_key
 from polytag.data_processing.readers.columns.roles import Roles
 from polytag.data_processing.readers.columns.separators import (
@@ -24,7 +25,7 @@ from polytag.data_processing.readers.columns.tag_cells import (
     vector_length,
     without_values,
 )
-from polytag.data_processing.readers.headers import expects_several
+from polytag.data_processing.readers.headers import Topic, expects_several, topic_of, without_number
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.tables.table import ABSENT, SAMPLE_ROWS, Cell, as_text, cell_at
 from polytag.data_processing.records.examples import UNKNOWN
@@ -64,6 +65,15 @@ class TagColumns:
         self._one_is_yes = options.cell_values.value("1") == 1
         self._needs_field = len(roles.tags) == 1 and not options.label_columns
         self._values: collections.Counter[str] = collections.Counter()
+        # The tags of each column that has had one at most in every row, by its place in `_readers`.
+        is_plain = self._table.header and roles.value is None and not roles.only_verified
+        self._single: dict[int, set[Tag]] = {
+            place: set()
+            for place, at in enumerate(roles.tags)
+            if is_plain and not expects_several(self._table.header[at])
+        }
+        self._with_blanks: set[int] = set()
+        self._stems = [without_number(self._table.title(at)) for at in roles.tags]
 
     def _texts(self, get: Getter, pairs: bool, spread: list[bool]) -> Iterator[tuple[str, str]]:
         """The cells that need a separator. `spread` learns whether a row has several."""
@@ -162,10 +172,41 @@ class TagColumns:
         pairs = zip(places, labels, strict=True)
         return [(tag if at is None or at < 0 else own.names[at], v) for at, (tag, v) in pairs]
 
+    def _observe(self, place: int, labels: Labels) -> None:
+        if not labels:
+            self._with_blanks.add(place)
+        elif len(labels) == 1 and labels[0][1] == 1:
+            self._single[place].add(labels[0][0])
+        else:
+            del self._single[place]
+
+    def groups(self) -> dict[str, set[Tag]]:
+        """Returns, by title, the tags of the columns that have one value a row. Read all first.
+
+        A blank under a title such as `label`, or in a lone column that no flag names, means that
+        the image has no tag. Such a column is no group, and nor are `label1`, `label2` and so on.
+        """
+        found, is_alone = {}, len(self._readers) == 1
+        for place, tags in self._single.items():
+            title = self._table.header[self._roles.tags[place]]
+            is_general = topic_of(title) is Topic.TAGS
+            blank_is_no = self._options.cell_values.labels.get("") == 0 or (
+                is_alone and (is_general or not self._options.label_columns)
+            )
+            named = self._named([(tag, 1.0) for tag in tags]) if self._table.classes else None
+            tags = {tag for tag, _ in named} if named else tags
+            said = {tag: self._words.get(str(cell_key(str(tag))), 1) for tag in tags}
+            says_none = (blank_is_no and place in self._with_blanks) or 0 in said.values()
+            is_numbered = sum(without_number(title) == each for each in self._stems) > 1
+            if not (says_none or is_numbered):
+                found[title] = {tag for tag in tags if said[tag] > 0}
+        return found
+
     def read(self, cells: list[Cell]) -> tuple[Labels, bool]:
         """The row's labels, and whether it says that the other classes are unknown."""
         labels: Labels = []
-        for get, reader in self._readers:
+        for place, (get, reader) in enumerate(self._readers):
+            before = len(labels)
             for cell in get(cells):
                 if cell is ABSENT and self._needs_field:
                     raise BadCell(
@@ -173,6 +214,8 @@ class TagColumns:
                         f"{self._roles.flag(self._roles.tags)} takes such images as without tags"
                     )
                 labels += reader.labels(cell)
+            if place in self._single:
+                self._observe(place, labels[before:])
         if self._roles.value is not None and labels:
             labels = self._with_values(labels, cell_at(cells, self._roles.value))
         elif self._roles.only_verified and not labels:
