@@ -41,10 +41,12 @@ def _given(command: CommandFlags, model: OpenedModel, *data: Any, **flags: Any) 
 def _by_tag(table: ScoreTable, description: Description) -> list[dict[str, Any]]:
     """Counts at the tuned thresholds, or else at 0.5. A figure without any cases is None."""
     rows = []
-    for name, column in zip(description.classes.names, table.by_class(), strict=True):
-        tuned, positives = description.thresholds, len(column.positive)
+    tuned = description.thresholds
+    columns = table.by_class(), (table if tuned is None else table.decided(tuned)).by_class()
+    for name, column, decided in zip(description.classes.names, *columns, strict=True):
+        positives = len(column.positive)
         threshold = 0.5 if tuned is None else float(tuned[column.class_index])
-        hits, given = (int(count[0]) for count in column.counts_at(np.array([threshold], "f")))
+        hits, given = (int(count[0]) for count in decided.counts_at(np.array([threshold], "f")))
         rows.append(
             {
                 "tag": name,

@@ -6,6 +6,7 @@
 - mAP, CP and CR average the classes with at least one positive; a class that is never predicted
   has precision 0. OP and OR pool all cells.
 - A score equal to the threshold is predicted. In a top k, a tie goes to the lower class index.
+- At tuned thresholds, the tags are those that a model gives, by its groups and its hierarchy.
 - IP, IR and IF1 average over all images; one without a positive has recall 0.
 """
 
@@ -18,6 +19,7 @@ from polytag.data_processing.records.examples import POSITIVE_FROM
 from polytag.evaluation.interval import Resampling
 from polytag.evaluation.names import TOP_K
 from polytag.evaluation.ranking import top_k
+from polytag.evaluation.structure import Structure
 from polytag.evaluation.table import ScoreTable
 from polytag.support.arrays import ratio
 
@@ -85,13 +87,15 @@ class TopCounts:
 class Evaluator:
     """Takes batches of any size, [images, classes]."""
 
-    def __init__(self, class_num: int, groups: np.ndarray | None = None) -> None:
-        self.table = ScoreTable(class_num, groups)
+    def __init__(
+        self, class_num: int, groups: np.ndarray | None = None, structure: Structure | None = None
+    ) -> None:
+        self.table = ScoreTable(class_num, groups, structure)
         self._top = TopCounts(class_num)
 
     def add(self, scores: np.ndarray, labels: np.ndarray, keys: np.ndarray | None = None) -> None:
         """`keys` rank an image's classes, if not the scores."""
-        scores = np.asarray(scores, np.float32)
+        scores, labels = np.asarray(scores, np.float32), self.table.structure.implied(labels)
         cells = self.table.add(scores, labels)
         positives = np.bincount(cells // self.table.class_num, minlength=len(scores))
         self._top.add(scores if keys is None else keys, labels, positives)
@@ -126,6 +130,10 @@ class Evaluator:
                 weight = (images - support[at]) / (known[at] - support[at])
                 floors[at] = column.average_precision(weight)
             hits[at], predicted[at] = column.counts_at(cuts[at])
+        if thresholds is not None and self.table.structure:
+            for column in self.table.decided(thresholds).by_class():
+                at = column.class_index
+                hits[at, 1:], predicted[at, 1:] = column.counts_at(cuts[at, 1:])
         scored = support > 0
         metrics = {"mAP": float(precisions[scored].mean()) if scored.any() else 0.0}
         metrics["mAP_low"], metrics["mAP_high"] = resampling.interval(metrics["mAP"])

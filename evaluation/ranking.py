@@ -1,5 +1,7 @@
 """Each image's best classes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 
@@ -24,23 +26,28 @@ def prior_offsets(positives: list[int], known: list[int], strength: float) -> np
     return (-strength * np.log(frequency)).astype(np.float32)
 
 
-def _deepest_first(parents: list[int]) -> list[np.ndarray]:
-    """The classes that have a parent, grouped by depth, deepest first."""
-    parent = np.asarray(parents)
-    depth, above = np.zeros(len(parent), int), parent.copy()
-    while (climbing := above >= 0).any():
-        depth += climbing
-        above[climbing] = parent[above[climbing]]
-    return [np.flatnonzero(depth == level) for level in range(depth.max(initial=0), 0, -1)]
-
-
 class Hierarchy:
-    def __init__(self, parents: list[int]) -> None:
-        self._parents, self._levels = np.asarray(parents), _deepest_first(parents)
+    """Its methods take arrays of [images, classes]."""
+
+    def __init__(self, parents: Sequence[int]) -> None:
+        self._parents = np.asarray(parents, int)
+        self.depths, above = np.zeros(len(parents), int), self._parents.copy()
+        while (climbing := above >= 0).any():
+            self.depths += climbing
+            above[climbing] = self._parents[above[climbing]]
+        levels = range(1, self.depths.max(initial=0) + 1)
+        self._levels = [np.flatnonzero(self.depths == level) for level in levels]
 
     def lift(self, values: np.ndarray) -> np.ndarray:
-        """Raises each class to the highest value among its descendants; [images, classes]."""
+        """Raises each class to the highest value among its descendants."""
         lifted = values.T.copy()
-        for level in self._levels:
+        for level in reversed(self._levels):
             np.maximum.at(lifted, self._parents[level], lifted[level])
         return lifted.T
+
+    def inherit(self, mask: np.ndarray) -> np.ndarray:
+        """Also marks the descendants of each marked class."""
+        mask = mask.copy()
+        for level in self._levels:
+            mask[:, level] |= mask[:, self._parents[level]]
+        return mask

@@ -2,12 +2,13 @@
 
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, NamedTuple
 
 import numpy as np
 
 from polytag.data_processing.records.examples import POSITIVE_FROM
+from polytag.evaluation.structure import ALWAYS, NEVER, Structure
 from polytag.support.errors import working_on
 
 _CHUNK_CELLS, _SLAB_CELLS, _IN_MEMORY_BYTES = 1 << 24, 1 << 25, 1 << 27
@@ -55,10 +56,15 @@ class ScoreTable:
 
     A class whose labels are all either positive or unknown is read as wholly unknown, since any
     scores would be perfect for it. Images that share a value in `groups` count as one case.
+
+    With a `structure`, a tag's fate depends on the image's other scores. So the score of an unknown
+    label is kept too, with its sign turned.
     """
 
-    def __init__(self, class_num: int, groups: np.ndarray | None = None) -> None:
-        self.groups = groups
+    def __init__(
+        self, class_num: int, groups: np.ndarray | None = None, structure: Structure | None = None
+    ) -> None:
+        self.groups, self.structure = groups, structure or Structure()
         self.class_num, self.images, self.positives = class_num, 0, 0
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._chunk_rows: list[int] = []
@@ -69,13 +75,14 @@ class ScoreTable:
 
     def add(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
         """Returns the flat indices of the batch's positives."""
+        labels = self.structure.implied(labels)
         cells = np.flatnonzero(labels >= POSITIVE_FROM)
         self._positive_classes.append((cells % self.class_num).astype(np.int32))
         self._positive_images.append((self.images + cells // self.class_num).astype(np.int32))
         self._positive_scores.append(scores.ravel()[cells])
-        # Unknown cells become NaN, which sorts last.
+        unknown = -scores if self.structure else np.nan  # NaN sorts last.
         self._waiting.append(
-            np.where(labels < 0, np.nan, scores) if labels.min() < 0 else scores.copy()
+            np.where(labels < 0, unknown, scores) if labels.min() < 0 else scores.copy()
         )
         self.images += len(scores)
         self.positives += len(cells)
@@ -125,7 +132,42 @@ class ScoreTable:
             part = np.frombuffer(self._file.read(4 * count * rows), np.float32)
             slab[:, row : row + rows] = part.reshape(count, rows)
             row += rows
+        if self.structure:
+            slab[np.signbit(slab)] = np.nan
         return slab
+
+    def _mapped(self, function: Callable[[np.ndarray, slice], np.ndarray]) -> "ScoreTable":
+        """Returns a table without a structure. `function` takes scores and their images' rows."""
+        self._flush()
+        table, (classes, _, images) = ScoreTable(self.class_num, self.groups), self.positive_cells()
+        for count in self._chunk_rows:
+            rows = slice(table.images, table.images + count)
+            self._file.seek(4 * rows.start * self.class_num)
+            stored = np.frombuffer(self._file.read(4 * count * self.class_num), np.float32)
+            stored = stored.reshape(self.class_num, count).T
+            labels = -np.signbit(stored).astype(np.float32)
+            own = slice(*np.searchsorted(images, [rows.start, rows.stop]))
+            labels[images[own] - rows.start, classes[own]] = 1
+            table.add(function(abs(stored), rows).astype(np.float32), labels)
+        return table
+
+    def for_tuning(self) -> "ScoreTable":
+        """Returns a table in which a tag that loses in its group passes no threshold."""
+        if not self.structure.one_of:
+            return self
+        return self._mapped(lambda scores, _: self.structure.contenders(scores))
+
+    def decided(self, thresholds: np.ndarray, folds: np.ndarray | None = None) -> "ScoreTable":
+        """Returns a table in which just the tags that are given reach these thresholds.
+
+        With each image's fold, the thresholds are [folds, classes].
+        """
+
+        def decide(scores: np.ndarray, rows: slice) -> np.ndarray:
+            own = thresholds if folds is None else thresholds[folds[rows]]
+            return np.where(self.structure.given(scores, own), ALWAYS, NEVER)
+
+        return self._mapped(decide) if self.structure else self
 
     def positive_cells(self) -> tuple[np.ndarray, ...]:
         """The class, the score and the image of each positive, by image."""

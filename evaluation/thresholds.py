@@ -6,6 +6,7 @@ from scipy import special
 from polytag.evaluation import operating_point
 from polytag.evaluation.metrics import pooled_metrics
 from polytag.evaluation.operating_point import Counts, OperatingPoint, Target
+from polytag.evaluation.structure import NOMINAL_THRESHOLD
 from polytag.evaluation.table import ScoreTable
 from polytag.support.arrays import FOLDS, ratio
 
@@ -69,7 +70,7 @@ def _grid(folds: int, table: ScoreTable, target: Target | None) -> np.ndarray:
 
 
 def _whole_counts(table: ScoreTable, target: Target | None) -> Counts:
-    counts = _counts(table, None, _grid(1, table, target))
+    counts = _counts(table.for_tuning(), None, _grid(1, table, target))
     return Counts(*(count[0] for count in counts))
 
 
@@ -79,12 +80,16 @@ def tune_thresholds(table: ScoreTable) -> tuple[np.ndarray, float]:
     A class's own best threshold is noisy when it has few positives, so it is shrunk toward
     the global one, in log-odds.
     """
-    return _tuned(_whole_counts(table, None))
+    thresholds, shared = _tuned(_whole_counts(table, None))
+    thresholds[table.structure.chosen_classes] = NOMINAL_THRESHOLD
+    return thresholds, shared
 
 
 def thresholds_for(target: Target, table: ScoreTable) -> tuple[np.ndarray, OperatingPoint]:
     point = target.thresholds(_whole_counts(table, target))
-    return _sigmoid(point.logits), point
+    thresholds = _sigmoid(point.logits)
+    thresholds[table.structure.chosen_classes] = NOMINAL_THRESHOLD
+    return thresholds, point
 
 
 def matched_thresholds(thresholds: np.ndarray, scores: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -117,9 +122,9 @@ def cross_fitted(
     table: ScoreTable, folds: np.ndarray, target: Target | None = None
 ) -> dict[str, float]:
     """The pooled metrics when each fold is cut at the thresholds that the other folds tune."""
-    counts = _counts(table, folds, _grid(FOLDS, table, target))
+    counts = _counts(table.for_tuning(), folds, _grid(FOLDS, table, target))
     others = (Counts(*(count.sum(0) - count[fold] for count in counts)) for fold in range(FOLDS))
     chosen = [_sigmoid(target.thresholds(c).logits) if target else _tuned(c)[0] for c in others]
-    found = _counts(table, folds, np.stack(chosen)[..., None])
+    found = _counts(table.decided(np.stack(chosen), folds), folds, np.stack(chosen)[..., None])
     totals = found.hits.sum((0, 2)), found.predicted.sum((0, 2)), found.support.sum(0)
     return pooled_metrics(*totals, "@crossfit")

@@ -17,7 +17,7 @@ from polytag.training.weights_file import SavedWeights, read_notes, read_saved
 
 DESCRIPTION = JsonFormat(
     "a model's description",
-    version=4,
+    version=5,
     schema={"engine": str, "data": str, "flags": dict, "given": dict},
     added={
         "content": Added(4, str, ""),

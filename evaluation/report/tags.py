@@ -41,11 +41,11 @@ def _precision_curve(column: ClassScores) -> list[int]:
 
 def _confusions(scored: ScoredSplit, thresholds: np.ndarray) -> list[list[tuple[int, int, int]]]:
     """Two tags are confused on an image that misses one, and wrongly has the other in its best."""
-    tags, scores, images = scored.table.positive_cells()
-    missed, best = scores < thresholds[tags], scored.best
-    wrong = (best["score"] >= thresholds[best["tag"]]) & (best["label"] == 0)
-    misses = scored.cells(np.ones(missed.sum(), int), images[missed], tags[missed])
-    given = scored.cells(np.ones(wrong.sum(), int), np.nonzero(wrong)[0], best["tag"][wrong])
+    cells: tuple[list[np.ndarray], list[np.ndarray]] = [], []
+    for tag, _, wrong, missed in scored.mistakes(thresholds):
+        cells[0].append(missed)
+        cells[1].append(wrong[(scored.best["tag"][wrong] == tag).any(1)])
+    misses, given = map(scored.marked, cells)
     replaced = (misses.T @ given).tocsr()
     both, found = (replaced + replaced.T).tocsr(), []
     for tag in range(len(thresholds)):

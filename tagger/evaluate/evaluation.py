@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from polytag.data_processing.readers.class_lists import ancestors
 from polytag.data_processing.records.split import STRAY_SHARE, Split
 from polytag.data_processing.records.statistics import require_negatives, warn_of_other_ranges
 from polytag.data_processing.sources.annotations import Annotations
@@ -16,6 +17,7 @@ from polytag.evaluation.comparison import Comparison, compare
 from polytag.evaluation.figures import FIT, Figures
 from polytag.evaluation.matching import Matched, by_name
 from polytag.evaluation.metrics import Evaluator
+from polytag.evaluation.structure import Structure
 from polytag.evaluation.table import ScoreTable
 from polytag.settings.commands import DEVICE_FLAGS, EvaluateOptions
 from polytag.settings.config import Config, make_config
@@ -108,12 +110,15 @@ class _Predictor:
     ) -> Performance:
         warn_of_other_ranges(self.about.pixel_range, {data.name: data.split})
         count, is_seen = _trained_on(self.model, data.name, data.split)
-        choices, unseen = self.model.choices, Evaluator(len(self.about.classes.names))
+        choices, unseen = (
+            self.model.choices,
+            Evaluator(len(self.about.classes.names), structure=self.about.structure),
+        )
         if is_seen.mean() >= STRAY_SHARE:
             choices[FIT] = f"split {data.name}"
         if count == is_seen.sum() > 0:
             batches = _also_into(unseen, batches, ~is_seen, self.about.offsets)
-        found = measure(batches, self.about.offsets)
+        found = measure(batches, self.about.offsets, structure=self.about.structure)
         figures = evaluate(found, self.about, choices, data)
         known: dict[str, Any] = {"trained_on_images": count}
         if unseen.table.images:
@@ -146,13 +151,26 @@ def _copied(batches: Iterable[Scored], table: ScoreTable, columns: np.ndarray) -
         yield batch
 
 
+def _shared_hierarchy(
+    predictors: list[_Predictor], sides: list[Matched], shared: np.ndarray
+) -> Structure:
+    """Both models are held to the same labels, so a hierarchy of either counts for both."""
+    for predictor, matched in zip(predictors, sides, strict=True):
+        if parents := predictor.about.structure.parents:
+            places = {int(index): at for at, index in enumerate(matched.places[shared])}
+            above = ([places[a] for a in ancestors(parents, i) if a in places] for i in places)
+            return Structure(parents=[each[0] if each else -1 for each in above])
+    return Structure()
+
+
 def _compared(predictors: list[_Predictor], name: str, split: Split) -> Evaluation:
     named = _named_like(predictors[0].about, split)
     sides = [by_name(each.about.classes, named) for each in predictors]
     shared = np.flatnonzero((sides[0].places >= 0) & (sides[1].places >= 0))
     if not np.array(named.manifest.positives)[shared].any():
         raise UserError(f"no image of {name} has a tag that both models have")
-    tables, found = [ScoreTable(len(shared)) for _ in predictors], []
+    hierarchy = _shared_hierarchy(predictors, sides, shared)
+    tables, found = [ScoreTable(len(shared), structure=hierarchy) for _ in predictors], []
     for predictor, matched, table in zip(predictors, sides, tables, strict=True):
         matched.warn(predictor.model.path)
         data = Labelled(name, split, matched.places)

@@ -8,6 +8,7 @@ import numpy as np
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.figures import THRESHOLDS, Figures, chosen_on
 from polytag.evaluation.metrics import Evaluator
+from polytag.evaluation.structure import Structure
 from polytag.evaluation.thresholds import cross_fitted
 from polytag.support.arrays import as_folds
 from polytag.support.errors import DivergedError
@@ -46,14 +47,17 @@ class Measurement(NamedTuple):
 
 
 def measure(
-    batches: Iterable[Scored], offsets: np.ndarray | float = 0.0, groups: np.ndarray | None = None
+    batches: Iterable[Scored],
+    offsets: np.ndarray | float = 0.0,
+    groups: np.ndarray | None = None,
+    structure: Structure | None = None,
 ) -> Measurement:
     """Takes at least one batch. `offsets` are added to the logits to rank an image's classes."""
     evaluator, losses = None, []
     for batch in batches:
         if not np.isfinite(batch.logits).all():
             raise DivergedError("the model's outputs are not finite; lower --lr or set --clip_norm")
-        evaluator = evaluator or Evaluator(batch.labels.shape[1], groups)
+        evaluator = evaluator or Evaluator(batch.labels.shape[1], groups, structure)
         evaluator.add(batch.scores, batch.labels, batch.logits + offsets)
         losses += [] if batch.loss is None else [batch.loss]
     assert evaluator

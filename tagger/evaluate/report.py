@@ -93,19 +93,28 @@ def _searched(model: OpenedModel, split: Split, evaluated: Split, most: int) -> 
         split = Split(split.folder, split.manifest, split.index[:most])
         plain = model.trained.without_exemplars()
         batches = from_records(plain, model.config, Labelled("train", split))
-    return [ScoredSplit("train", split).filled(batches)] if len(split) else []
+    return (
+        [ScoredSplit("train", split, None, model.description.structure).filled(batches)]
+        if len(split)
+        else []
+    )
 
 
 def _report(config: Config, annotations: Annotations, options: ReportOptions) -> Report:
     stored = OutOfFoldScores(model := open_trained(config.model_dir, config))
     data = labelled_data(stored, annotations)
-    description, scored = model.description, [ScoredSplit(data.name, data.split, data.places)]
+    description, scored = (
+        model.description,
+        [ScoredSplit(data.name, data.split, data.places, model.description.structure)],
+    )
 
     def kept(batch: Scored) -> Scored:
         scored[0].add(batch.scores, batch.labels)
         return batch
 
-    found = measure(map(kept, stored.score(data)), description.offsets, data.groups)
+    found = measure(
+        map(kept, stored.score(data)), description.offsets, data.groups, description.structure
+    )
     figures = evaluate(found, description, stored.choices(data.split), data)
     searches = data.name != "train" and options.train_images and not config.tfds_name
     if searches and (training := _training_split(model)):

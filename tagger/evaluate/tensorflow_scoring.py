@@ -55,8 +55,8 @@ def from_means(
     context, done = Context(VariableStore(0, model.weights).get), 0
     for batch in labels:
         rows = tf.constant(means[done : (done := done + len(batch))])
-        logits = model.head(Features.from_means(rows, widths), context)
-        yield Scored(model.model_fn.scores(logits).numpy(), logits.numpy(), batch)
+        found = model.model_fn.outputs(model.head(Features.from_means(rows, widths), context))
+        yield Scored(found["scores"].numpy(), found["logits"].numpy(), batch)
 
 
 def from_cached_features(

@@ -67,7 +67,10 @@ def measure_cost(
     if not rows:
         raise UserError(f"{name} has no readable image to measure on")
     labels, *scores = map(np.concatenate, zip(*rows, strict=True))
-    before, after = (measure([Scored(s, about.as_logits(s), labels)]).metrics() for s in scores)
+    before, after = (
+        measure([Scored(s, about.as_logits(s), labels)], structure=about.structure).metrics()
+        for s in scores
+    )
     if before["mAP_classes"]:
         found |= {"trained_on": trained_on}
         found |= {"float_mAP": before["mAP"], "int8_mAP": after["mAP"]}

@@ -191,6 +191,8 @@ def model_card(
     images = 0 if model.imported else (fit or folder.read_description())["images"]
     steps = (f"{n}. {step}" for n, step in enumerate(preprocessing_steps(description), 1))
     scores = "sum to 1" if description.softmax else "lie from 0 to 1, each by itself"
+    if description.structure:
+        scores = "lie from 0 to 1" + (" and sum to 1 in a group" if model.classes.one_of else "")
     sections = {
         "# An image tagger": [
             f"`{FILES[kind][0]}` is a {model.backbone} with a {model.config.head} head, for "

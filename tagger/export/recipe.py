@@ -79,7 +79,18 @@ def preprocessing_steps(description: Description) -> list[str]:
 def tagging_rule(description: Description) -> str:
     listed = "the classes whose `scores` reach their `thresholds`"
     listed = f"its best {description.top_k} classes" if description.top_k else listed
-    if description.ranking_offsets is None:
-        return f"An image gets {listed}."
-    logit = "log(score)" if description.softmax else "log(score / (1 - score))"
-    return f"An image gets {listed}, ranked by {logit} + `ranking_offsets`."
+    if description.ranking_offsets is not None:
+        logit = "log(score)" if description.softmax else "log(score / (1 - score))"
+        listed += f", ranked by {logit} + `ranking_offsets`"
+    rule, structure = f"An image gets {listed}.", description.classes.structure(description.target)
+    if structure.one_of:
+        best = "whatever its threshold" if structure.must_choose else "if it reaches its threshold"
+        rule += f" Of each group in `one_of` it gets only the class with the best score, {best}."
+    if structure.one_of and structure.parents:
+        rule += (
+            " Groups nearer to a root are decided first, and a class that loses rules out its "
+            "descendants."
+        )
+    if structure.parents:
+        rule += " With a class it also gets its ancestors in `parents`, where -1 marks a root."
+    return rule

@@ -44,7 +44,9 @@ def write_saved_model(model: TrainedModel, folder: Path) -> None:
         if not is_disk_failure(error):
             raise
         raise OSError(0, op_cause(error).rpartition("; ")[2], str(folder)) from None
-    if isinstance(model.backbone, ResNet) and type(model.head) in KERAS_HEADS:
+    # Keras has no stock layers for groups or a hierarchy.
+    is_plain = type(model.head) in KERAS_HEADS and not model.describe().structure
+    if isinstance(model.backbone, ResNet) and is_plain:
         size, softmax = model.config.image_size, model.model_fn.softmax_scores
         keras_model(model.backbone, model.head, model.weights, size, softmax).save(
             folder / KERAS_FILE

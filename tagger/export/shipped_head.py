@@ -11,6 +11,7 @@ from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import lacks_negatives
 from polytag.evaluation.comparison import compare
 from polytag.evaluation.matching import by_name
+from polytag.evaluation.structure import NOMINAL_THRESHOLD
 from polytag.evaluation.table import ScoreTable
 from polytag.evaluation.thresholds import matched_thresholds
 from polytag.models.heads import distilled, exemplars, kernel
@@ -82,7 +83,7 @@ def _across_folds(opened: OpenedModel, model: TrainedModel) -> Iterator[Trial]:
 
 
 def _cost(model: TrainedModel, scores: list[np.ndarray], labels: np.ndarray) -> dict[str, Any]:
-    tables = [ScoreTable(labels.shape[1]) for _ in scores]
+    tables = [ScoreTable(labels.shape[1], structure=model.describe().structure) for _ in scores]
     for table, own in zip(tables, scores, strict=True):
         table.add(own, labels)
     if not any(len(column.positive) for column in tables[0].by_class()):
@@ -105,6 +106,7 @@ def shipped_model(
     scores = [np.concatenate([batch.scores for batch in side]) for side in sides]
     if model.thresholds is not None:
         shipped.thresholds = matched_thresholds(model.thresholds, *scores)
+        shipped.thresholds[model.describe().structure.chosen_classes] = NOMINAL_THRESHOLD
     return shipped, _cost(model, scores, np.concatenate([batch.labels for batch in sides[0]]))
 
 

@@ -118,7 +118,12 @@ def _measured(version: Version, model: TrainedModel) -> dict[str, tuple[Split, F
             batches = with_losses(model, from_means(model, means[rows], frozen.widths, labels))
             measured[name] = (
                 split,
-                evaluate(measure(batches, about.offsets), about, model.choices, held),
+                evaluate(
+                    measure(batches, about.offsets, None, about.structure),
+                    about,
+                    model.choices,
+                    held,
+                ),
             )
     # Out of fold, the images have chosen only the head's settings, and not its weights.
     weights = FIT if data.shares_scenes else SETTINGS
@@ -130,7 +135,9 @@ def _measured(version: Version, model: TrainedModel) -> dict[str, tuple[Split, F
 def _report(folder: TaggerFolder, version: Version, about: Description, figures: Figures) -> Report:
     images, heads = version.features.data.images, (version.head, version.frozen_head)
     scored = [
-        ScoredSplit(name, images.subset(head.rows)).filled(head.batches(head.rows))
+        ScoredSplit(name, images.subset(head.rows), None, about.structure).filled(
+            head.batches(head.rows)
+        )
         for name, head in zip((OUT_OF_FOLD, "train"), heads, strict=True)
         if head
     ]

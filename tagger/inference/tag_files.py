@@ -102,15 +102,16 @@ class TagFile:
             )
         top_k = options.top_k_pred
         if top_k is None and options.threshold is None:
-            top_k = DEFAULT_TAGS if self._has_boxes else model.description.top_k or None
-            log.info("listing %s", "the top five tags" if top_k else "tags at their thresholds")
-        select = self._select = dataclasses.replace(
-            model.description.selection(top_k, options.threshold),
-            names=listed.names,
-            parents=listed.parents if options.hierarchy else None,
-        )
+            top_k = DEFAULT_TAGS if self._has_boxes else None
+            is_top = top_k or model.description.top_k
+            log.info("listing %s", "the top five tags" if is_top else "tags at their thresholds")
+        select = self._select = model.description.selection(top_k, options.threshold)
+        select.names = listed.names
+        if options.hierarchy:
+            select.structure = dataclasses.replace(select.structure, parents=listed.parents)
+            select.raises_scores = select.counts_parents = True
         numbers = [np.asarray(each).tolist() for each in (select.thresholds, select.offsets)]
-        return select.names, select.most, numbers, select.parents
+        return select.names, select.most, numbers, repr(select.structure), select.raises_scores
 
     def encode(self, batch: Predicted) -> bytes:
         subjects = [(p.name, list(box)) for p in batch.pictures for box in p.boxes]

@@ -7,13 +7,15 @@ import numpy as np
 
 from polytag.data_processing.images.pixel_range import PixelRange
 from polytag.data_processing.images.preprocessing import Preprocessing
-from polytag.evaluation.operating_point import Target
+from polytag.evaluation.operating_point import PRECISION, Target
 from polytag.evaluation.selection import Selection
+from polytag.evaluation.structure import Structure
 
 if TYPE_CHECKING:
     from polytag.data_processing.records.manifest import Manifest
 
 DEFAULT_TAGS = 5
+_FAR_AHEAD = 1e4  # Of any logit.
 
 
 @dataclass
@@ -24,11 +26,18 @@ class Classes:
     positives: list[int] = field(default_factory=list)  # In the training set.
     known: list[int] = field(default_factory=list)
     renumbered: bool = False  # The indices in its annotations mean other classes than these.
+    one_of: list[list[int]] = field(default_factory=list)  # Groups that exclude each other.
+    implies_parents: bool = False  # No tag is given without its parent.
 
     @classmethod
     def of(cls, data: "Manifest") -> "Classes":
         counts = data.positives, data.known
-        return cls(data.classes, data.named, data.parents, *counts, data.renumbered)
+        structure = data.one_of, bool(data.parents)
+        return cls(data.classes, data.named, data.parents, *counts, data.renumbered, *structure)
+
+    def structure(self, target: Target | None = None) -> Structure:
+        must_choose = not (target and target.measure == PRECISION)
+        return Structure(self.one_of, self.parents if self.implies_parents else (), must_choose)
 
     @classmethod
     def unnamed(cls, count: int) -> "Classes":
@@ -51,6 +60,11 @@ class Description:
         """These are added to the logits when an image's classes are ranked."""
         return 0.0 if self.ranking_offsets is None else self.ranking_offsets
 
+    @property
+    def structure(self) -> Structure:
+        """Returns what its scores agree with. A softmax over all classes has none."""
+        return Structure() if self.softmax else self.classes.structure(self.target)
+
     def as_logits(self, scores: np.ndarray) -> np.ndarray:
         inside = scores.astype(np.float64).clip(1e-300, 1 - 1e-16)
         return np.log(inside) - (0 if self.softmax else np.log1p(-inside))
@@ -58,9 +72,17 @@ class Description:
     def selection(self, top_k: int | None = None, threshold: float | None = None) -> Selection:
         """Returns the rule that lists an image's tags. Either argument replaces the model's own."""
         floors: Any = threshold or 0.0
+        structure, offsets = self.classes.structure(self.target), self.offsets
         if top_k is None and threshold is None:
             top_k, floors = self.top_k, 0.0 if self.top_k else self.thresholds
-        return Selection(self.classes.names, top_k or 0, floors, self.offsets)
+            if top_k and structure.one_of:  # The groups' tags come first, and the top k besides.
+                offsets = offsets + np.zeros(len(self.classes.names))
+                offsets[structure.chosen_classes] += _FAR_AHEAD
+                top_k += len(structure.one_of)
+        elif threshold is not None:  # 0 lists every class.
+            structure = Structure(structure.one_of if threshold else (), structure.parents, False)
+        rule = top_k or 0, floors, offsets, structure
+        return Selection(self.classes.names, *rule, counts_parents=not self.softmax)
 
     def tags(
         self, scores: np.ndarray, top_k: int | None = None, threshold: float | None = None

@@ -8,6 +8,7 @@ import numpy as np
 
 from polytag.data_processing.images.pixel_range import stored_pixel_range
 from polytag.data_processing.images.preprocessing import CHOICES, Preprocessing
+from polytag.data_processing.records.manifest import check_groups, is_hierarchy
 from polytag.evaluation.operating_point import stored_target
 from polytag.support.errors import DamagedError
 from polytag.support.json_formats import Added, JsonFormat, misfit
@@ -30,7 +31,7 @@ FILES = {
 }
 FORMAT = JsonFormat(
     "an export's description",
-    version=3,
+    version=4,
     schema={"classes": [str], "thresholds": (list, type(None)), "preprocessing": dict},
     added={
         "files": Added(3, dict, dict.fromkeys(FILES["savedmodel"], "")),  # Without digests.
@@ -55,6 +56,9 @@ def as_content(description: Description) -> dict[str, Any]:
         "top_k": description.top_k or None,
         "ranking_offsets": None if offsets is None else offsets.tolist(),
     }
+    structure = description.classes.structure()
+    content |= {"one_of": structure.one_of} if structure.one_of else {}
+    content |= {"parents": structure.parents} if structure.parents else {}
     content |= {"target": description.target._asdict()} if description.target else {}
     return content | ({"renumbered": True} if description.classes.renumbered else {})
 
@@ -67,18 +71,27 @@ def _per_class(content: Mapping[str, Any], key: str) -> np.ndarray | None:
     return np.array(values, np.float32)
 
 
+def _classes(content: Mapping[str, Any]) -> Classes:
+    names, parents = content["classes"], content.get("parents", [])
+    check_groups(one_of := content.get("one_of", []), len(names))
+    if parents != [] and not is_hierarchy(parents, len(names)):
+        raise ValueError("parents is not a hierarchy of its classes")
+    classes = Classes(names, names != Classes.unnamed(len(names)).names, parents, one_of=one_of)
+    classes.renumbered, classes.implies_parents = bool(content.get("renumbered")), bool(parents)
+    return classes
+
+
 def _described(content: Mapping[str, Any]) -> Description:
     images = (_OF_VERSION_1 if content["format_version"] == 1 else {}) | content["preprocessing"]
-    top_k, names = content.get("top_k") or 0, content["classes"]
+    top_k = content.get("top_k") or 0
     if cause := misfit(images, _PREPROCESSING, "preprocessing") or misfit(top_k, int, "top_k"):
         raise ValueError(cause)
     for name, choices in CHOICES.items():
         if images[name] not in choices:
             raise ValueError(f"{name} cannot be {images[name]!r}")
     thresholds = _per_class(content, "thresholds")
-    named = names != Classes.unnamed(len(names)).names
     return Description(
-        classes=Classes(names, named, renumbered=bool(content.get("renumbered"))),
+        classes=_classes(content),
         preprocessing=Preprocessing(**{name: images[name] for name in _PREPROCESSING}),
         pixel_range=stored_pixel_range(content),
         softmax=content["scores"] == "softmax",

@@ -1,6 +1,6 @@
 """polytag's own model function: a backbone, a head and a loss."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -8,12 +8,14 @@ import tensorflow as tf
 
 from polytag.data_processing.pipeline.parsing import dense_labels
 from polytag.data_processing.records.examples import POSITIVE_FROM, UNKNOWN
+from polytag.evaluation.structure import Structure
 from polytag.losses.base import Loss
 from polytag.models import cpu_convolutions
 from polytag.models.backbones.base import Backbone, Features
 from polytag.models.context import Context
 from polytag.models.heads.base import BIAS, HEAD, Head
 from polytag.models.heads.exemplars import Exemplars
+from polytag.models.tag_structure import structured_logits
 from polytag.settings.clock import kept_count
 from polytag.settings.config import Config
 from polytag.training.step.model_fn import EVAL, TRAIN, ModelFn, Params, StepSpec
@@ -55,6 +57,7 @@ class TaggerModelFn(ModelFn):
     exemplars: Exemplars | None = None
     # A mask of the classes with no known negative. Training takes their unknown labels as such.
     lacks_negatives: np.ndarray | None = None
+    structure: Structure = field(default_factory=Structure)  # Softmax scores do without it.
 
     def __post_init__(self) -> None:
         self.training_only = ("loss/", *self.head.training_only)
@@ -119,8 +122,13 @@ class TaggerModelFn(ModelFn):
         unused = self.backbone(tf.zeros([1, size, size, self.backbone.image_channels]), context)
         return Features.from_means(features["means"], [each.shape[3] for each in unused.maps])
 
-    def scores(self, logits: tf.Tensor) -> tf.Tensor:
-        return tf.nn.softmax(logits) if self.softmax_scores else tf.sigmoid(logits)
+    def outputs(self, logits: tf.Tensor, training: bool = False) -> dict[str, tf.Tensor]:
+        """Takes the head's logits. Training takes each tag by itself."""
+        if self.softmax_scores:
+            return {"logits": logits, "scores": tf.nn.softmax(logits)}
+        if not training:
+            logits = structured_logits(logits, self.structure.one_of, self.structure.parents)
+        return {"logits": logits, "scores": tf.sigmoid(logits)}
 
     def predictions(self, features: Any, context: Context) -> dict[str, tf.Tensor]:
         found = self._features(features, context)
@@ -131,7 +139,7 @@ class TaggerModelFn(ModelFn):
             more = {DESCRIPTORS: self.exemplars.describe(found)}
             if self.exemplars.count or self.exemplars.units:
                 logits = self.exemplars.blend(found, context, logits)
-        return {"logits": logits, "scores": self.scores(logits), "features": found.pooled} | more
+        return self.outputs(logits, context.training) | {"features": found.pooled} | more
 
     def build(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
         config, context = self.config, self._context(params, training=mode == TRAIN)

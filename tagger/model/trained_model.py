@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from polytag.data_processing.images.pixel_range import PixelRange, stored_pixel_range
 from polytag.data_processing.images.preprocessing import Preprocessing
+from polytag.data_processing.records.manifest import check_groups, is_hierarchy
 from polytag.evaluation.figures import BEST_EPOCH, FIT, PRIOR
 from polytag.evaluation.operating_point import Target
 from polytag.evaluation.ranking import prior_offsets
@@ -96,7 +97,8 @@ class TrainedModel:
         )
         positives = np.array(self.classes.positives)
         lacking = (positives > 0) & (positives == self.classes.known)
-        return TaggerModelFn(self.backbone, self.head, self.loss, self.config, second, lacking)
+        parts = self.backbone, self.head, self.loss, self.config
+        return TaggerModelFn(*parts, second, lacking, self.classes.structure())
 
     def trace(self) -> tuple[Traced, int]:
         """Returns the variables of the backbone and the head, and the pooled feature's width."""
@@ -158,7 +160,7 @@ class TrainedModel:
         images = self.preprocessing.description()
         if self.pixel_range:
             images["pixel_range"] = list(self.pixel_range)
-        classes = {k: v for k, v in vars(self.classes).items() if v or k != "renumbered"}
+        classes = {k: v for k, v in vars(self.classes).items() if v or k in _DESCRIBED["classes"]}
         return {"network": network, "preprocessing": images, "classes": classes}
 
 
@@ -180,8 +182,10 @@ def _described(description: dict[str, Any]) -> TrainedModel:
     classes, count = Classes(**description["classes"]), config.class_num
     lengths = {len(classes.names), len(classes.parents) or count, len(classes.known) or count}
     counted = len(classes.positives) == len(classes.known)
-    if lengths != {count} or not counted or not all(-1 <= p < count for p in classes.parents):
+    is_tree = not classes.parents or is_hierarchy(classes.parents, count)
+    if lengths != {count} or not counted or not is_tree:
         raise ValueError(f"its lists of classes are not those of {count} classes")
+    check_groups(classes.one_of, count)
     make_config({name: getattr(config, name) for name in _CHOICES})
     scaling = {"mean": list(backbone.mean), "std": list(backbone.std)}
     if cause := misfit(scaling, {"mean": [float], "std": [float]}):

@@ -200,6 +200,8 @@ def prepare(config: Config, only: Split | None = None) -> Plan:
         config = config.with_defaults(image_size=pretrained.config.image_size)
     backbone.check_size(config.image_size)
     classes = Classes.of(data)
+    if resumed:  # Its thresholds were tuned for the scores that it has given so far.
+        classes.implies_parents &= known.implies_parents
     model = TrainedModel(backbone, config, classes, pixel_range=data.pixel_range)
     _check(model, data)
     require_negatives(held_out)

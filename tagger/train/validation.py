@@ -73,7 +73,8 @@ class Validator:
         if (key := (name, int(positions[0]), len(positions))) not in self._batches:
             self._batches[key] = self._dataset(self._splits[name], positions)
         outputs = self._predictor.run(model.weights, self._batches[key])
-        return measure(from_outputs(outputs, len(positions), name), model.describe().offsets)
+        batches, about = from_outputs(outputs, len(positions), name), model.describe()
+        return measure(batches, about.offsets, structure=about.structure)
 
     def _tasks(self, model: TrainedModel) -> dict[str, tuple[str, int, Scorer]]:
         """Returns the arguments of `SharedValidation`, by split."""
@@ -193,7 +194,7 @@ def store_metrics(config: Config) -> dict[str, Figures]:
     folder.claim(folder.metrics)
     about, measured = model.description, {}
     for data in records_for(model):
-        found = measure(score(model, data), about.offsets)
+        found = measure(score(model, data), about.offsets, structure=about.structure)
         measured[data.name] = data.split, evaluate(found, about, model.choices, data)
     assert model.trained
     write_derived(folder, model.trained, measured=measured)

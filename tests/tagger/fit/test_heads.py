@@ -86,7 +86,7 @@ def test_the_estimate_is_the_mean_over_test_sets_of_one_size():
     sets = as_test_sets(random.permutation(1500))
     found = estimate(((scores[rows], labels[rows]) for rows in sets), 0.02, 1500)
     each = [average_precision_score(labels[rows], scores[rows]) for rows in sets]
-    assert found == pytest.approx((*(np.mean(each) + np.array([0, -0.04, 0.04])), 3, 500))
+    assert found[:5] == pytest.approx((*(np.mean(each) + np.array([0, -0.04, 0.04])), 3, 500))
 
 
 def test_the_estimates_range_covers_new_test_sets():
