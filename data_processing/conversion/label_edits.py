@@ -16,6 +16,7 @@ from polytag.data_processing.conversion.tag_groups import (
     Groups,
     breaking_rows,
     disjoint,
+    positives_in,
     settled,
     stated_tags,
     warn_of_breaks,
@@ -62,7 +63,7 @@ def _find(classes: ClassList, tag: str) -> int | None:
     return classes.find(unguarded(tag)) if (found := classes.find(tag)) is None else found
 
 
-def _warn_of_unmatched(flag: str, causes: Sequence[str]) -> None:
+def warn_of_unmatched(flag: str, causes: Sequence[str]) -> None:
     for cause in causes[:_ROWS_NAMED]:
         log.warning("%s, so the row changes nothing", cause)
     if len(causes) > _ROWS_NAMED:
@@ -101,21 +102,26 @@ class Editor:
         self._late: dict[str, Labels] = {}
         # By image: the row that last corrected each final class, from the earliest to the latest.
         self.corrected: dict[str, dict[int, Correction]] = {}
-        self._groups: list[list[int]] = []
+        self._groups: Groups = {}
+        self._dropped: Groups = {}  # Each group's classes that the edits drop.
         self.notes: list[str] = []
 
     @property
     def classes(self) -> ClassList:
         own = self._change.classes
-        return dataclasses.replace(own, one_of=self._groups) if self._groups else own
+        return dataclasses.replace(own, one_of=[*self._groups.values()]) if self._groups else own
+
+    def parts_of(self, index: int) -> list[int]:
+        """Returns the classes from before the edits that make up one of the final ones."""
+        return self._change.members.get(index, [])
 
     def identity(self) -> object:
-        stated = [self._groups] if self._edits.one_of else []
+        stated = [self.classes.one_of] if self._edits.one_of else []
         return self._change.places, self._early, self._late, *stated
 
     def _renamed(self) -> list[str]:
         names, unmatched = new_names(self._old, self._edits.renamings)
-        _warn_of_unmatched("--rename", unmatched)
+        warn_of_unmatched("--rename", unmatched)
         pairs = [(old, new) for old, new in zip(self._old.names, names, strict=True) if old != new]
         sizes = collections.Counter(filter(None, names))
         merged = [name for name, size in sizes.items() if size > 1]
@@ -188,7 +194,7 @@ class Editor:
                 unmatched.append(f"{row.where}: there is no tag {quoted(row.tag)}")
             else:
                 unmatched.append(f"{row.where}: the tag {quoted(row.tag)} is dropped")
-        _warn_of_unmatched("--corrections", unmatched)
+        warn_of_unmatched("--corrections", unmatched)
         self._note_corrections(items, len(unmatched))
 
     def _note_corrections(self, items: Iterable[Item], unmatched: int) -> None:
@@ -208,39 +214,53 @@ class Editor:
         )
 
     def _stated_group(self, text: str) -> list[int]:
-        """A tag that `--rename` or `--min_count` drops leaves its group."""
+        """Returns its classes from before the edits. A tag may be called by either name."""
         members = []
         for tag in stated_tags(text):
             old, index = _find(self._old, tag), _find(self._change.classes, tag)
-            if old is not None and (index is None or tag.isdecimal()):
-                index = self._change.places[old]
-            if index is None and tag not in {row.new for row in self._edits.renamings}:
-                raise UserError(f"--one_of={text}: there is no tag {quoted(tag)}")
-            members += [] if index in (None, DROPPED) else [index]
-        return cast(list[int], members)
+            if index is None and old is None:  # It may be a new name that --min_count has dropped.
+                parts = [
+                    _find(self._old, row.old) for row in self._edits.renamings if row.new == tag
+                ]
+                if not parts:
+                    raise UserError(f"--one_of={text}: there is no tag {quoted(tag)}")
+                members += [part for part in parts if part is not None]
+            elif index is None or (old is not None and tag.isdecimal()):
+                members.append(cast(int, old))
+            else:
+                members += self.parts_of(index)
+        return members
+
+    def _final(self, old: Iterable[int]) -> list[int]:
+        return sorted({self._change.places[index] for index in old} - {DROPPED})
 
     def choose_groups(self, columns: Groups, items: Iterable[Item]) -> None:
         """`columns` have one value a row, and hold the classes from before the edits."""
-        classes, places, parts = self._change.classes, self._change.places, self._change.members
         texts = [text for text in self._edits.one_of if text != NO_COLUMNS]
         stated = {f"--one_of={text}": self._stated_group(text) for text in texts}
-        own = {}
+        olds = dict(stated)
         for title, old in columns.items() if len(texts) == len(self._edits.one_of) else ():
-            members = sorted({places[index] for index in old} - {DROPPED})
-            if all(set(parts[index]) <= set(old) for index in members):
-                own[f"the column {quoted(title)}"] = members
-        groups = disjoint(stated, own, classes)
-        self._groups = list(groups.values())
-        edited = (item._replace(labels=self._corrected(item)) for item in items)
-        breaks = breaking_rows(groups, stated, edited, classes.names) if groups else {}
-        for title, (count, causes) in breaks.items():
-            if title in own and len(columns) == 1:  # It is a long table, with a row for each tag.
-                del groups[title]
+            if all(set(self.parts_of(index)) <= set(old) for index in self._final(old)):
+                olds[f"the column {quoted(title)}"] = old
+        finals = {title: self._final(old) for title, old in olds.items()}
+        self._groups = disjoint(finals, stated, classes := self._change.classes)
+        self._dropped = {
+            title: [index for index in olds[title] if self._change.places[index] == DROPPED]
+            for title in self._groups
+        }
+        rows = ((item, self._corrected(item), self._applying(item)) for item in items)
+        for title, causes in breaking_rows(rows, stated, classes.names) if self._groups else ():
+            if title not in stated and len(columns) == 1:  # A long table has a row for each tag.
+                del self._groups[title]
             else:
-                warn_of_breaks(title, count, causes)
-        self._groups = list(groups.values())
-        if sizes := [f"{title} ({len(members)} tags)" for title, members in groups.items()]:
-            self.notes.append(f"each image has one tag of {', and of '.join(sizes)}")
+                warn_of_breaks(title, *causes)
+        if sizes := [f"{title} ({len(members)} tags)" for title, members in self._groups.items()]:
+            self.notes.append(f"groups of which each image has one tag: {', '.join(sizes)}")
+
+    def _applying(self, item: Item) -> Groups:
+        """An image whose tag of a group was dropped is known to have none of the others."""
+        groups = self._groups.items()
+        return {t: own for t, own in groups if not positives_in(self._dropped[t], item.labels)}
 
     def _corrected(self, item: Item) -> Labels:
         """A tag that is added takes the place of its group's, and one that is removed takes its
@@ -253,7 +273,7 @@ class Editor:
             removed = {index} if (value := values[index]) == 0 else set()
             if value >= POSITIVE_FROM:
                 line = dict.fromkeys([index, *ancestors(parents, index)], value)
-                removed = {m for group in self._groups if line.keys() & group for m in group}
+                removed = {m for own in self._groups.values() if line.keys() & own for m in own}
                 labels |= {at: max(value, labels.get(at, 0)) for at in line}
                 removed -= line.keys()
             labels |= {at: 0.0 for at in labels if removed & {at, *ancestors(parents, at)}}
@@ -261,7 +281,8 @@ class Editor:
 
     def edited(self, items: Iterable[Item]) -> Iterator[Item]:
         for item in items:
-            yield item._replace(labels=settled(self._corrected(item), item.unlisted, self._groups))
+            groups = self._applying(item).values()
+            yield item._replace(labels=settled(self._corrected(item), item.unlisted, groups))
 
 
 def _as_beside(names: list[str], classes: ClassList, folder: str) -> ClassChange:

@@ -1,7 +1,7 @@
 """Groups of tags of which each image has exactly one, and what they say of its other labels."""
 
 import csv
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from polytag.data_processing.conversion.catalog import Item, Labels
 from polytag.data_processing.readers.class_lists import ClassList, ancestors, canonical
@@ -32,22 +32,22 @@ def _conflict(members: list[int], others: Groups, classes: ClassList) -> str:
     return ""
 
 
-def disjoint(stated: Groups, columns: Groups, classes: ClassList) -> Groups:
-    """A group within another gives way to it. A column with any other conflict is no group."""
-    every = {title: sorted(set(m)) for title, m in (stated | columns).items() if len(set(m)) > 1}
+def disjoint(groups: Groups, stated: Collection[str], classes: ClassList) -> Groups:
+    """A group within another gives way to it. Other conflicts of `stated` ones are errors."""
     found: Groups = {}
-    for title in sorted(every, key=lambda each: -len(every[each])):
-        if not any(set(every[title]) <= set(other) for other in found.values()):
-            found[title] = every[title]
+    for title in sorted(groups, key=lambda each: -len(groups[each])):
+        is_within = any(set(groups[title]) <= set(other) for other in found.values())
+        if len(groups[title]) > 1 and not is_within:
+            found[title] = groups[title]
     kept = {}
-    for title, members in every.items():
-        counting = found.keys() & stated if title in stated else found
+    for title in filter(found.__contains__, groups):
+        counting = (each for each in found if each in stated or title not in stated)
         rivals = {each: found[each] for each in counting if each != title}
-        if not (cause := _conflict(members, rivals, classes)) and title in found:
-            kept[title] = members
-        elif title in found and title in stated:
+        if not (cause := _conflict(found[title], rivals, classes)):
+            kept[title] = found[title]
+        elif title in stated:
             raise UserError(f"{title} cannot be a group, since {cause}")
-        elif title in found:
+        else:
             log.warning("%s is not taken as a group of tags, since %s", title, cause)
     return kept
 
@@ -70,24 +70,23 @@ def settled(labels: Labels, unlisted: float, groups: Iterable[Sequence[int]]) ->
 
 
 def breaking_rows(
-    groups: Groups, needs_one: Iterable[str], items: Iterable[Item], names: Sequence[str]
-) -> Mapping[str, tuple[int, list[str]]]:
-    """Returns for each broken group the number of such images, and the causes for the first.
+    rows: Iterable[tuple[Item, Labels, Groups]], stated: Collection[str], names: Sequence[str]
+) -> Iterable[tuple[str, tuple[int, list[str]]]]:
+    """Returns each broken group with the number of such images, and the causes for the first.
 
-    An image breaks a group with several of its tags, and one of `needs_one` with none.
+    An image breaks a group with several of its tags, and a `stated` one also with none.
     """
     found: dict[str, tuple[int, list[str]]] = {}
-    strict = set(needs_one)
-    shown = progress(items, desc="checking groups", miniters=100)
-    for item, (title, members) in ((item, group) for item in shown for group in groups.items()):
-        own = positives_in(members, item.labels)
-        is_known = title in strict and all(item.labels.get(m, item.unlisted) >= 0 for m in members)
-        if len(own) > 1 or (is_known and not own):
-            count, causes = found.get(title, (0, []))
-            has = " and ".join(quoted(names[index]) for index in own[:5]) or "no tag"
-            cause = f"{item.where}: {quoted(item.name, 200)} has {has} of {title}"
-            found[title] = count + 1, [*causes, cause][:_ROWS_NAMED]
-    return found
+    for item, labels, groups in progress(rows, desc="checking groups", miniters=100):
+        for title, members in groups.items():
+            own = positives_in(members, labels)
+            is_known = title in stated and all(labels.get(m, item.unlisted) >= 0 for m in members)
+            if len(own) > 1 or (is_known and not own):
+                count, causes = found.get(title, (0, []))
+                has = " and ".join(quoted(names[index]) for index in own[:5]) or "no tag"
+                cause = f"{item.where}: {quoted(item.name, 200)} has {has} of {title}"
+                found[title] = count + 1, [*causes, cause][:_ROWS_NAMED]
+    return found.items()
 
 
 def warn_of_breaks(title: str, count: int, causes: Sequence[str]) -> None:
