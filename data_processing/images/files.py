@@ -6,6 +6,7 @@ import os
 import re
 import stat
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -38,6 +39,11 @@ class CleanImage(NamedTuple):
     grey: bool
     doubt: PixelRange | None = None  # The range of its values, if eight bits show them badly.
     taken: int = 0  # Its `capture_time`, if `data` has lost that.
+
+
+class Decoded(NamedTuple):
+    image: CleanImage
+    picture: Image.Image  # As a viewer shows it. A JPEG may have been decoded at a smaller size.
 
 
 def read_file(path: str | Path) -> bytes:
@@ -101,6 +107,17 @@ def _flattened(picture: Image.Image) -> Image.Image:
     return picture.convert("L" if picture.mode == "1" else "RGB")
 
 
+def _jpeg_parts(data: bytes) -> Iterator[slice]:
+    """Yields each segment from its marker's letter on, with any compressed pixels that follow."""
+    position = 2
+    while segment := _JPEG_SEGMENT.match(data, position):
+        position = segment.end(1) + int.from_bytes(segment[2], "big")
+        if segment[1] == b"\xda":
+            marker = _JPEG_MARKER.search(data, position)
+            position = marker.start() if marker else len(data)
+        yield slice(segment.start(1), position)
+
+
 def _is_closed(data: bytes, jpeg: bool) -> bool:
     """Whether the file runs in good order to its end marker.
 
@@ -108,13 +125,14 @@ def _is_closed(data: bytes, jpeg: bool) -> bool:
     """
     if not jpeg:
         return data.endswith(b"\0\0\0\0IEND\xaeB`\x82")
-    position = 2
-    while segment := _JPEG_SEGMENT.match(data, position):
-        position = segment.end(1) + int.from_bytes(segment[2], "big")
-        if segment[1] == b"\xda":  # Compressed pixels follow, up to the next marker.
-            marker = _JPEG_MARKER.search(data, position)
-            position = marker.start() if marker else len(data)
-    return data.startswith(b"\xff\xd9", position)
+    return data.startswith(b"\xff\xd9", max((part.stop for part in _jpeg_parts(data)), default=2))
+
+
+def jpeg_content(data: bytes) -> bytes:
+    """Returns a JPEG without its metadata. One that is out of order keeps all from there on."""
+    parts = list(_jpeg_parts(data))
+    rest = b"" if _is_closed(data, True) else data[parts[-1].stop if parts else 0 :]
+    return b"".join(data[part] for part in parts if data[part.start] < 0xE0) + rest
 
 
 def is_on_its_side(picture: Image.Image) -> bool:
@@ -136,7 +154,7 @@ def as_bad_image(error: Exception) -> Exception:
     return BadImage(f"truncated or damaged image: {error}")
 
 
-def _clean(data: bytes, max_side: int, pixel_range: PixelRange | None) -> CleanImage:
+def _clean(data: bytes, max_side: int, pixel_range: PixelRange | None, side: int) -> Decoded:
     picture = open_picture(data)
     width, height = picture.size
     check_pixels(picture)
@@ -155,11 +173,11 @@ def _clean(data: bytes, max_side: int, pixel_range: PixelRange | None) -> CleanI
     )
     if ready and not too_large and _is_closed(data, jpeg):
         if jpeg:  # At an eighth of the size, every coefficient is still read and checked.
-            picture.draft(picture.mode, (1, 1))
+            picture.draft(picture.mode, (side, side))
             picture.load()
         else:
             Image.open(io.BytesIO(data)).verify()
-        return CleanImage(data, height, width, picture.mode == "L", doubt)
+        return Decoded(CleanImage(data, height, width, picture.mode == "L", doubt), picture)
     picture.load()
     taken, picture = capture_time(picture), as_shown(picture)
     if too_large:
@@ -171,19 +189,25 @@ def _clean(data: bytes, max_side: int, pixel_range: PixelRange | None) -> CleanI
     else:
         picture.save(buffer, "PNG", compress_level=3)
     sides = picture.height, picture.width
-    return CleanImage(buffer.getvalue(), *sides, picture.mode == "L", doubt, taken)
+    image = CleanImage(buffer.getvalue(), *sides, picture.mode == "L", doubt, taken)
+    return Decoded(image, picture)
+
+
+def decoded(data: bytes, max_side: int, pixel_range: PixelRange | None, side: int) -> Decoded:
+    """Also returns the pixels, with at least `side` a side if the file has them."""
+    if not data:
+        raise BadImage("empty file")
+    try:
+        return _clean(data, max_side, pixel_range, side)
+    except Exception as error:
+        raise as_bad_image(error) from None
 
 
 def clean_image(
     data: bytes, max_side: int = 0, pixel_range: PixelRange | None = None
 ) -> CleanImage:
     """Decodes `data` to its end. Bytes that need no change are kept. Raises BadImage."""
-    if not data:
-        raise BadImage("empty file")
-    try:
-        return _clean(data, max_side, pixel_range)
-    except Exception as error:
-        raise as_bad_image(error) from None
+    return decoded(data, max_side, pixel_range, 1).image
 
 
 def thumbnail(
