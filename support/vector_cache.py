@@ -8,6 +8,7 @@ import contextlib
 import sqlite3
 import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,41 +41,48 @@ def _checksum(key: int, vector: bytes) -> bytes:
     return xxhash.xxh3_64_digest(vector, seed=key % (1 << 64))
 
 
+def caches_folder() -> Path:
+    return cache_folder() / "features"
+
+
+@contextlib.contextmanager
+def opened_cache(path: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        make_folder(path.parent)
+        with contextlib.closing(sqlite3.connect(path, _LOCK_WAIT_SECONDS)) as db, db:
+            db.execute("PRAGMA synchronous = OFF")
+            db.execute("CREATE TABLE IF NOT EXISTS rows (key INTEGER PRIMARY KEY, sum, vector)")
+            yield db
+    except (sqlite3.Error, OSError) as error:
+        raise CacheError(
+            f"cannot use the cache {path} ({error}). It may be deleted, and XDG_CACHE_HOME moves it"
+        ) from None
+
+
 class VectorCache:
     """`recipe` must name everything but the fingerprint that a vector depends on."""
 
     def __init__(self, recipe: object, width: int, dtype: Any = "<f4") -> None:
         self._width, self._dtype = width, np.dtype(dtype)
         name = xxhash.xxh3_128_hexdigest(ascii((recipe, width, self._dtype.str)).encode())
-        self.path = cache_folder() / "features" / f"{name}.sqlite"
-
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[sqlite3.Connection]:
-        try:
-            make_folder(self.path.parent)
-            with contextlib.closing(sqlite3.connect(self.path, _LOCK_WAIT_SECONDS)) as db, db:
-                db.execute("PRAGMA synchronous = OFF")
-                db.execute("CREATE TABLE IF NOT EXISTS rows (key INTEGER PRIMARY KEY, sum, vector)")
-                yield db
-        except (sqlite3.Error, OSError) as error:
-            raise CacheError(
-                f"cannot use the cache {self.path} ({error}). It may be deleted, and "
-                "XDG_CACHE_HOME moves it"
-            ) from None
+        self.path = caches_folder() / f"{name}.sqlite"
 
     def add(self, fingerprints: np.ndarray, vectors: np.ndarray) -> None:
         """Of two vectors for one fingerprint the later stays."""
         blobs = (vector.tobytes() for vector in vectors.astype(self._dtype))
         keys = fingerprints.astype(np.int64).tolist()
         rows = [(key, _checksum(key, blob), blob) for key, blob in zip(keys, blobs, strict=True)]
-        with self._opened() as db:
+        with opened_cache(self.path) as db:
             db.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?, ?)", rows)
 
     def read(self, fingerprints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A row for each fingerprint, and a mask of those that were found."""
         vectors = scratch_array(len(fingerprints), self._width, self._dtype)
         found = np.zeros(len(fingerprints), bool)
-        with self._opened() as db, progress(total=len(found), desc="reading the cache") as bar:
+        with (
+            opened_cache(self.path) as db,
+            progress(total=len(found), desc="reading the cache") as bar,
+        ):
             for start in range(0, len(found), _KEYS_PER_QUERY):
                 keys = fingerprints[start : start + _KEYS_PER_QUERY].astype(np.int64).tolist()
                 query = f"SELECT * FROM rows WHERE key IN ({','.join('?' * len(keys))})"

@@ -19,19 +19,19 @@ def _hashed(record: Record) -> bytes:
     return found.tobytes()
 
 
-def _cache() -> VectorCache:
+def hash_cache() -> VectorCache:
     return VectorCache("looks", PERCEPTUAL_HASH.itemsize, "u1")
 
 
 def cached_hashes(fingerprints: np.ndarray) -> np.ndarray:
     """Returns the hashes that the cache has of these images."""
-    hashes, found = _cache().read(fingerprints)
+    hashes, found = hash_cache().read(fingerprints)
     return hashes.view(PERCEPTUAL_HASH)[found, 0]
 
 
 def perceptual_hashes(*splits: Split) -> np.ndarray:
     """Returns one for each image, split after split. They are cached."""
-    cache, fingerprints = _cache(), np.concatenate([split.fingerprints() for split in splits])
+    cache, fingerprints = hash_cache(), np.concatenate([split.fingerprints() for split in splits])
     (hashes, found), start = cache.read(fingerprints), 0
     with progress(total=int((~found).sum()), desc="finding near-copies") as bar:
         for split in splits:

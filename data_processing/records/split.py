@@ -88,6 +88,10 @@ class Split:
             return manifests.read_fingerprints(self.folder, self.manifest)
         return self._rescanned().fingerprints()
 
+    def feature_keys(self) -> np.ndarray:
+        """Returns the keys of the images' cached features, which follow their pixels."""
+        return self.fingerprints()
+
     def sample(self) -> str:
         return fingerprints.sample(self.fingerprints())
 

@@ -51,6 +51,10 @@ class LabelledPhotos(Split):
     def read_labels(self) -> Iterator[examples.Record]:
         return (picture.record for picture in pictures_in(self))
 
+    def feature_keys(self) -> np.ndarray:
+        """A photo that conversion would encode again has other pixels than its record would."""
+        return self.index["key"]
+
 
 def pictures_in(split: Split, positions: Iterable[int] | None = None) -> Iterable[Picture]:
     """Returns the images at these positions, or else all, each with its record."""
@@ -58,11 +62,6 @@ def pictures_in(split: Split, positions: Iterable[int] | None = None) -> Iterabl
     if isinstance(split, LabelledPhotos):
         return (split.pictures[split.index["place"][at]] for at in chosen)
     return in_records(split).look_up(chosen)
-
-
-def feature_keys(split: Split) -> np.ndarray:
-    """A photo that conversion would encode again has other pixels than its record would."""
-    return split.index["key"] if isinstance(split, LabelledPhotos) else split.fingerprints()
 
 
 def _checked(settings: Conversion, index: int, item: Item) -> tuple[Picture, int] | str:

@@ -12,6 +12,7 @@ from polytag.models.backbones.base import Features
 from polytag.models.context import Context
 from polytag.models.heads.base import FittedHead
 from polytag.settings.config import Config
+from polytag.support.cache_bound import trim_cache
 from polytag.support.console import log
 from polytag.support.vector_cache import CacheError
 from polytag.tagger.evaluate.measurement import Labelled, Scored
@@ -72,6 +73,7 @@ def from_cached_features(
         with explained_failures(config.model_dir, [data.split]):
             frozen = FrozenFeatures(model, start_devices(config))
             means = frozen.of(data.split)[0]
+        trim_cache()
     except CacheError as error:
         log.warning("%s", error)
         return None

@@ -12,14 +12,13 @@ from polytag.data_processing.pipeline.order import RECORDS_PER_READ
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.sources.labelled_photos import (
     LabelledPhotos,
-    feature_keys,
     pictures_in,
 )
 from polytag.models.backbones.base import Backbone
 from polytag.models.context import Context, Traced
 from polytag.support.arrays import digest_of
 from polytag.support.console import log, progress
-from polytag.support.vector_cache import VectorCache
+from polytag.support.vector_cache import CacheError, VectorCache
 from polytag.tagger.inference.batches import Batches
 from polytag.tagger.inference.tensorflow_runtime import image_specs
 from polytag.tagger.model.trained_model import TrainedModel
@@ -67,11 +66,12 @@ class FrozenFeatures:
         self._predictor = Predictor(Describer(model.backbone, precision), devices, paired=True)
         recipe = (repr(model.backbone), digest_of(self._weights), settings, precision)
         shrink = settings.shrink  # The preprocessing's `repr` leaves it out.
-        self._cache = VectorCache((_CACHE_VERSION, *recipe, shrink), sum(self.widths))
+        self.cache = VectorCache((_CACHE_VERSION, *recipe, shrink), sum(self.widths))
 
     def _compute(
         self, split: Split, positions: np.ndarray, is_enough: Callable[[int], bool]
-    ) -> None:
+    ) -> bool:
+        """Says whether it did them all."""
         if isinstance(split, LabelledPhotos):
             pictures = pictures_in(split, positions)
             batches = Batches(self._model.describe()).inputs(pictures, self._batch_size)
@@ -84,14 +84,15 @@ class FrozenFeatures:
                 lambda features, _: (features,)
             )
             specs = images.element_spec
-        keys, done = feature_keys(split)[positions], 0
+        keys, done = split.feature_keys()[positions], 0
         with progress(total=len(positions), desc="features") as bar:
             for batch in self._predictor.run(self._weights, images, specs):
                 rows = batch["predictions"]
-                self._cache.add(keys[done : (done := done + len(rows))], rows)
+                self.cache.add(keys[done : (done := done + len(rows))], rows)
                 bar.update(len(rows))
                 if is_enough(done):
                     break
+        return done == len(positions)
 
     def pooled(self, means: np.ndarray) -> np.ndarray:
         return means[:, -self.widths[-1] :]
@@ -106,8 +107,8 @@ class FrozenFeatures:
 
         After each batch, `is_enough` is told how many are, and may end the work.
         """
-        keys = feature_keys(split)
-        vectors, found = self._cache.read(keys)
+        keys = split.feature_keys()
+        vectors, found = self.cache.read(keys)
         log.info("features: %d of %d images are in the cache", found.sum(), len(found))
         announce(int((~found).sum()))
         if found.all():
@@ -115,5 +116,8 @@ class FrozenFeatures:
         del vectors
         firsts = np.sort(np.unique(keys, return_index=True)[1])
         missing, cached = _in_mixed_order(firsts[~found[firsts]]), int(found.sum())
-        self._compute(split, missing, lambda done: is_enough(cached + done))
-        return self._cache.read(keys)
+        is_whole = self._compute(split, missing, lambda done: is_enough(cached + done))
+        vectors, found = self.cache.read(keys)
+        if is_whole and not found.all():
+            raise CacheError(f"another program has trimmed {self.cache.path}; run this one again")
+        return vectors, found
