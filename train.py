@@ -29,7 +29,7 @@ def main(argv: Sequence[str]) -> int:
     if not config.tfds_name:
         existing_location(config.data_dir, "--data_dir")
     load_tensorflow()  # Only now, so that --help and a mistyped flag answer at once.
-    from polytag.tagger.fit.steps import fit, is_a_fit
+    from polytag.tagger.fit.steps import fit_records, is_a_fit
     from polytag.tagger.train.validation import store_metrics
 
     if config.mode == "eval":
@@ -37,7 +37,7 @@ def main(argv: Sequence[str]) -> int:
             print(*figures.lines(name), sep="\n")
         return 0
     if is_a_fit(config):
-        print(*fit(config).lines(), sep="\n")
+        print(*fit_records(config).lines(), sep="\n")
         return 0
     run = train(config)
     return run.config.signal_exit_status if run.signalled and run.interrupted else 0

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from polytag.data_processing.readers.class_lists import plain_classes
 from polytag.data_processing.readers.in_memory import InMemory
 from polytag.data_processing.sources.annotations import Annotations
 from polytag.settings.command_flags import CommandFlags, Given
@@ -21,7 +22,8 @@ def as_given(command: CommandFlags, labels: Any = None, images: Any = None, **fl
         raise UsageError("dry_run is for the command. The logger `polytag` says the same at INFO")
     objects: dict[str, Any] = {}
     if not _is_path(classes := flags.get("classes")) and isinstance(classes, Iterable):
-        objects["class_names"] = [str(name) for name in flags.pop("classes")]
+        names = [str(name) for name in flags.pop("classes")]
+        objects["listed_classes"] = plain_classes(names) if names else None
     if not _is_path(images):
         if _is_path(labels) or not isinstance(images, Iterable):
             raise UsageError("images must be a folder, or a column beside labels that are no path")

@@ -8,7 +8,8 @@ from polytag.api.arguments import as_given
 from polytag.api.global_state import library_call
 from polytag.api.tagger import Images, Labels, Tagger, load
 from polytag.data_processing.sources.annotations import Annotations
-from polytag.settings.commands import FIT
+from polytag.settings.command_flags import Stated
+from polytag.settings.commands import FIT, FitOptions
 from polytag.settings.config import Config
 from polytag.support.console import log
 from polytag.support.process import load_tensorflow
@@ -28,6 +29,8 @@ def fit(
     Without it, the sub-folders of `images` are the classes. `images` is the folder that the labels'
     names are relative to, or a column of paths, bytes or PIL images with one for each row.
 
+    The folder remembers all of that, so `fit(model_dir=...)` alone refits. `""` clears a flag.
+
     It shows progress, and raises UserError for bad input. After Ctrl-C, the same call continues.
 
     `flags` are those of the command `polytag fit`. `classes` may also be a list of names.
@@ -35,7 +38,7 @@ def fit(
     with library_call():
         given = as_given(FIT, labels, images, model_dir=model_dir, **flags)
         load_tensorflow()  # Conversion then uses threads. A notebook's kernel must not be forked.
-        result = steps.fit(given[Config], given[Annotations])
+        result = steps.fit(given[Config], given[Annotations], given[FitOptions], given[Stated])
         log.info("%s", "\n".join(result.lines()))
     return load(result.folder)
 

@@ -23,10 +23,10 @@ from polytag.tagger.model.folder import TaggerFolder
 
 def place_of(model: OpenedModel) -> str:
     """Returns the folder that has the model now. A refit has moved it to an earlier version's."""
-    for path in reversed(TaggerFolder(model.path).versions()):
-        fit = (folder := TaggerFolder(path)).read_fit()
+    for folder in reversed(TaggerFolder(model.path).versions().values()):
+        fit = folder.read_fit()
         if fit and fit["digests"].get(folder.last.name) == model.digest:
-            return str(path)
+            return str(folder.path)
     if open_model(model.path).digest != model.digest:
         raise UserError(f"{model.path} holds another model by now; open it with polytag.load")
     return model.path

@@ -66,12 +66,12 @@ def estimate(sets: Iterable[tuple[np.ndarray, np.ndarray]], error: float, images
 
     `error` is half the 95 % interval of mAP on all `images`. A smaller set adds its own.
     """
-    found, guessed, sizes = [], [], []
+    found, guessed, sizes = [], list[float](), []
     for scores, labels in sets:
         (table := ScoreTable(scores.shape[1])).add(scores, labels)
         if columns := [column for column in table.by_class() if len(column.positive)]:
             found.append(float(np.mean([column.average_precision() for column in columns])))
-            guessed.append(np.mean([_by_chance(column) for column in columns]))
+            guessed.append(float(np.mean([_by_chance(column) for column in columns])))
         sizes.append(len(scores))
     found = found or [0.0]
     mean, margin = float(np.mean(found)), error * (1 + images / min(sizes)) ** 0.5

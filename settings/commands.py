@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from polytag.data_processing.sources.annotations import PIXEL_RANGE, Annotations
+from polytag.evaluation.operating_point import PRECISION, RECALL, Target
 from polytag.settings.command_flags import CommandFlags
 from polytag.support.errors import UsageError
 from polytag.support.limits import MAX_IMAGE_BYTES, MAX_PIXELS
@@ -22,19 +23,44 @@ class EvaluateOptions:
 
 
 @dataclass(frozen=True)
-class CalibrateOptions:
+class TargetOptions:
     precision_target: float | None = number(None, high=1, positive=True,
         help="The share of given tags that must be right, such as 0.9.")
     recall_target: float | None = number(None, high=1, positive=True,
         help="The share of true tags that must be given, such as 0.9.")
     per_tag: bool = boolean("Each tag must meet the target by itself, and not all together.")
-    tune_prior: bool = boolean("Also choose the --prior_adjust with the best CF1@5.")
 
     def __post_init__(self) -> None:
         if self.precision_target and self.recall_target:
             raise UsageError("give either --precision_target or --recall_target")
         if self.per_tag and not (self.precision_target or self.recall_target):
             raise UsageError("--per_tag needs --precision_target or --recall_target")
+
+    @property
+    def target(self) -> Target | None:
+        stated = {PRECISION: self.precision_target, RECALL: self.recall_target}
+        return next((Target(kind, v, self.per_tag) for kind, v in stated.items() if v), None)
+
+
+@dataclass(frozen=True)
+class CalibrateOptions(TargetOptions):
+    tune_prior: bool = boolean("Also choose the --prior_adjust with the best CF1@5.")
+
+
+@dataclass(frozen=True)
+class FitOptions(TargetOptions):
+    missing_tags: bool = boolean("A tag that a photo does not list may still apply to it.")
+    fresh: bool = boolean("Start without what the folder remembers. `revert` undoes that.")
+
+
+@dataclass(frozen=True)
+class RevertOptions:
+    to: int | None = integer(None, "The version's number. Unset: the one before this.", low=1)
+
+
+@dataclass(frozen=True)
+class LabelsOptions:
+    output: str = string("", "The CSV file to write.")
 
 
 @dataclass(frozen=True)
@@ -90,7 +116,7 @@ class ServeOptions:
 
 
 _FIT_HELPS = {
-    "model_dir": "Where the model goes, with its report and a copy of the images as records.",
+    "model_dir": "Where the model goes, with its report, labels and small copies of the photos.",
     "minutes": "The time that it may take, without downloads.",
     "pretrain_ckpt": "The backbone: a Hugging Face name or a folder. Unset: the best that fits.",
     "image_size": "The side of the network's input. Unset: the best that fits.",
@@ -118,9 +144,15 @@ _PICTURES = _ANY_MODEL | dict.fromkeys(
 
 # fmt: off
 FIT = CommandFlags(
-    [Annotations], [*_FIT_HELPS, "shrink", "engine", "visiable_gpu", "num_gpus"],
+    [Annotations, FitOptions], [*_FIT_HELPS, "shrink", "engine", "visiable_gpu", "num_gpus"],
     _FIT_HELPS | {"split": "The split to train on. Unset: train, and others are only measured."},
-    required=["model_dir"], implied={"recipe": "auto"},
+    required=["model_dir"], implied={"recipe": "auto"}, remembers=True,
+)
+_A_FIT = {"model_dir": "A model folder from `fit`."}
+HISTORY = CommandFlags([], ["model_dir"], _A_FIT, required=["model_dir"])
+REVERT = CommandFlags([RevertOptions], ["model_dir"], _A_FIT, required=["model_dir"])
+EXPORT_LABELS = CommandFlags(
+    [LabelsOptions], ["model_dir"], _A_FIT, required=["model_dir", "output"]
 )
 EVALUATE = CommandFlags(
     [EvaluateOptions, Annotations],

@@ -43,6 +43,21 @@ def messages_shown() -> Iterator[None]:
         log.propagate = propagate
 
 
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Drops this thread's messages meanwhile, for work that was commented on when first done."""
+    thread = threading.get_ident()
+
+    def is_another_threads(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    log.addFilter(is_another_threads)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_another_threads)
+
+
 class _WholeLines:
     """In a log file, each drawing of a bar is a line of its own."""
 

@@ -192,3 +192,12 @@ def atomic_table(path: Location, *header: str, tabs: bool = False) -> Iterator[C
         )
         write_row(*header)
         yield write_row
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    """Gives a file a second name. On a disk without hard links, that is a copy."""
+    make_folder(target.parent)
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)

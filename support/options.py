@@ -189,6 +189,20 @@ def listing(kind: type, help: str, **traits: Any) -> Any:
     return _field(_List(kind), (), help, **traits)
 
 
+class _OrEmpty(flags.ArgumentParser):
+    def __init__(self, parser: flags.ArgumentParser) -> None:
+        self._parser = parser
+
+    def parse(self, argument: Any) -> Any:
+        return "" if argument == "" else self._parser.parse(argument)
+
+
+def allow_empty(values: flags.FlagValues, names: Iterable[str]) -> None:
+    """Lets these flags take an empty value, whatever their type."""
+    for name in names:
+        values[name].parser = _OrEmpty(values[name].parser)
+
+
 def define(values: flags.FlagValues, options: Mapping[str, Option], unset: Collection[str]) -> None:
     """Defines the options as flags. Those in `unset` read as None until they are given."""
     for name, option in options.items():

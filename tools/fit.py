@@ -4,32 +4,28 @@
   polytag fit --classes names.txt --model_dir MODEL
 
 Without --labels, the sub-folders of --images are the classes. With only --classes, the names alone
-make the model. Run again, it refits from cached features, and keeps the old model in
-MODEL/previous.
+make the model. The folder remembers the flags, so `polytag fit --model_dir MODEL` refits, and keeps
+the old model in MODEL/previous. --corrections, --add_labels and --one_of add to what it remembers.
+Any other flag replaces that, and an empty value, such as --rename=, clears it.
 """
 
 import sys
 from collections.abc import Sequence
 
 from polytag.data_processing.sources.annotations import Annotations
-from polytag.settings.commands import FIT
+from polytag.settings.command_flags import Stated
+from polytag.settings.commands import FIT, FitOptions
 from polytag.settings.config import Config
 from polytag.support import cli
-from polytag.support.errors import quoted
 from polytag.tools.parsing import parse
 
 
 def main(argv: Sequence[str]) -> None:
     given = parse(FIT, argv, __doc__)
-    from polytag.tagger.fit.steps import fit, listed_classes  # Slow to import.
+    from polytag.tagger.fit.steps import dry_run, fit  # Slow to import.
 
-    if not (annotations := given[Annotations]).dry_run:
-        print(*fit(given[Config], annotations).lines(), sep="\n")
-    elif annotations.has_images:
-        print(*annotations.preview("train"), sep="\n")
-    else:
-        names = listed_classes(annotations).names
-        print(f"{len(names):,} classes, such as {quoted(names[:5], 200)}")
+    asked = given[Config], given[Annotations], given[FitOptions], given[Stated]
+    print(*dry_run(*asked) if given[Annotations].dry_run else fit(*asked).lines(), sep="\n")
 
 
 if __name__ == "__main__":

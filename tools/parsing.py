@@ -12,10 +12,11 @@ from polytag.support import cli, options
 def flag_values(
     command: CommandFlags, argv: Sequence[str], about: str | None, positional: int = 0
 ) -> tuple[dict[str, Any], list[str]]:
-    """Returns the flags' values, and the other arguments."""
+    """Returns the values of the flags that were given, and the other arguments."""
     options.define(values := flags.FlagValues(), command.options, unset=command.borrowed)
+    options.allow_empty(values, command.options if command.remembers else ())
     rest = cli.parse(values, argv, about, positional=positional)
-    return options.given(values, command.options), rest
+    return options.given(values, (name for name in command.options if values[name].present)), rest
 
 
 def parse(command: CommandFlags, argv: Sequence[str], about: str | None) -> Given:

@@ -103,8 +103,7 @@ def _check_rejections(
         for output in outputs:
             output.forget_rejections()
         listing = outputs[place].folder / REJECTED
-        # What was built aside on a disk is removed, as are the records of a fit that fails.
-        is_aside = settings.stands_alone or outputs[place].folder not in settings.folders
+        is_aside = outputs[place].folder not in settings.folders  # On a disk, it is removed.
         if isinstance(listing, Path) and is_aside:
             listing = Path(shutil.copy(listing, tempfile.mkdtemp(prefix="polytag-")))
         raise UserError(

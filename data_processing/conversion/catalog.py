@@ -72,6 +72,11 @@ def merge_labels(parts: list[tuple[Labels, float]]) -> tuple[Labels, float]:
     return merged, max(unlisted for _, unlisted in parts)
 
 
+def shuffled_place(name: str, seed: int) -> bytes:
+    """Sorting by it shuffles the images, whatever the order of the list."""
+    return hashlib.blake2b(_blob(name), digest_size=12, key=str(seed).encode()).digest()
+
+
 def _digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:16]
 
@@ -98,7 +103,7 @@ class Catalog:
     def __init__(self, root: Path, seed: int) -> None:
         self.root, self.listed, self.missing = root, 0, 0
         self.problem = ""  # The first name that fits several files, or shares one, and its place.
-        self._key, self._source = str(seed).encode(), hashlib.sha256()
+        self._seed, self._source = seed, hashlib.sha256()
         self.example: Entry | None = None  # The first with a label, as it was understood.
         self.first_missing, self.census = "", TagCensus()
         self.in_split_folders: dict[str, str] = {}  # The first image in each split's folder.
@@ -119,10 +124,6 @@ class Catalog:
         if isinstance(error, sqlite3.OperationalError):
             folder = os.environ.get("SQLITE_TMPDIR") or os.environ.get("TMPDIR") or "/var/tmp"
             raise UserError(f"cannot keep the list in {folder} ({error}); set TMPDIR") from None
-
-    def _place(self, name: bytes) -> bytes:
-        """Sorting by it shuffles the images, whatever the order of the list."""
-        return hashlib.blake2b(name, digest_size=12, key=self._key).digest()
 
     def _row(self, same: Iterator[Entry], locator: Locator) -> tuple[object, ...]:
         """Of entries that differ only in their labels and their place, as a long table's do."""
@@ -151,8 +152,8 @@ class Catalog:
         self.census.count(merged)
         rest = marshal.dumps((merged, first.unlisted, first.where, first.group, count))
         notes = _blob(listed) if listed else None, _blob(problem) if problem else None
-        key = _blob(name)
-        return self._place(key), key, rest, first.data, *notes, _SPLIT_NUMBERS[first.split]
+        place = shuffled_place(name, self._seed)
+        return place, _blob(name), rest, first.data, *notes, _SPLIT_NUMBERS[first.split]
 
     def add(self, entries: Iterable[Entry], locator: Locator) -> None:
         shown = progress(entries, desc="reading labels", unit="row", miniters=100)
@@ -184,7 +185,8 @@ class Catalog:
                     problem = f"missing file; {file} is like it, but also like the listed {rival}"
                     _, _, where, _, count = marshal.loads(rest)
                     self._miss(f"{where}: {quoted(_text(listed))}", problem, count)
-                    self._db.execute(part, (self._place(listed), _blob(problem), row))
+                    own = shuffled_place(_text(listed), self._seed)
+                    self._db.execute(part, (own, _blob(problem), row))
                     self._source.update(listed)
 
     def source_digest(self) -> str:

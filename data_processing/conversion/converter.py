@@ -18,7 +18,6 @@ from polytag.data_processing.conversion.earlier_output import PLAN, converted_fi
 from polytag.data_processing.conversion.existing_splits import Inherited, inherit
 from polytag.data_processing.conversion.kept_splits import kept_splits, refuse_mixed_splits
 from polytag.data_processing.conversion.label_edits import Editor
-from polytag.data_processing.conversion.sampling import sampled
 from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.conversion.shard_writer import (
     SplitWriter,
@@ -253,7 +252,7 @@ def _claim(settings: Conversion) -> None:
 def _read(
     inherited: Inherited, reader: Reader, catalog: Catalog, say: Callable[[str], None]
 ) -> Source:
-    settings, origin, beside, is_first = inherited
+    settings, origin, _, is_first = inherited
     with working_on(reader.path):
         catalog.add(reader.entries(), reader.options.locator)
     if not catalog.listed:
@@ -270,10 +269,6 @@ def _read(
     if not reader.options.classes_are_stated:
         warn_of_odd_tags(catalog.census.first_uses)
     say("\n".join(summary(reader, catalog, classes, source.indices)))
-    if reader.merges_copies and (settings.edits or not settings.dry_run):
-        catalog.hash_contents(settings.workers or cores(), merge_copies=True)
-    if (settings.edits or reader.one_of) and (notes := source.edit(beside)):
-        say("\n".join(notes))
     return source
 
 
@@ -282,7 +277,7 @@ def _write(source: Source) -> dict[Location, Manifest]:
     given, settings = source.splits(), source.settings
     if source.reader.keeps_splits():
         _claim(settings)
-    masks = sampled(settings, source.items(), source.masks(given), len(source.final_classes.names))
+    masks = source.masks(given)
     outputs = source.outputs(masks)
     # Asked in this order, since another task may begin or finish meanwhile.
     occupied = [
@@ -315,12 +310,23 @@ def _writes_several(settings: Conversion, reader: Reader) -> bool:
 
 @contextlib.contextmanager
 def read_source(
-    settings: Conversion, reader: Reader, say: Callable[[str], None] = log.info
+    settings: Conversion,
+    reader: Reader,
+    say: Callable[[str], None] = log.info,
+    as_listed: bool = False,
 ) -> Iterator[Source]:
-    """Reads all annotations. `say` is told how they were understood."""
+    """Reads all annotations. `say` is told how they were understood.
+
+    `as_listed` merges no copies and makes no edits, and so reads no image.
+    """
     inherited = inherit(settings, reader, _writes_several(settings, reader))
     with working_on(settings.output), Catalog(settings.images, settings.seed) as catalog:
-        yield _read(inherited, reader, catalog, say)
+        source, edits = _read(inherited, reader, catalog, say), settings.edits
+        if reader.merges_copies and not as_listed and (edits or not settings.dry_run):
+            catalog.hash_contents(settings.workers or cores(), merge_copies=True)
+        if (edits or reader.one_of) and not as_listed and (notes := source.edit(inherited.beside)):
+            say("\n".join(notes))
+        yield source
 
 
 def preview(settings: Conversion, reader: Reader) -> list[str]:

@@ -16,6 +16,7 @@ from polytag.support.files import entries
 from polytag.support.ownership import Kind, claim, table_kind
 
 REJECTED_HEADER = ("name", "reason", "listed_at")
+REJECTED_LIST = table_kind("a list of rejected images", REJECTED_HEADER, tabs=True)
 PLAN = f"{manifests.WORK_FOLDER}/plan.json"
 SHARD_NAME = r"part-\d{5,}-of-\d{5,}\.tfrecords"
 
@@ -55,7 +56,7 @@ def converted_files(folder: Place) -> list[Place]:
         manifests.FINGERPRINTS: Kind(
             "a list of fingerprints", functools.partial(_holds_array, manifests.FINGERPRINT_TYPE)
         ),
-        manifests.REJECTED: table_kind("a list of rejected images", REJECTED_HEADER, tabs=True),
+        manifests.REJECTED: REJECTED_LIST,
     }
     kinds |= {
         path.name: Kind("a shard", is_own_shard) for path in filter(is_shard, present.values())

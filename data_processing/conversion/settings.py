@@ -1,6 +1,5 @@
 """What a conversion is asked to do."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,9 +32,6 @@ class Conversion:
     overwrite: bool = False
     dry_run: bool = False  # No image is read, unless edits depend on which are copies.
     stands_alone: bool = False  # It takes no classes or pixel range from a split beside it.
-    # Takes the number of training images, that of the classes, and the seconds that an image takes
-    # to convert. Returns how many to convert.
-    limit: Callable[[int, int, float], int] | None = None
     # Of data that has splits: the one to write to `output`, or "last" for the most held out.
     only_split: str = ""
     # Those that the data has, once it is read. Each is written under its name, beside `output`.

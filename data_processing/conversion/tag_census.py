@@ -1,6 +1,7 @@
 """The tags that the annotations use, and the classes that they make or mean."""
 
 import collections
+from collections.abc import Iterable
 
 from polytag.data_processing.readers.base import Entry
 from polytag.data_processing.readers.class_lists import ClassList, Tag, canonical
@@ -8,6 +9,13 @@ from polytag.data_processing.records.examples import POSITIVE_FROM
 from polytag.support.console import log
 from polytag.support.errors import UserError, quoted
 from polytag.support.limits import MAX_CLASSES
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Sorts the names of classes. Numbers come first, by their value."""
+    return sorted(
+        names, key=lambda name: (0, len(name), name) if name.isdecimal() else (1, 0, name)
+    )
 
 
 class TagCensus:
@@ -55,9 +63,7 @@ class TagCensus:
                 log.warning(
                     "%s: %r and %r are kept as two classes", self.first_uses[name], name, other
                 )
-        return ClassList(
-            sorted(names, key=lambda n: (0, len(n), n) if n.isdecimal() else (1, 0, n))
-        )
+        return ClassList(in_order(names))
 
     def indices(self, classes: ClassList, origin: str) -> dict[Tag, int]:
         found = {}

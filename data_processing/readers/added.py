@@ -5,12 +5,19 @@ from pathlib import Path
 
 from polytag.data_processing.readers import open_reader
 from polytag.data_processing.readers.base import Entry, Reader
+from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.support.errors import working_on
 
 
+def open_added(path: Path, main: ReadOptions, classes: ClassList | None) -> tuple[str, Reader]:
+    """Returns what `open_reader` does. Flags about columns are for the main annotations alone."""
+    options = ReadOptions(main.images, main.image_ending, classes=classes, split_column="none")
+    return open_reader(path, options)
+
+
 class WithAdded(Reader):
-    """The added images are for training. Flags about columns are for the main annotations alone."""
+    """The added images are for training."""
 
     def __init__(self, main: Reader, paths: Sequence[Path]) -> None:
         super().__init__(main.path, main.options)
@@ -27,10 +34,9 @@ class WithAdded(Reader):
         self.single_label, self.one_of = self._main.single_label, self._main.one_of
         classes = own.classes or self.classes
         for path in self._paths:
-            options = ReadOptions(own.images, own.image_ending, classes=classes)
-            options.split_column, count = "none", 0
+            count = 0
             with working_on(path):
-                name, reader = open_reader(path, options)
+                name, reader = open_added(path, own, classes)
                 for entry in reader.entries():
                     entry.split, count = split, count + 1
                     yield entry

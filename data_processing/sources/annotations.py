@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from polytag.data_processing.conversion.converter import preview
 from polytag.data_processing.conversion.label_edits import LabelEdits
@@ -15,10 +15,9 @@ from polytag.data_processing.readers import open_reader
 from polytag.data_processing.readers.added import WithAdded
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_files import read_class_list
-from polytag.data_processing.readers.class_lists import ClassList, plain_classes
+from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.readers.columns.cell_values import CellValues
 from polytag.data_processing.readers.edit_files import read_corrections, read_renamings
-from polytag.data_processing.readers.in_memory import InMemory
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.split_names import split_meant
 from polytag.data_processing.readers.text import TextFile
@@ -43,8 +42,13 @@ NOWHERE = Path(os.devnull)  # The folder of splits that are read but not written
 _EDITS = ("add_labels", "rename", "min_count", "corrections", "one_of")
 
 
-def _local(path: str, flag: str) -> Path:
+def local_path(path: str, flag: str) -> Path:
     return Path(local_copy(path, flag)).expanduser()
+
+
+class Openable(Protocol):
+    def open(self, options: ReadOptions) -> tuple[str, Reader]:
+        """Returns the format's name and the reader, as `open_reader` does."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +95,8 @@ class Annotations:
     workers: int = integer(0, "Processes; 0 uses every core.")
     # fmt: on
     # Python may give these in place of the files `labels` and `classes`.
-    in_memory: InMemory | None = None
-    class_names: Sequence[str] = ()
+    in_memory: Openable | None = None
+    listed_classes: ClassList | None = None
 
     @property
     def has_images(self) -> bool:
@@ -109,13 +113,15 @@ class Annotations:
 
     def class_list(self) -> ClassList | None:
         if self.classes:
-            return read_class_list(TextFile(_local(self.classes, "--classes"), self.encoding))
-        return plain_classes(self.class_names) if self.class_names else None
+            return read_class_list(TextFile(local_path(self.classes, "--classes"), self.encoding))
+        return self.listed_classes
 
     def edits(self) -> LabelEdits:
-        files = (_local(path, "--corrections") for path in self.corrections)
+        files = (local_path(path, "--corrections") for path in self.corrections)
         return LabelEdits(
-            read_renamings(_local(self.rename, "--rename"), self.encoding) if self.rename else (),
+            read_renamings(local_path(self.rename, "--rename"), self.encoding)
+            if self.rename
+            else (),
             self.min_count,
             [row for path in files for row in read_corrections(path, self.encoding)],
             self.one_of,
@@ -128,7 +134,7 @@ class Annotations:
         return kind(**shared | {"pixel_range": from_flag(self.pixel_range)} | stated)
 
     def _reader(self, split: str) -> Reader:
-        images = _local(self.images, "--images")
+        images = local_path(self.images, "--images")
         if self.images and not self.images.lower().endswith(".npz"):
             existing_folder(images, "--images")
         try:
@@ -143,7 +149,7 @@ class Annotations:
         elif self.tfds_name:
             name, reader = open_reader(Path(self.tfds_name).expanduser(), options, "tfds")
         else:
-            source = _local(self.labels, "--labels") if self.labels else images
+            source = local_path(self.labels, "--labels") if self.labels else images
             name, reader = open_reader(source, options, self.format, of_pictures=not self.labels)
         log.info("reading %s in the format `%s`", reader.path, name)
         if name == "tfds" and options.split == "val" and not self.split:
@@ -153,7 +159,7 @@ class Annotations:
                 raise UserError(f"--{flag} needs a table or JSON Lines, which {reader.path} is not")
         if not (self.images or self.in_memory or reader.holds_images):
             raise UsageError("give --images, the folder that the listed names are relative to")
-        added = [_local(path, "--add_labels") for path in self.add_labels]
+        added = [local_path(path, "--add_labels") for path in self.add_labels]
         return WithAdded(reader, added) if added else reader
 
     def conversion(self, output: Location, **fixed: Any) -> tuple[Conversion, Reader]:

@@ -85,6 +85,7 @@ class Examples:
     validation_rows: np.ndarray
     single_label: bool = False
     names: NameVectors | None = None  # The class names, if the backbone can read.
+    missing_tags: bool = False  # A tag that an image does not list may still apply to it.
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,22 @@
 
 import dataclasses
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from polytag.data_processing.sources.annotations import Annotations
 from polytag.evaluation.figures import PRIOR, THRESHOLDS, Figures
-from polytag.evaluation.operating_point import PRECISION, RECALL, Target
+from polytag.evaluation.operating_point import PRECISION, Target
 from polytag.evaluation.prior_tuning import PriorTrials, TunedPrior
+from polytag.evaluation.table import ScoreTable
 from polytag.evaluation.thresholds import thresholds_for, tune_thresholds
 from polytag.settings.commands import CalibrateOptions
 from polytag.settings.config import Config
 from polytag.support.errors import UserError
 from polytag.tagger.evaluate.labelled_data import labelled_data
-from polytag.tagger.evaluate.measurement import Labelled, Scored, evaluate, measure
+from polytag.tagger.evaluate.measurement import Scored, evaluate, measure
 from polytag.tagger.evaluate.out_of_fold import OUT_OF_FOLD, OutOfFoldScores
 from polytag.tagger.inference.opening import open_trained
 from polytag.tagger.model.derived import write_derived
@@ -32,26 +36,41 @@ class Calibration:
     prior: TunedPrior | None
 
 
-def _check_support(
-    target: Target | None, figures: Figures, stored: OutOfFoldScores, data: Labelled
-) -> None:
-    """Refuses thresholds that would not do on new photos what they do on these."""
-    remedy = "give --images and --labels with"
-    if data.name == OUT_OF_FOLD and stored.fit.get("shares_scenes"):
-        raise UserError(f"{stored.fit['no_estimate']}; {remedy} photos of other scenes")
+class Unsupported(UserError):
+    """The photos give no thresholds that would do on new photos what they do on these."""
+
+
+def check_support(target: Target | None, figures: Figures, shares_scenes: str) -> None:
+    """`shares_scenes` says that the photos are shots of a few scenes, or is empty."""
+    remedy = "give `calibrate` --images and --labels with"
+    if shares_scenes:
+        raise Unsupported(f"{shares_scenes}; {remedy} photos of other scenes")
     if target and target.measure == PRECISION and figures.known_part:
-        raise UserError(
+        raise Unsupported(
             f"a precision on {figures.known_part} says little of new photos; {remedy} fully "
             "labelled photos"
         )
 
 
+def thresholds_at(
+    target: Target, table: ScoreTable, name: str, names: Sequence[str]
+) -> tuple[np.ndarray, dict[str, list[str]]]:
+    """Returns the thresholds for the scores of the split `name`, and `Calibration.shortfalls`."""
+    if not table.positives:
+        raise Unsupported(f"no image of {name} has any of the model's tags")
+    thresholds, point = thresholds_for(target, table)
+    if not target.per_tag and point.out_of_reach.all():
+        raise Unsupported(
+            f"no threshold reaches {target} on {name} with one mistake to spare; lower the target, "
+            "or label more photos"
+        )
+    masks = {"out_of_reach": point.out_of_reach, "too_few_photos": point.too_few}
+    return thresholds, {kind: [*itertools.compress(names, mask)] for kind, mask in masks.items()}
+
+
 def calibrate(config: Config, annotations: Annotations, options: CalibrateOptions) -> Calibration:
     """Without a target, the thresholds are tuned for F1."""
-    stated = {PRECISION: options.precision_target, RECALL: options.recall_target}
-    target = next(
-        (Target(kind, value, options.per_tag) for kind, value in stated.items() if value), None
-    )
+    target = options.target
     opened, folder = open_trained(config.model_dir, config), TaggerFolder(config.model_dir)
     if not (model := opened.trained) or model.imported:
         raise UserError("thresholds are stored in a polytag model folder, not with a checkpoint")
@@ -65,23 +84,18 @@ def calibrate(config: Config, annotations: Annotations, options: CalibrateOption
             trials.add(batch.logits, batch.labels)
         return batch
 
-    found = measure(map(try_priors, stored.score(data)), opened.description.offsets, data.groups)
-    _check_support(target, Figures(found.metrics()), stored, data)
-    table, shortfalls, shared = found.evaluator.table, {}, None
     model.target, model.choices[THRESHOLDS] = target, split.sample()
-    if not target:
-        model.thresholds, shared = tune_thresholds(table)
-    elif table.positives:
-        model.thresholds, point = thresholds_for(target, table)
-        if not target.per_tag and point.out_of_reach.all():
-            raise UserError(
-                f"no threshold reaches {target} on {name} with one mistake to spare, so nothing "
-                "was changed; lower the target, or label more photos"
-            )
-        masks = {"out_of_reach": point.out_of_reach, "too_few_photos": point.too_few}
-        shortfalls = {kind: [*itertools.compress(classes.names, m)] for kind, m in masks.items()}
+    batches, about = map(try_priors, stored.score(data)), model.describe()
+    found = measure(batches, about.offsets, data.groups, about.structure)
+    shares_scenes = name == OUT_OF_FOLD and stored.fit.get("shares_scenes")
+    check_support(
+        target, Figures(found.metrics()), stored.fit["no_estimate"] if shares_scenes else ""
+    )
+    table, shortfalls, shared = found.evaluator.table, dict[str, list[str]](), None
+    if target:
+        model.thresholds, shortfalls = thresholds_at(target, table, name, classes.names)
     else:
-        raise UserError(f"no image of {name} has any of the model's tags")
+        model.thresholds, shared = tune_thresholds(table)
     if prior := trials.result() if options.tune_prior else None:
         model.config = dataclasses.replace(model.config, prior_adjust=prior.strength)
         model.choices[PRIOR] = split.sample()

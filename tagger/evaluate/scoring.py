@@ -10,6 +10,7 @@ from polytag.support.console import progress
 from polytag.tagger.evaluate.measurement import Labelled, Scored
 from polytag.tagger.inference.batches import Batches
 from polytag.tagger.inference.opening import OpenedModel
+from polytag.tagger.model.small_copies import StoredSplit
 
 
 def _from_pictures(model: OpenedModel, data: Labelled) -> Iterator[Scored]:
@@ -30,6 +31,6 @@ def score(model: OpenedModel, data: Labelled) -> Iterator[Scored]:
 
     if cached := scoring.from_cached_features(trained, model.config, data):
         return cached
-    if isinstance(data.split, LabelledPhotos):
+    if isinstance(data.split, LabelledPhotos | StoredSplit):  # No records have their labels.
         return scoring.with_losses(trained, _from_pictures(model, data))
     return scoring.from_records(trained, model.config, data)

@@ -9,7 +9,7 @@ from polytag.support.console import log
 from polytag.support.errors import UserError
 
 _SOUND_IMAGES, _SOUND_PER_CLASS = 1000, 10
-_CONVERSION_SHARE = 0.25
+_READING_SHARE = 0.25
 _LEAST_OVERRUN = 120  # In seconds. A sound model may take twice the budget, or this much more.
 
 
@@ -46,16 +46,10 @@ class Budget:
         """Returns the `time.monotonic` from which work of `reserve` seconds would end 10 % late."""
         return self._start + 1.1 * self.seconds - reserve
 
-    def images_to_convert(self, earlier: int, images: int, classes: int, seconds: float) -> int:
-        """Each takes so many `seconds`. A refit adds to the `earlier` ones, and drops none."""
-        affordable = earlier + int(_CONVERSION_SHARE * self.left / max(seconds, 1e-9))
-        if (count := max(min(images, affordable), sound_sample(images, classes))) < images:
-            log.warning(
-                "there is time to read only a fair sample of %d of the %d images. Run the command "
-                "again to add more; reading all takes about %s",
-                *(count, images, in_words(images * seconds)),
-            )
-        return count
+    @property
+    def for_reading(self) -> float:
+        """Returns the seconds that new photos may take to be read."""
+        return _READING_SHARE * self.left
 
     def allow_sound_model(self, images: int, seconds: float) -> None:
         """Announces that its `seconds` overrun the budget, or refuses them if they do by much."""

@@ -28,6 +28,7 @@ def compute_features(plan: Plan, data: TrainingData, budget: Budget | None = Non
     """
     choice, frozen = plan.choice, FrozenFeatures(plan.model, plan.devices, plan.choice.precision)
 
+    plan.caches.append(frozen.cache.path)
     total, classes = len(data.images), data.labels.class_num
     fewest = sound_sample(total, classes)
 

@@ -23,6 +23,7 @@ from polytag.tagger.fit.planning import backbone_only
 from polytag.tagger.fit.saving import Version
 from polytag.tagger.model.folder import Choice, TaggerFolder
 from polytag.tagger.model.keyed_arrays import KEY
+from polytag.tagger.model.small_copies import StoredSplit
 from polytag.tagger.train.preparation import prepare
 from polytag.tagger.train.recipes import fine_tuning_epochs
 from polytag.training.engines.failures import explained_failures
@@ -76,6 +77,8 @@ def _fine_tune(
     groups = data.labels.groups
     held_out = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(groups))
     training = data.images.subset(np.flatnonzero(groups > np.quantile(groups, held_out)))
+    if isinstance(training, StoredSplit):
+        training = training.as_records(work.with_suffix(".tfrecords"))
     if (earlier := earlier_run(ModelFolder(work))) and not (
         was_trained_on(earlier, training) and earlier["flags"]["pretrain_ckpt"] == choice.source
     ):

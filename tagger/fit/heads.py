@@ -12,9 +12,11 @@ from polytag.evaluation.estimate import Estimate, as_test_sets, estimate, too_fe
 from polytag.evaluation.figures import Figures
 from polytag.evaluation.prior_tuning import PriorTrials
 from polytag.evaluation.ranking import prior_offsets
+from polytag.evaluation.structure import Structure
 from polytag.evaluation.thresholds import tune_thresholds
 from polytag.models.heads.base import FittedHead
 from polytag.models.heads.examples import Examples
+from polytag.models.tag_structure import structured_logits
 from polytag.support.arrays import evenly
 from polytag.support.console import progress
 from polytag.tagger.evaluate.measurement import Scored, measure
@@ -37,21 +39,31 @@ class SolvedHead:
     """
 
     def __init__(
-        self, head: FittedHead, examples: Examples, softmax: bool, prior: float | None
+        self,
+        head: FittedHead,
+        examples: Examples,
+        softmax: bool,
+        prior: float | None,
+        structure: Structure | None = None,
     ) -> None:
         self.fit, self.labels, self._softmax = head.fit(examples), examples.labels, softmax
+        self._structure = structure or Structure()
         self.rows = evenly(examples.validation_rows, _MOST_CELLS // head.class_num)
         self.positives = self.labels.totals(_is_positive).astype(int).tolist()
         self.known = self.labels.totals(lambda cells: cells >= 0).astype(int).tolist()
         self.chose_prior = prior is None and not softmax
         self.prior_adjust = self._best_prior_adjust() if self.chose_prior else prior or 0.0
         offsets = prior_offsets(self.positives, self.known, self.prior_adjust)
-        self.measurement = measure(self.batches(self.rows), offsets, self.labels.groups[self.rows])
+        self.measurement = measure(
+            self.batches(self.rows), offsets, self.labels.groups[self.rows], self._structure
+        )
         self.thresholds = tune_thresholds(self.measurement.evaluator.table)[0]
         self.estimate = self._estimate()
 
     def _scored(self, rows: np.ndarray) -> Scored:
         logits = self.fit.out_of_fold(rows)
+        if structure := self._structure:
+            logits = structured_logits(logits, structure.one_of, structure.parents).numpy()
         return Scored(as_scores(logits, self._softmax), logits, self.labels.dense(rows))
 
     def batches(self, rows: np.ndarray) -> Iterator[Scored]:
@@ -97,4 +109,6 @@ def solve_head(model: TrainedModel, examples: Examples) -> SolvedHead:
     head = model.head
     assert isinstance(head, FittedHead)
     stated = model.config.explicit().get("prior_adjust")
-    return SolvedHead(head, examples, model.model_fn.softmax_scores, stated)
+    return SolvedHead(
+        head, examples, model.model_fn.softmax_scores, stated, model.describe().structure
+    )

@@ -1,37 +1,30 @@
-"""A fit's first step: the labelled images, as records on the disk and as labels in memory."""
+"""A fit's first step: the labelled images, with their labels in memory."""
 
 import array
 import contextlib
 import dataclasses
-import functools
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 import xxhash
 
-from polytag.data_processing.conversion.converter import convert, outcome, warn_of_losses
-from polytag.data_processing.conversion.settings import Conversion
 from polytag.data_processing.images.links import connected, equal_keys, joined
-from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.records.examples import POSITIVE_FROM
-from polytag.data_processing.records.manifest import Manifest
-from polytag.data_processing.records.split import Split, open_split
+from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import (
     lacks_negatives,
     warn_of_other_ranges,
     without_training_images,
 )
-from polytag.data_processing.sources.annotations import Annotations
 from polytag.models.heads.examples import Labels
-from polytag.settings.config import Config
-from polytag.support.buckets import Location
 from polytag.support.console import log, progress
-from polytag.support.errors import UsageError, UserError
+from polytag.support.errors import UserError
 from polytag.tagger.datasets import named_splits
 from polytag.tagger.fit.budget import Budget
+from polytag.tagger.fit.remembered import Request
+from polytag.tagger.fit.stored_data import stored_splits
 from polytag.tagger.model.folder import TaggerFolder
 
 _FEW_NEGATIVES = 0.1  # As a share of both a class's positive and its unknown labels.
@@ -61,7 +54,9 @@ def read_labels(split: Split) -> Labels:
     """Its groups are those of identical files and of `--group_column`. `scenes.py` joins more."""
     columns, values, ends = array.array("i"), array.array("f"), array.array("q", [0])
     unlisted, groups, members = array.array("f"), array.array("Q"), array.array("q")
-    for position, record in enumerate(progress(split.read(), total=len(split), desc="labels")):
+    for position, record in enumerate(
+        progress(split.read_labels(), total=len(split), desc="labels")
+    ):
         columns.extend(record.labels)
         values.extend(value - record.unlisted for value in record.labels.values())
         ends.append(len(columns))
@@ -79,33 +74,6 @@ def read_labels(split: Split) -> Labels:
     return against_unlabelled(Labels(listed, np.asarray(unlisted), fingerprints[first]))
 
 
-def _conversion(
-    annotations: Annotations, folder: TaggerFolder, budget: Budget
-) -> tuple[Conversion, Reader]:
-    output = folder.new_records / "train"
-    limit = functools.partial(budget.images_to_convert, (folder.read_fit() or {}).get("images", 0))
-    settings, reader = annotations.conversion(output, stands_alone=True, limit=limit)
-    if reader.path.is_dir() and folder.path.resolve().is_relative_to(reader.path.resolve()):
-        raise UserError(f"{reader.path} would have the model among its labels; move --model_dir")
-    if settings.only_split == "test":
-        raise UsageError("fit never trains on the test split; `evaluate` measures it")
-    return settings, reader
-
-
-def _converted(settings: Conversion, reader: Reader, records: Path) -> Splits:
-    """`records` is where they will be once the model is saved."""
-    written = convert(settings, reader)
-    later: dict[Location, Manifest] = {records / path.name: each for path, each in written.items()}
-    for folder, manifest in later.items():
-        log.info("%s: %s", folder, outcome(manifest))
-    warn_of_losses(later)
-    splits = {path.name: open_split(path) for path in written}
-    if "train" not in splits:
-        raise UserError(f"{reader.path} has no images to train on, only {', '.join(splits)}")
-    training = splits.pop("train")
-    return training, splits
-
-
 def _measurable(splits: dict[str, Split]) -> dict[str, Split]:
     for name in (name for name, split in splits.items() if lacks_negatives(split)):
         log.warning("%s is not measured, since none of its labels says that a tag is absent", name)
@@ -114,20 +82,18 @@ def _measurable(splits: dict[str, Split]) -> dict[str, Split]:
 
 @contextlib.contextmanager
 def training_data(
-    config: Config, annotations: Annotations | None, folder: TaggerFolder, budget: Budget
+    request: Request, folder: TaggerFolder, budget: Budget, from_records: bool
 ) -> Iterator[TrainingData]:
-    """Converts the annotations into the folder, or else opens the records that the flags name.
-
-    The folder is held meanwhile, from the time that the input is known to exist.
-    """
+    """Takes the labels from the folder's store, or else opens the records that the flags name."""
     with contextlib.ExitStack() as stack:
-        if annotations:
-            conversion = _conversion(annotations, folder, budget)
-            stack.enter_context(folder.held(with_records=True))
-            images, held_out = _converted(*conversion, folder.records)
-        else:
-            images, held_out = named_splits(config)
+        if from_records:
+            images, held_out = named_splits(request.config)
             stack.enter_context(folder.held())
+        else:
+            held_out = stack.enter_context(stored_splits(request, folder, budget))
+            if "train" not in held_out:
+                raise UserError(f"there are no images to train on, only {', '.join(held_out)}")
+            images = held_out.pop("train")
         if not any(images.manifest.positives):
             raise UserError("no training image has a positive label")
         if min(images.manifest.positives) == len(images):

@@ -1,20 +1,22 @@
 """Decides a fit's backbone, size and precision, and fetches the weights."""
 
+import contextlib
 import dataclasses
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 from polytag.data_processing.records.split import Split
 from polytag.losses import LOSSES
 from polytag.models.backbones.siglip import SigLIP
-from polytag.models.heads import DEFAULT_FITTED_HEAD, exemplars
+from polytag.models.heads import DEFAULT_FITTED_HEAD, exemplars, kernel
 from polytag.models.heads.base import HEAD, is_fitted
 from polytag.models.heads.examples import NameVectors
 from polytag.settings.config import Config
 from polytag.support.arrays import Arrays
-from polytag.support.console import log
+from polytag.support.console import log, quietly
 from polytag.support.errors import UserError
 from polytag.tagger.fit import choice as ladder
 from polytag.tagger.fit.budget import Budget
@@ -23,6 +25,7 @@ from polytag.tagger.fit.class_names import TOKENIZER, TextEncoder
 from polytag.tagger.fit.labels import TrainingData
 from polytag.tagger.fit.machine import measure_machine
 from polytag.tagger.model import hub
+from polytag.tagger.model.derived import read_model
 from polytag.tagger.model.description import Classes
 from polytag.tagger.model.folder import Choice, TaggerFolder
 from polytag.tagger.model.loading import load_pretrained, parts_of
@@ -31,6 +34,7 @@ from polytag.training.cluster import Cluster
 from polytag.training.engines import choose_engine
 from polytag.training.engines.devices import Devices, set_up_devices
 from polytag.training.engines.failures import explained_failures
+from polytag.training.weights_file import read_weights
 
 
 def _on_hub(part: str) -> bool:
@@ -52,6 +56,8 @@ class Plan:
     names: NameVectors | None
     devices: Devices
     is_refit: bool = False  # The folder's model has made the same choice.
+    own_backbone: Path | None = None  # The folder's file of it, if the weights are from there.
+    caches: list[Path] = field(default_factory=list)  # Those that have the features of this fit.
 
 
 @dataclass
@@ -63,7 +69,7 @@ class Planner:
     def __post_init__(self) -> None:
         if Cluster.from_environment().workers > 1:
             raise UserError("--recipe=auto runs on one machine; unset TF_CONFIG")
-        self._engine = choose_engine(self.config.general())
+        self._engine, self._is_own = choose_engine(self.config.general()), False
         self.devices = set_up_devices(self.config.general())
 
     def _fetch(self, source: str) -> str:
@@ -141,7 +147,8 @@ class Planner:
         given = self.config.explicit()
         if any(given.get(n, v) != v for n, v in vars(earlier).items() if n != "minutes"):
             return True
-        asked = given.get("pretrain_ckpt", earlier.source)
+        if not (asked := given.get("pretrain_ckpt")):
+            return False
         unpinned = "+".join(part.partition("@")[0] for part in parts_of(earlier.source))
         return asked != unpinned and self._fetch(asked) != earlier.source
 
@@ -158,6 +165,11 @@ class Planner:
         )
         fit = self.folder.read_fit()
         refits = fit is not None and fit["choice"] == vars(earlier)
+        if fit and refits and not fit.get("fine_tuned"):
+            # The source may be gone by now. It is needed only if the folder's own copy is damaged.
+            with contextlib.suppress(UserError), quietly():
+                model, self._is_own = read_model(self.folder, "last"), True
+                return earlier, model, True
         return earlier, load_pretrained(self._fetch(earlier.source)), refits
 
     def _model(
@@ -191,11 +203,26 @@ class Planner:
             choice, pretrained, is_refit = self._backbone(data.images, others)
         head = config.head if is_fitted(config.head) else DEFAULT_FITTED_HEAD
         loss = "softmax" if single else "bce"
-        model = self._model(choice, pretrained, Classes.of(listed), head=head, loss=loss)
+        classes = Classes.of(listed)
+        classes.one_of = [] if single else classes.one_of
+        model = self._model(choice, pretrained, classes, head=head, loss=loss)
         model.pixel_range = listed.pixel_range
         reads = listed.named and isinstance(model.backbone, SigLIP)
-        names = self._name_vectors(choice, listed.classes) if reads else None
-        return Plan(choice, model, names, self.devices, is_refit)
+        names = self._own_names(listed.classes) if reads and is_refit else None
+        names = names or (self._name_vectors(choice, listed.classes) if reads else None)
+        is_shared = self._is_own and self.folder.backbone.exists()
+        own = self.folder.backbone if is_shared else None
+        return Plan(choice, model, names, self.devices, is_refit, own)
+
+    def _own_names(self, names: Sequence[str]) -> NameVectors | None:
+        """Returns the folder's vectors of these names if it has all. That spares the text tower."""
+        try:
+            known = self.folder.read_description()["classes"]["names"]
+            weights, places = read_weights(self.folder.name_vectors), dict(zip(known, count()))
+            columns = weights[kernel.NAME_KERNEL][:, [places[name] for name in names]]
+        except (UserError, OSError, LookupError):
+            return None
+        return NameVectors(columns, float(weights[kernel.NAME_BIAS][0]))
 
     def for_names_alone(self, classes: Classes) -> Plan:
         config, why = self.config, "it has a text tower, and there are only names"

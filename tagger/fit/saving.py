@@ -1,42 +1,53 @@
 """A fit's last step: a new version in the model folder, with its figures and its report."""
 
 import dataclasses
-from typing import NamedTuple
+import re
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polytag.data_processing.pipeline.order import BlockOrder
 from polytag.data_processing.records.manifest import FINGERPRINT_TYPE
+from polytag.data_processing.records.perceptual_hashes import hash_cache
 from polytag.data_processing.records.seen_images import SeenImages
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.estimate import FEWEST_GROUPS, Estimate
 from polytag.evaluation.figures import FIT, PRIOR, SETTINGS, THRESHOLDS, Figures
 from polytag.evaluation.matching import label_batches
+from polytag.evaluation.operating_point import Target
 from polytag.evaluation.report.page import Report
 from polytag.evaluation.report.scored import ScoredSplit
 from polytag.models.heads import kernel
 from polytag.settings.commands import ReportOptions
+from polytag.support.arrays import digest_of
+from polytag.support.cache_bound import claim_rows, trim_cache
 from polytag.support.console import log
-from polytag.support.errors import UserError
+from polytag.support.errors import UserError, quoted
+from polytag.support.files import link_or_copy
+from polytag.tagger.evaluate.calibration import Unsupported, check_support, thresholds_at
 from polytag.tagger.evaluate.measurement import Labelled, evaluate, measure
 from polytag.tagger.evaluate.out_of_fold import GROUPS_TYPE, OUT_OF_FOLD, write_logits
 from polytag.tagger.evaluate.report import build_report, no_figures
 from polytag.tagger.evaluate.tensorflow_scoring import from_means, with_losses
 from polytag.tagger.fit.features import Featurized
 from polytag.tagger.fit.heads import SolvedHead
-from polytag.tagger.fit.planning import Plan
+from polytag.tagger.fit.planning import Plan, backbone_only
+from polytag.tagger.fit.remembered import Request
 from polytag.tagger.fit.scenes import of_new_scenes
+from polytag.tagger.fit.stored_data import write_rejected
 from polytag.tagger.fit.summary import FitResult
 from polytag.tagger.inference.frozen_features import FrozenFeatures
 from polytag.tagger.model.derived import FITTED_ON, write_derived
 from polytag.tagger.model.description import Description
-from polytag.tagger.model.folder import TaggerFolder
+from polytag.tagger.model.folder import BACKBONE, MISSED_TARGET, Choice, TaggerFolder
 from polytag.tagger.model.keyed_arrays import write_keyed
 from polytag.tagger.model.trained_model import TrainedModel
+from polytag.tagger.model.versions import new_version
 from polytag.training.engines.failures import explained_failures
 from polytag.training.model_folder import DESCRIPTION
-from polytag.training.weights_file import write_weights
+from polytag.training.weights_file import read_notes, write_weights
 
+_DIGEST = "digest"  # A note of the backbone's file, so that a refit need not write it again.
 _ABOUT = (
     "Each training photo is scored without its own labels; “in-sample” only means that it helped "
     "to choose a few settings"
@@ -71,7 +82,43 @@ def _whole_model(version: Version) -> TrainedModel:
     )
 
 
-def _write_model(folder: TaggerFolder, model: TrainedModel, images: Split | None) -> None:
+def _aim(version: Version, model: TrainedModel, target: Target | None) -> dict[str, Any]:
+    """Tunes the model's thresholds for the target. Returns what thresholds.json says of that."""
+    if not target:
+        return {}
+    found, names = version.head.measurement, model.classes.names
+    table, before = found.evaluator.table, found.evaluator.table.structure
+    table.structure = dataclasses.replace(model, target=target).describe().structure
+    shares_scenes = str(version.estimate) if version.features.data.shares_scenes else ""
+    try:
+        check_support(target, Figures(found.metrics()), shares_scenes)
+        model.thresholds, shortfalls = thresholds_at(target, table, OUT_OF_FOLD, names)
+    except Unsupported as error:
+        log.warning("%s. So this version is tuned for F1, and the next fit tries again", error)
+        table.structure = before
+        return {MISSED_TARGET: target._asdict()}
+    model.target = target
+    if short := shortfalls["out_of_reach"]:
+        log.warning("%d tags cannot reach %s: %s", len(short), target, quoted(short, 200))
+    return dict(shortfalls)
+
+
+def _write_weights(new: TaggerFolder, model: TrainedModel, plan: Plan, **notes: str) -> None:
+    backbone = backbone_only(model.weights)
+    head = {name: value for name, value in model.weights.items() if name not in backbone}
+    notes[BACKBONE] = digest_of(backbone)
+    if plan.own_backbone and read_notes(plan.own_backbone).get(_DIGEST) == notes[BACKBONE]:
+        link_or_copy(plan.own_backbone, new.backbone)
+    else:
+        write_weights(new.backbone, backbone, 0, **{_DIGEST: notes[BACKBONE]})
+    write_weights(new.last, head, 0, **notes)
+    if plan.names:
+        write_weights(new.name_vectors, kernel.from_names(plan.names), 0)
+
+
+def _write_model(
+    folder: TaggerFolder, model: TrainedModel, plan: Plan, images: Split | None
+) -> None:
     about = {
         "engine": model.engine,
         "order": BlockOrder.name,
@@ -84,7 +131,7 @@ def _write_model(folder: TaggerFolder, model: TrainedModel, images: Split | None
     # The prior adjustment belongs with the thresholds, which `calibrate` may replace.
     flags = dataclasses.replace(model.config, prior_adjust=0.0).description()
     DESCRIPTION.write(folder.description, about | flags | model.content())
-    write_weights(folder.last, model.weights, 0, **({FITTED_ON: images.sample()} if images else {}))
+    _write_weights(folder, model, plan, **({FITTED_ON: images.sample()} if images else {}))
     model.weights_file = folder.last.name
 
 
@@ -157,11 +204,33 @@ def _log_head(head: SolvedHead, model: TrainedModel) -> None:
         log.info("%d tags, such as %r, have no photo and %s", len(unseen), unseen[0], fate)
 
 
-def save_version(version: Version, folder: TaggerFolder) -> FitResult:
+def _keep_features(version: Version, folder: TaggerFolder) -> None:
+    """Tells the cache what the next refit will need, and trims it."""
+    splits = [version.features.data.images, *version.features.data.held_out.values()]
+    used = dict.fromkeys(
+        version.features.plan.caches, np.concatenate([s.feature_keys() for s in splits])
+    )
+    used[hash_cache().path] = np.concatenate([split.fingerprints() for split in splits])
+    claim_rows(folder.fit, used)
+    trim_cache(sparing=folder.fit)
+
+
+def _changes(request: Request, folder: TaggerFolder, choice: Choice) -> list[str]:
+    earlier = (folder.read_fit() or {"choice": {}})["choice"]
+    if all(earlier.get(name) == getattr(choice, name) for name in ("source", "image_size")):
+        return request.changed
+    return [
+        *request.changed,
+        f"{re.sub(r'@[0-9a-f]+', '', choice.source)} at {choice.image_size} px",
+    ]
+
+
+def save_version(version: Version, folder: TaggerFolder, request: Request) -> FitResult:
     """Puts it in the place of the folder's model, which stays as an earlier version."""
     (plan, data, _), head, model = version.features, version.head, _whole_model(version)
     _log_head(head, model)
-    about, measured, target = model.describe(), _measured(version, model), folder.read_target()
+    notes = _aim(version, model, request.target)
+    about, measured = model.describe(), _measured(version, model)
     figures = {name: found for name, (_, found) in measured.items()}
     report = _report(folder, version, about, figures[OUT_OF_FOLD])
     facts: dict[str, object] = {
@@ -174,30 +243,27 @@ def save_version(version: Version, folder: TaggerFolder) -> FitResult:
     else:
         facts |= {"estimate": None, "no_estimate": expected, "shares_scenes": data.shares_scenes}
         del measured[OUT_OF_FOLD]
-    with folder.replaced() as new:
-        _write_model(new, model, data.images)
-        write_derived(new, model, tuned_on=OUT_OF_FOLD, measured=measured)
+    with new_version(folder, _changes(request, folder, plan.choice), request.memory) as new:
+        _write_model(new, model, plan, data.images)
+        if request.rejected:
+            write_rejected(new.rejected, request.rejected)
+        write_derived(new, model, tuned_on=OUT_OF_FOLD, threshold_notes=notes, measured=measured)
         digests = {new.last.name: model.digest()} | _write_arrays(new, version)
         new.write_fit(plan.choice, facts | {"digests": digests})
         report.write_page(new.report, new.suspects.name)
         report.write_suspects(new.suspects)
-    if target:
-        log.warning(
-            "the new thresholds are tuned for F1; `polytag calibrate --%s_target %g%s` sets the "
-            "earlier model's operating point again",
-            *(target.measure, target.value, " --per_tag" if target.per_tag else ""),
-        )
+    _keep_features(version, folder)
     weakest = {weak.tag.name: weak.tag.average_precision or 0.0 for weak in report.weakest}
     return FitResult(folder.path, about, len(data.images), expected, figures, weakest)
 
 
-def save_from_names(plan: Plan, folder: TaggerFolder) -> FitResult:
+def save_from_names(plan: Plan, folder: TaggerFolder, request: Request) -> FitResult:
     if not plan.names:
         raise UserError("a model from names alone needs SigLIP's tokenizer")
     model = plan.model
     model.weights |= kernel.from_names(plan.names)
-    with folder.replaced() as new:
-        _write_model(new, model, None)
+    with new_version(folder, _changes(request, folder, plan.choice), request.memory) as new:
+        _write_model(new, model, plan, None)
         SeenImages.of(np.zeros(0, np.uint64)).write(new.path)
         digests = {new.last.name: model.digest()}
         new.write_fit(plan.choice, {"images": 0, "estimate": None, "digests": digests})

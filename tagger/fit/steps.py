@@ -1,17 +1,27 @@
-"""A fit from top to bottom. Conversion forks, so TensorFlow comes only after the first step."""
+"""A fit from top to bottom. Reading photos forks, so TensorFlow comes only after the first step."""
 
+import dataclasses
+
+from polytag.data_processing.conversion.label_edits import Editor, LabelEdits
 from polytag.data_processing.images.pixel_range import from_flag
 from polytag.data_processing.sources.annotations import Annotations
-from polytag.settings.config import Config
+from polytag.settings.command_flags import Stated
+from polytag.settings.commands import FitOptions
+from polytag.settings.config import Config, with_tuples
 from polytag.support.console import log
-from polytag.support.errors import UsageError
+from polytag.support.errors import UsageError, quoted
 from polytag.support.process import load_tensorflow
 from polytag.tagger.fit.budget import Budget, in_words
 from polytag.tagger.fit.labels import training_data
+from polytag.tagger.fit.remembered import Request, recall
+from polytag.tagger.fit.stored_data import remove_unused_copies
 from polytag.tagger.fit.summary import FitResult
 from polytag.tagger.model.description import Classes
 from polytag.tagger.model.folder import TaggerFolder
+from polytag.tagger.model.label_store import ANNOTATIONS
+from polytag.tagger.model.memory import STORED, Memory
 
+_OF_RECORDS = ("data_dir", "tfds_name", "tfds_data_dir", "eval_split", "class_num")
 _OF_ANY_FIT = {
     *("mode", "recipe", "minutes", "data_dir", "tfds_name", "tfds_data_dir", "eval_split"),
     *("class_num", "model_dir", "pretrain_ckpt", "image_size", "resize", "precision", "head"),
@@ -20,44 +30,95 @@ _OF_ANY_FIT = {
 }
 
 
-def fit(config: Config, annotations: Annotations | None = None) -> FitResult:
-    """Without `annotations`, it learns from the records that `config` names."""
-    if annotations and not annotations.has_images:
-        return _fit_names(config, annotations)
+def fit(config: Config, annotations: Annotations, options: FitOptions, stated: Stated) -> FitResult:
+    """Learns from what the flags name, and from what the folder remembers."""
+    request, folder = recall(config, annotations, options, stated), TaggerFolder(config.model_dir)
+    if request.recalled:
+        log.info("remembered: %s", " ".join(request.recalled))
+    if request.annotations.has_images or request.memory.changes(ANNOTATIONS):
+        return _fit(request, from_records=False)
+    if request.is_fresh or request.annotations.class_list() or not folder.holds_a_fit():
+        return _fit_names(request)
+    if folder.has_records():
+        log.info("%s remembers no source, so it is refitted from its records", folder.path)
+        return _fit(request, from_records=False)
+    return _fit(_on_the_same_records(request, folder), from_records=True)
+
+
+def fit_records(config: Config) -> FitResult:
+    """Learns from the records that `config` names. The folder's target stays."""
+    folder = TaggerFolder(config.model_dir)
+    changed = [f"trained on the records in {config.tfds_name or config.data_dir}"]
+    request = Request(config, Annotations(), Memory(), folder.read_target(), Memory())
+    return _fit(dataclasses.replace(request, changed=changed), from_records=True)
+
+
+def _on_the_same_records(request: Request, folder: TaggerFolder) -> Request:
+    given = with_tuples(folder.read_description()["given"])
+    if not (places := {name: given[name] for name in _OF_RECORDS if name in given}):
+        raise UsageError(f"{folder.path} remembers no images; give --images, or only --classes")
+    request.with_files().refuse_edits("for records, give it to `convert`")
+    config = dataclasses.replace(request.config, **places, given=request.config.given.union(places))
+    log.info("remembered: %s", " ".join(f"--{name}={value}" for name, value in places.items()))
+    return dataclasses.replace(request, config=config)
+
+
+def _fit(request: Request, from_records: bool) -> FitResult:
+    config = request.config
     if idle := [f"--{name}" for name in sorted(config.given - _OF_ANY_FIT)]:
         log.info("only if there is time to fine-tune: %s", ", ".join(idle))
     folder, budget = TaggerFolder(config.model_dir), Budget(config.minutes)
-    with training_data(config, annotations, folder, budget) as data:  # 1. Labels
+    with training_data(request, folder, budget, from_records) as data:  # 1. Labels
         load_tensorflow()
         from polytag.tagger.fit import features, fine_tuning, heads, planning, saving, scenes
 
         plan = planning.Planner(config, folder, budget).plan(data)
         found = features.compute_features(plan, data, budget)  # 2. Features
         found = scenes.grouped_by_scene(found)
-        head = heads.solve_head(plan.model, found.examples)  # 3. The head
-        best = fine_tuning.improve(saving.Version(found, head), config, folder, budget)
-        result = saving.save_version(best, folder)  # 4. A saved version
+        examples = dataclasses.replace(found.examples, missing_tags=request.missing_tags)
+        head = heads.solve_head(plan.model, examples)  # 3. The head
+        frozen = saving.Version(found._replace(examples=examples), head)
+        best = fine_tuning.improve(frozen, config, folder, budget)
+        result = saving.save_version(best, folder, request)  # 4. A saved version
+        remove_unused_copies(folder)
     log.info("took %s of %s", in_words(budget.used), in_words(budget.seconds))
     return result
 
 
-def listed_classes(annotations: Annotations) -> Classes:
+def dry_run(
+    config: Config, annotations: Annotations, options: FitOptions, stated: Stated
+) -> list[str]:
+    """Says how a fit would understand its annotations, without reading an image."""
+    request = recall(config, annotations, options, stated)
+    lines = [f"remembered: {' '.join(request.recalled)}"] if request.recalled else []
+    if (annotations := request.with_files()).has_images:
+        return lines + annotations.preview("train")
+    names = _listed_classes(annotations).names
+    return [*lines, f"{len(names):,} classes, such as {quoted(names[:5], 200)}"]
+
+
+def _listed_classes(annotations: Annotations) -> Classes:
     """Returns the classes of a fit that has nothing but their names."""
-    annotations.refuse_edits("edit the class list instead")
+    annotations.refuse_edits("edit the class list instead", but="one_of")
     if not (listed := annotations.class_list()):
         raise UsageError("give --images, or only --classes; --help explains the flags")
-    return Classes(listed.names, parents=listed.parents)
+    (editor := Editor(LabelEdits(one_of=annotations.one_of), listed)).choose_groups({}, ())
+    one_of, parents = editor.classes.one_of, listed.parents
+    return Classes(listed.names, parents=parents, one_of=one_of, implies_parents=bool(parents))
 
 
-def _fit_names(config: Config, annotations: Annotations) -> FitResult:
-    classes, pixel_range = listed_classes(annotations), from_flag(annotations.pixel_range)
+def _fit_names(request: Request) -> FitResult:
+    config, annotations = request.config, request.with_files()
+    classes, pixel_range = _listed_classes(annotations), from_flag(annotations.pixel_range)
+    if request.memory.flags.get("classes") == STORED:  # Without photos there is no store.
+        del request.memory.flags["classes"]
     with (folder := TaggerFolder(config.model_dir)).held():
         load_tensorflow()
         from polytag.tagger.fit import planning, saving
 
         plan = planning.Planner(config, folder, Budget(config.minutes)).for_names_alone(classes)
         plan.model.pixel_range = pixel_range
-        return saving.save_from_names(plan, folder)
+        return saving.save_from_names(plan, folder, request)
 
 
 def is_a_fit(config: Config) -> bool:

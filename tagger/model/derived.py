@@ -120,7 +120,7 @@ def write_derived(
     *,
     its_exemplars: bool = False,
     tuned_on: str = "",
-    threshold_notes: Mapping[str, list[str]] | None = None,
+    threshold_notes: Mapping[str, Any] | None = None,
     measured: Mapping[str, tuple[Split, Figures]] | None = None,
 ) -> None:
     """Replaces, together, the exemplars, the thresholds and the metrics that are asked for."""
@@ -142,7 +142,8 @@ def write_derived(
                 "chosen_on": {c: on for c, on in model.choices.items() if c in (THRESHOLDS, PRIOR)},
             }
             if model.target:
-                content |= {"target": model.target._asdict(), **(threshold_notes or {})}
+                content |= {"target": model.target._asdict()}
+            content |= threshold_notes or {}
             THRESHOLDS_FORMAT.write(aside[folder.thresholds], origin | content)
         if measured:
             (name, first), *others = (

@@ -1,8 +1,9 @@
-"""A tagger's model folder: its files, its versions, and how a new one takes the old one's place."""
+"""A tagger's model folder: its files, and where its versions are."""
 
 import contextlib
 import dataclasses
-import itertools
+import functools
+import re
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,17 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from polytag.data_processing.conversion.earlier_output import converted_files
+from polytag.data_processing.conversion.earlier_output import REJECTED_LIST, converted_files
 from polytag.data_processing.readers.split_names import SPLITS
+from polytag.data_processing.records.manifest import MANIFEST, REJECTED
 from polytag.data_processing.records.seen_images import SEEN, SEEN_FILE
 from polytag.evaluation.operating_point import Target, stored_target
 from polytag.support.console import log
-from polytag.support.errors import UserError
-from polytag.support.files import make_folder, remove_tree
+from polytag.support.errors import DamagedError, UserError
+from polytag.support.files import entries, make_folder, remove_tree
 from polytag.support.json_formats import Added, JsonFormat
 from polytag.support.ownership import claim
-from polytag.support.replacement import swap_in
 from polytag.tagger.model.keyed_arrays import KEYED_ARRAY, read_keyed
+from polytag.tagger.model.label_store import STORE, STORE_FILE
+from polytag.tagger.model.memory import VERSION, VersionFile
+from polytag.tagger.model.small_copies import COPIES_FOLDER
 from polytag.training.model_folder import DESCRIPTION, ModelFolder
 from polytag.training.weights_file import WEIGHTS, SavedWeights, read_saved
 
@@ -41,6 +45,9 @@ class Choice:
     shrink: str
 
 
+BACKBONE = "backbone"  # A note of a fit's weights: the digest of those in the backbone's file.
+MISSED_TARGET = "missed_target"  # A key of thresholds.json, which keeps it for the next fit.
+_EARLIER = re.compile(r"previous(?:-([1-9]\d{0,8}))?")
 _CHOICE = {item.name: item.type for item in dataclasses.fields(Choice)}
 _PLAN = JsonFormat("a fit's plan", 2, {"choice": _CHOICE})
 _FIT = JsonFormat("a fit's description", 2, {"choice": _CHOICE, "images": int, "digests": dict})
@@ -74,14 +81,19 @@ class TaggerFolder(ModelFolder):
         self.held_out = self.path / "held_out.npy"
         self.groups = self.path / "groups.npy"
         self.fine_tuned_on = self.path / "fine_tuned_on.npy"
+        self.backbone = self.path / "backbone.safetensors"
+        self.name_vectors = self.path / "name_vectors.safetensors"
+        self.version, self.rejected = self.path / "version.json", self.path / REJECTED
         self.records, self.previous = self.path / "records", self.path / "previous"
+        self.copies = self.path / COPIES_FOLDER
         # It lasts until the model is written, so that a killed run continues.
         self.work = self.path / ".fitting"
-        self._plan, self.new_records = self.work / "plan.json", self.work / "records"
+        self._plan = self.work / "plan.json"
         self.kinds = {
             self.description: DESCRIPTION.kind,
-            self.last: WEIGHTS,
-            self.exemplars: WEIGHTS,
+            **dict.fromkeys((self.last, self.exemplars, self.backbone, self.name_vectors), WEIGHTS),
+            self.version: VERSION.kind,
+            self.rejected: REJECTED_LIST,
             self.metrics: METRICS_FORMAT.kind,
             self.thresholds: THRESHOLDS_FORMAT.kind,
             self.seen: SEEN.kind,
@@ -91,6 +103,13 @@ class TaggerFolder(ModelFolder):
             ),
         }
         self.ignored: list[str] = []  # Why `read_model` did without a derived file.
+
+    @functools.cached_property
+    def home(self) -> Path:
+        """Returns the folder that has the label store, which for an earlier version is above it."""
+        path = self.path if self.path.name else self.path.absolute()
+        is_earlier = _EARLIER.fullmatch(path.name) and _FIT.kind.holds(path.parent / self.fit.name)
+        return path.parent if is_earlier else self.path
 
     def claim(self, *files: Path) -> None:
         """Refuses other people's files under these names, before the long work."""
@@ -120,9 +139,10 @@ class TaggerFolder(ModelFolder):
         return Choice(**{name: fit["choice"][name] for name in _CHOICE})
 
     def read_target(self) -> Target | None:
-        """Returns the target of sound thresholds here, whichever weights they are for."""
+        """Returns the target of sound thresholds here, or the one that they have missed."""
         try:
-            return stored_target(THRESHOLDS_FORMAT.read(self.thresholds))
+            content = THRESHOLDS_FORMAT.read(self.thresholds)
+            return stored_target(content) or stored_target({"target": content.get(MISSED_TARGET)})
         except (FileNotFoundError, ValueError):
             return None
 
@@ -131,92 +151,80 @@ class TaggerFolder(ModelFolder):
         digest = (self.read_fit() or {"digests": {}})["digests"].get(path.name)
         return None if digest is None else read_keyed(path, digest, remedy)
 
-    def _older(self) -> Iterator[Path]:
-        return (self.path / f"previous-{number}" for number in itertools.count(1))
+    def read_version(self) -> VersionFile | None:
+        """Returns None for a folder that no fit has written, and for a released fit's."""
+        self.staging.recover()
+        return VersionFile.read(self.version, self.home) if self.version.exists() else None
 
-    def versions(self) -> list[Path]:
-        """Returns the folders of all its models, from the first to the current one."""
-        older = itertools.takewhile(Path.exists, self._older())
-        return [*older, *filter(Path.exists, [self.previous]), self.path]
+    def load_weights(self, which: str = "auto") -> SavedWeights:
+        """A fit keeps its backbone in a file of its own, which its versions share."""
+        saved = super().load_weights(which)
+        if BACKBONE not in saved.notes:
+            return saved
+        if not self.backbone.exists():
+            raise UserError(f"{self.backbone} is missing; copy all safetensors files of a model")
+        if (backbone := read_saved(self.backbone)).digest != saved.notes[BACKBONE]:
+            raise DamagedError(self.backbone, f"it is not the one that {self.last.name} is for")
+        return saved._replace(tensors=backbone.tensors | saved.tensors)
+
+    def versions(self) -> dict[int, "TaggerFolder"]:
+        """Returns the folders of all its models by number, from the first to the current one."""
+        matches = filter(None, map(_EARLIER.fullmatch, entries(self.path)))
+        older = {int(match[1]): TaggerFolder(self.path / match[0]) for match in matches if match[1]}
+        found = {number: older[number] for number in sorted(older) if older[number].holds_a_fit()}
+        for folder in filter(TaggerFolder.holds_a_fit, (TaggerFolder(self.previous), self)):
+            stated = 0
+            with contextlib.suppress(UserError):  # A model does not need that file.
+                stated = version.number if (version := folder.read_version()) else 0
+            found[max(stated, max(found, default=0) + 1)] = folder
+        return found
 
     def announce(self, saved: SavedWeights) -> None:
         if not self.holds_a_fit():
             return super().announce(saved)
-        is_earlier = self.path.name.partition("-")[0] == self.previous.name
-        versions = TaggerFolder(self.path.parent if is_earlier else self.path).versions()
-        number = versions.index(self.path) + 1 if self.path in versions else 1
+        versions = TaggerFolder(self.home).versions().items()
+        number = next((n for n, folder in versions if folder.path.samefile(self.path)), 1)
         log.info("model: %s, version %d", self.path, number)
 
-    def _check_ground(self, with_records: bool) -> None:
+    def files(self) -> list[Path]:
+        """Returns those of this version. A released fit's records are among them."""
+        own = (*self.kinds, self.report, self.suspects)
+        splits = SPLITS if self.has_records() else ()
+        records = [path for name in splits for path in converted_files(self.records / name)]
+        return [path for path in own if path.exists()] + records
+
+    def has_records(self) -> bool:
+        """Says whether it has its photos and labels as records, as a released fit does."""
+        return self.holds_a_fit() and (self.records / "train" / MANIFEST).exists()
+
+    def _check_ground(self) -> None:
         from polytag.evaluation.report.page import PAGE, SUSPECTS  # Slow to import.
 
-        claim(self.kinds | {self.report: PAGE, self.suspects: SUSPECTS})
+        if self.home != self.path:
+            raise UserError(
+                f"{self.path} is an earlier version; `polytag revert --model_dir {self.home}` "
+                "makes one current"
+            )
+        shared = {self.path / STORE_FILE: STORE}
+        claim(self.kinds | shared | {self.report: PAGE, self.suspects: SUSPECTS})
         if self.description.exists() and not self.holds_a_fit():
             raise UserError(f"{self.path} holds a model from `train`; use a new --model_dir")
         strange = [] if TaggerFolder(self.previous).holds_a_fit() else [self.previous]
-        if with_records and not (self.work.is_dir() or self.holds_a_fit()):
-            strange.append(self.records)
+        strange += [] if (self.path / STORE_FILE).exists() or self.holds_a_fit() else [self.copies]
         for path in strange:
-            if path.exists() and (path.is_file() or any(path.iterdir())):
+            if path.is_file() or any(each.is_file() for each in path.rglob("*")):
                 raise UserError(f"{path} is not from `fit`; move it away, or use a new --model_dir")
-        for name in SPLITS if with_records else ():
-            converted_files(self.records / name)
 
     @contextlib.contextmanager
-    def held(self, with_records: bool = False) -> Iterator[None]:
-        """Holds the folder for a fit. It refuses other people's files, and other runs."""
+    def held(self) -> Iterator[None]:
+        """Holds the folder for a fit or a revert. It refuses others' files, and other runs."""
         self.staging.recover()
-        self._check_ground(with_records)
+        self._check_ground()
         with self.locked():
             make_folder(self.work)
-            remove_tree(self.new_records)
             try:
                 yield
             except Exception:  # After Ctrl-C or a kill, the work stays for the next run.
                 remove_tree(self.work)
                 raise
             shutil.rmtree(self.work)
-
-    def _essence(self) -> tuple[object, ...] | None:
-        """Two folders with the same essence hold the same model, and the same edits by hand."""
-        try:
-            editable = [p.exists() and p.read_bytes() for p in (self.thresholds, self.suspects)]
-            names = self.read_description()["classes"]["names"]
-            return read_saved(self.last).digest, names, editable
-        except (UserError, OSError):
-            return None
-
-    @contextlib.contextmanager
-    def _making_way(self, is_needed: bool) -> Iterator[None]:
-        """Gives `previous` the next number, and takes that back if the block fails."""
-        older = next(path for path in self._older() if not path.exists())
-        if is_needed and self.previous.exists():
-            self.previous.rename(older)
-        try:
-            yield
-        except BaseException:
-            if older.exists():
-                older.replace(self.previous)
-            raise
-
-    @contextlib.contextmanager
-    def replaced(self) -> Iterator["TaggerFolder"]:
-        """Gives an empty folder, whose files become the model, together with any new records.
-
-        The old model goes to `previous`.
-        """
-        with self.staging.held():
-            yield (new := TaggerFolder(self.staging.new))
-            old = [path for path in (*self.kinds, self.report, self.suspects) if path.exists()]
-            keeps = self.holds_a_fit() and self._essence() != new._essence()
-            if keeps:
-                make_folder(new.previous)
-                for path in old:
-                    shutil.copy(path, new.previous)
-            if self.new_records.exists():
-                self.new_records.rename(new.records)
-                old += [path for name in SPLITS for path in converted_files(self.records / name)]
-            with self._making_way(keeps):
-                swap_in([(self.staging, old)], last=self.description.name)
-        if keeps:
-            log.info("the model before this one is in %s", self.previous)

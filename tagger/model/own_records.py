@@ -9,10 +9,13 @@ import numpy as np
 from polytag.data_processing.records.seen_images import SeenImages
 from polytag.data_processing.records.split import Split
 from polytag.settings.config import Config
+from polytag.support.console import log, quietly
 from polytag.support.errors import UserError
 from polytag.tagger.datasets import training_split, validation_splits
 from polytag.tagger.model.folder import TaggerFolder
 from polytag.tagger.model.keyed_arrays import KEY
+from polytag.tagger.model.label_store import ANNOTATIONS, LabelStore
+from polytag.tagger.model.stored_labels import StoredLabels
 from polytag.tagger.model.trained_model import TrainedModel
 from polytag.training.resume import was_trained_on
 
@@ -29,6 +32,32 @@ def splits_at(config: Config) -> tuple[Split | None, dict[str, Split]]:
     return training, held_out
 
 
+def _stored_splits(folder: TaggerFolder) -> dict[str, Split] | None:
+    """Returns None for a model without a label store, and no splits if that cannot be used."""
+    try:
+        if not ((version := folder.read_version()) and version.memory.changes(ANNOTATIONS)):
+            return None
+        with LabelStore.opened(folder.home) as store, quietly():
+            store.verify(version.memory.store, version.memory.changes())
+            return dict(StoredLabels(store, version.memory).splits())
+    except UserError as error:
+        log.warning("the model's own photos are not at hand: %s", error)
+        return {}
+
+
+def _as_fitted(
+    folder: TaggerFolder, splits: dict[str, Split], names: tuple[str, ...]
+) -> tuple[Split | None, dict[str, Split]]:
+    if not (training := splits.pop("train", None)):
+        return None, {}
+    if seen := SeenImages.read(folder.path):  # A short budget may have sufficed only for some.
+        training = training.subset(np.flatnonzero(seen.among(training.fingerprints())))
+    every = {"train": training} | splits
+    if lacking := [name for name in names if name not in every]:
+        raise UserError(f"{folder.path} has no split {lacking[0]}, only {', '.join(every)}")
+    return training, {name: every[name] for name in names or list(splits)[:1]}
+
+
 def own_splits(
     model: TrainedModel, model_dir: str, names: tuple[str, ...] = ()
 ) -> tuple[Split | None, dict[str, Split]]:
@@ -37,7 +66,9 @@ def own_splits(
     `names` replace those of its validation splits.
     """
     config, folder = model.config, TaggerFolder(model_dir)
-    if folder.records.is_dir():
+    if not model.imported and (stored := _stored_splits(folder)) is not None:
+        return _as_fitted(folder, stored, names)
+    if folder.has_records():
         config = dataclasses.replace(config, data_dir=str(folder.records), tfds_name="")
     if model.imported or not (config.data_dir or config.tfds_name):
         return None, {}

@@ -30,7 +30,7 @@ from polytag.tagger.model.model_fn import TaggerModelFn
 from polytag.training.model_folder import ModelFolder
 
 _CHOICES = ("resnet_size", "head", "loss", "resize", "shrink", "scores")
-_DESCRIBED = {
+_DESCRIBED: dict[str, dict[str, Any]] = {
     "network": {"architecture": str, "class_num": int},
     "classes": {
         "names": [str],

@@ -1,0 +1,185 @@
+"""Updates a folder's label store for a fit, and takes the fit's splits from it."""
+
+import contextlib
+import dataclasses
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from polytag.data_processing.conversion.earlier_output import REJECTED_HEADER
+from polytag.data_processing.conversion.settings import Conversion
+from polytag.data_processing.images.pixel_range import from_flag
+from polytag.data_processing.images.preprocessing import CROP_FRACTION
+from polytag.data_processing.images.small_copy import CopySettings
+from polytag.data_processing.readers.base import Reader
+from polytag.data_processing.readers.class_lists import ClassList
+from polytag.data_processing.records.manifest import REJECTED, read_manifest
+from polytag.data_processing.records.split import Split
+from polytag.data_processing.sources.annotations import NOWHERE, Annotations, local_path
+from polytag.support.console import log
+from polytag.support.errors import UsageError, UserError
+from polytag.support.files import atomic_table
+from polytag.support.process import cores, load_tensorflow
+from polytag.tagger.fit.budget import Budget
+from polytag.tagger.fit.library import Library
+from polytag.tagger.fit.released_records import ReleasedRecords
+from polytag.tagger.fit.remembered import Request, is_gone
+from polytag.tagger.fit.sources import Rejected, Sources
+from polytag.tagger.model.folder import TaggerFolder
+from polytag.tagger.model.label_store import ADDED, ANNOTATIONS, CORRECTIONS, LabelStore
+from polytag.tagger.model.memory import STORED, Memory, shown
+from polytag.tagger.model.small_copies import Packs
+from polytag.tagger.model.stored_labels import StoredLabels
+
+Opened = tuple[Conversion, Reader]
+
+
+def write_rejected(path: Path, rejected: Sequence[Rejected]) -> None:
+    with atomic_table(path, *REJECTED_HEADER, tabs=True) as write:
+        for row in rejected:
+            write(*row)
+
+
+def _gone(request: Request) -> list[str]:
+    """Names the remembered flags whose files are gone, where the store can stand in for them."""
+    flags, kept = request.memory.flags, request.before.flags
+    names = (name for name in ("images", "labels", "classes") if is_gone(flags.get(name, "")))
+    has_store = bool(request.memory.changes(ANNOTATIONS))
+    return [n for n in names if has_store and flags[n] == kept.get(n) and n not in request.stated]
+
+
+def _annotations(request: Request, folder: TaggerFolder) -> Annotations | None:
+    """Returns None if the store has all that can be known of them."""
+    annotations, gone, flags = request.annotations, _gone(request), request.memory.flags
+    for name in (name for name in gone if flags[name] != STORED):
+        kept = "small copies of the photos" if name == "images" else "labels in its store"
+        log.warning(
+            "%s, which was --%s, is gone, so the model learns from the %s. If it has moved, give "
+            "--%s again",
+            *(shown(flags[name]), name, kept, name),
+        )
+    if "labels" in gone or ("images" in gone and not annotations.in_memory):
+        return None
+    if "classes" in gone:
+        with LabelStore.opened(folder.path) as store:
+            last = store.change(request.memory.changes(ANNOTATIONS)[-1])
+        listed = ClassList(**last.details["classes"])
+        annotations = dataclasses.replace(annotations, classes="", listed_classes=listed)
+    if not annotations.has_images:
+        records, flags["labels"] = ReleasedRecords(folder.records), STORED
+        if pixel_range := read_manifest(folder.records / "train").pixel_range:
+            flags["pixel_range"] = ",".join(map(str, pixel_range))
+        return dataclasses.replace(
+            annotations, in_memory=records, pixel_range=flags.get("pixel_range", "")
+        )
+    places = {n: "" if n in gone else shown(getattr(annotations, n)) for n in ("images", "labels")}
+    return dataclasses.replace(annotations, images=places["images"], labels=places["labels"])
+
+
+def _opened(annotations: Annotations, folder: TaggerFolder) -> Opened:
+    if (listed := annotations.class_list()) and listed.parents:
+        annotations = dataclasses.replace(annotations, expand_hierarchy=True)
+    settings, reader = annotations.conversion(NOWHERE / "train", stands_alone=True)
+    if reader.path.is_dir() and folder.path.resolve().is_relative_to(reader.path.resolve()):
+        raise UserError(f"{reader.path} would have the model among its labels; move --model_dir")
+    if settings.only_split == "test":
+        raise UsageError("fit never trains on the test split; `evaluate` measures it")
+    return settings, reader
+
+
+def _library(request: Request, folder: TaggerFolder, store: LabelStore) -> tuple[Library, bool]:
+    """Also says whether the pictures are to choose their pixel range."""
+    memory, before, annotations = request.memory, request.before, request.annotations
+    is_same = bool(before.library) and memory.flags.get("images") == before.flags.get("images")
+    memory.library = before.library if is_same else memory.flags.get("images", STORED)
+    earlier = folder.earlier_choice(request.config.minutes)
+    size = request.config.explicit().get("image_size", earlier.image_size if earlier else 0)
+    side = max(before.copies.side, math.ceil(size / CROP_FRACTION))
+    stated = from_flag(memory.flags.get("pixel_range", ""))
+    keeps = is_same and bool(memory.changes(ANNOTATIONS)) and "pixel_range" not in before.flags
+    pixel_range = stated or (before.copies.pixel_range if keeps else None)
+    root = local_path(shown(annotations.images), "--images")
+    settings = CopySettings(side, annotations.max_side, pixel_range)
+    library = Library(store, root, memory.library, settings, annotations.workers or cores())
+    return library, not (stated or keeps)
+
+
+def _check_losses(sources: Sources, most: float) -> None:
+    if len(rejected := sources.rejected) > most * sources.listed:
+        write_rejected(listing := Path(tempfile.mkdtemp(prefix="polytag-"), REJECTED), rejected)
+        raise UserError(
+            f"{len(rejected)} of {sources.listed} images were rejected (--max_rejected allows "
+            f"{most:.1%}), such as {rejected[0][0]}: {rejected[0][1]}. See {listing}; check "
+            "--images, or raise the limit, and run again. The label store keeps all its labels"
+        )
+    if rejected:
+        log.warning(
+            "%d images are left out, such as %s: %s. %s in the model folder gives each reason",
+            *(len(rejected), *rejected[0][:2], REJECTED),
+        )
+
+
+def _takes_one_label(memory: Memory) -> bool:
+    if not (loss := memory.flags.get("loss")):
+        return False
+    load_tensorflow()
+    from polytag.losses import LOSSES
+
+    return LOSSES.load(loss).single_label
+
+
+def _update(
+    request: Request, folder: TaggerFolder, store: LabelStore, main: Opened | None, budget: Budget
+) -> None:
+    memory = request.memory
+    (packs := Packs(store)).keep(packs.sizes())
+    library, chooses_range = _library(request, folder, store)
+    sources = Sources(request, store, None if "images" in _gone(request) and not main else library)
+    sources.read_renamings()
+    if main:
+        library.root = main[0].images
+        sources.read_annotations(*main, budget, chooses_range)
+    else:
+        sources.refresh(memory.of_kind(ANNOTATIONS)[0])
+    for source in memory.of_kind(ADDED):
+        sources.read_added(source)
+    _check_losses(sources, request.annotations.max_rejected)
+    for source in memory.of_kind(CORRECTIONS):
+        sources.read_corrections(source)
+    sources.take_decisions(request.is_fresh)
+    has_parents = store.change(memory.changes(ANNOTATIONS)[-1]).details["classes"]["parents"]
+    is_wanted = request.annotations.expand_hierarchy or not _takes_one_label(memory)
+    memory.expands, memory.copies = bool(has_parents and is_wanted), library.settings
+    request.rejected = sources.rejected
+
+
+@contextlib.contextmanager
+def stored_splits(
+    request: Request, folder: TaggerFolder, budget: Budget
+) -> Iterator[dict[str, Split]]:
+    """The folder is held meanwhile, from the time that the input is known to exist."""
+    memory, annotations = request.memory, _annotations(request, folder)
+    main = _opened(annotations, folder) if annotations else None
+    with folder.held():
+        request.check_version(folder)
+        with LabelStore.opened(folder.path, create=not memory.changes()) as store:
+            store.verify(memory.store or store.token, memory.changes())
+            memory.store = store.token
+            _update(request, folder, store, main, budget)
+            if request.before.store == store.token:
+                memory.leave_out(request.before)
+            splits = dict[str, Split]((labels := StoredLabels(store, memory)).splits())
+        if labels.editor.notes:
+            log.info("%s", "\n".join(labels.editor.notes))
+        del labels
+        yield splits
+
+
+def remove_unused_copies(folder: TaggerFolder) -> None:
+    """Removes the packs of which no version has a picture. A damaged version keeps them all."""
+    with contextlib.suppress(UserError), LabelStore.opened(folder.path) as store:
+        versions = filter(None, (each.read_version() for each in folder.versions().values()))
+        own = (version.memory for version in versions if version.memory.store == store.token)
+        chains = {tuple(s.changes) for memory in own for s in memory.sources}
+        Packs(store).keep({pack for changes in chains for pack in store.packs_of(changes)})
