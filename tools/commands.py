@@ -8,6 +8,9 @@ from polytag.support import cli
 
 COMMANDS = {
     "fit": "Images and annotations to a finished model, within a time budget",
+    "history": "The versions of a fitted model, and what changed in each",
+    "revert": "Make an earlier version current, with its labels",
+    "export_labels": "A fitted model's labels as a table",
     "convert": "Images and annotations to sharded TFRecords",
     "describe": "Statistics and integrity of records",
     "download": "The pictures of an ML-Images URL list",

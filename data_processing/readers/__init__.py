@@ -17,6 +17,7 @@ READERS: Registry[Reader] = Registry(
     folders="polytag.data_processing.readers.folders:FolderReader",
     table="polytag.data_processing.readers.table_reader:TableReader",
     sheet="polytag.data_processing.readers.sheet:SheetReader",
+    store="polytag.data_processing.readers.label_table:LabelTableReader",
     tags="polytag.data_processing.readers.table_reader:TagsReader",
     columns="polytag.data_processing.readers.table_reader:ClassColumnsReader",
     openimages="polytag.data_processing.readers.table_reader:OpenImagesReader",
