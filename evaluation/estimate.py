@@ -54,26 +54,35 @@ def as_test_sets(groups: np.ndarray) -> list[np.ndarray]:
     return [order[first::count] for first in range(min(count, _MOST_SETS))]
 
 
-def _by_chance(column: ClassScores) -> float:
+def _by_chance(column: ClassScores, share: float) -> float:
     """Returns the mean AP of random orders, which on few photos is well above the tag's share."""
-    positives, images = len(column.positive), len(column.known)
+    images = len(column.known)
+    positives = min(images, 1 + (len(column.positive) - 1) / share)
     harmonic = special.digamma(images + 1) + np.euler_gamma
     return (positives - 1 + (images - positives) * harmonic / images) / max(images - 1, 1)
 
 
-def estimate(sets: Iterable[tuple[np.ndarray, np.ndarray]], error: float, images: int) -> Estimate:
+def estimate(
+    sets: Iterable[tuple[np.ndarray, np.ndarray]],
+    error: float,
+    images: int,
+    listed_shares: np.ndarray | None = None,
+) -> Estimate:
     """From the scores and the labels of each test set.
 
     `error` is half the 95 % interval of mAP on all `images`. A smaller set adds its own.
+    `listed_shares` are as in `ScoreTable`.
     """
     found, guessed, sizes = [], list[float](), []
     for scores, labels in sets:
         (table := ScoreTable(scores.shape[1])).add(scores, labels)
+        table.listed_shares = listed_shares
         if columns := [column for column in table.by_class() if len(column.positive)]:
-            found.append(float(np.mean([column.average_precision() for column in columns])))
-            guessed.append(float(np.mean([_by_chance(column) for column in columns])))
+            found.append(float(np.mean([table.true_precision(column) for column in columns])))
+            chances = [_by_chance(c, table.listed_share(c.class_index)) for c in columns]
+            guessed.append(float(np.mean(chances)))
         sizes.append(len(scores))
     found = found or [0.0]
-    mean, margin = float(np.mean(found)), error * (1 + images / min(sizes)) ** 0.5
+    mean, margin = min(1.0, float(np.mean(found))), error * (1 + images / min(sizes)) ** 0.5
     lowest, highest = max(0.0, mean - margin), min(1.0, mean + margin)
     return Estimate(mean, lowest, highest, len(found), min(sizes), float(np.mean(guessed or [0])))

@@ -10,7 +10,7 @@ from polytag.evaluation.names import headline
 BEST_EPOCH, EXEMPLARS = "best epoch", "use of exemplars"
 THRESHOLDS, PRIOR = "thresholds", "prior adjustment"
 FIT, SETTINGS = "model's weights", "head's settings"
-_COUNTS = ("images", "mAP_classes", "known_share")
+_COUNTS = ("images", "mAP_classes", "known_share", "listed_share")
 _MOST_DOUBT = 0.08  # What unknown labels may take from mAP before it says little of new photos.
 
 
@@ -53,6 +53,11 @@ class Figures:
             return ""
         return f"the {100 * self.metrics['known_share']:.2g} % of the labels that are known"
 
+    @property
+    def lacks_tags(self) -> bool:
+        """Says whether the labels list only some tags. Only cross-fitted figures allow for that."""
+        return "listed_share" in self.metrics
+
     def _of_known(self) -> str:
         return (
             f" (only of {self.known_part}; new photos may give far less)" if self.known_part else ""
@@ -60,7 +65,10 @@ class Figures:
 
     def mark(self, metric: str) -> str:
         choices = self.in_sample(metric)
-        return (f" (in-sample: these images chose {choices})" if choices else "") + self._of_known()
+        marks = f" (in-sample: these images chose {choices})" if choices else ""
+        if self.lacks_tags:
+            marks += " (against the listed tags, so any missing ones lower it)"
+        return marks + self._of_known()
 
     def remainder(self) -> str:
         """The mark of a cross-fitted figure: what cross-fitting does not take out."""

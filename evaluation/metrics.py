@@ -143,6 +143,8 @@ class Evaluator:
         if (known[scored] < images).any():
             metrics["mAP_floor"] = float(floors[scored].mean())
             metrics["known_share"] = float(known[scored].mean() / images)
+        if self.table.listed_shares is not None:
+            metrics["listed_share"] = float(self.table.listed_shares.min())
         if thresholds is not None:
             metrics |= pooled_metrics(hits[:, 1], predicted[:, 1], support, "@tuned")
         return metrics | {"mAP_classes": int(scored.sum()), "images": self.table.images}

@@ -36,6 +36,10 @@ class Structure:
         """Returns those that are given as their group's best, and not by a threshold."""
         return [index for group in self.one_of for index in group] if self.must_choose else []
 
+    def grouped(self, class_num: int) -> np.ndarray:
+        """Returns a mask of the classes that are in a group."""
+        return np.isin(np.arange(class_num), [index for group in self.one_of for index in group])
+
     def implied(self, labels: np.ndarray) -> np.ndarray:
         """Returns the labels with the ancestors of each positive one."""
         if not self.parents:

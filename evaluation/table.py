@@ -65,6 +65,8 @@ class ScoreTable:
         self, class_num: int, groups: np.ndarray | None = None, structure: Structure | None = None
     ) -> None:
         self.groups, self.structure = groups, structure or Structure()
+        # Under --missing_tags, the share of each class's true tags that the labels list.
+        self.listed_shares: np.ndarray | None = None
         self.class_num, self.images, self.positives = class_num, 0, 0
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY_BYTES)  # noqa: SIM115
         self._chunk_rows: list[int] = []
@@ -140,6 +142,7 @@ class ScoreTable:
         """Returns a table without a structure. `function` takes scores and their images' rows."""
         self._flush()
         table, (classes, _, images) = ScoreTable(self.class_num, self.groups), self.positive_cells()
+        table.listed_shares = self.listed_shares
         for count in self._chunk_rows:
             rows = slice(table.images, table.images + count)
             self._file.seek(4 * rows.start * self.class_num)
@@ -150,6 +153,20 @@ class ScoreTable:
             labels[images[own] - rows.start, classes[own]] = 1
             table.add(function(abs(stored), rows).astype(np.float32), labels)
         return table
+
+    def lacks_tags(self, share: float | None) -> None:
+        """Notes that the labels list only this share of the tags outside groups, if any."""
+        if share is not None:
+            self.listed_shares = np.where(self.structure.grouped(self.class_num), 1, share)
+
+    def listed_share(self, index: int) -> float:
+        return 1.0 if self.listed_shares is None else float(self.listed_shares[index])
+
+    def true_precision(self, column: ClassScores) -> float:
+        """Returns a class's AP, or with missing tags an unbiased estimate, which may pass 1."""
+        hits, predicted = column.counts_at(column.positive)
+        true_hits = 1 + (hits - 1) / self.listed_share(column.class_index)
+        return float(np.mean(true_hits / predicted))
 
     def for_tuning(self) -> "ScoreTable":
         """Returns a table in which a tag that loses in its group passes no threshold."""

@@ -61,6 +61,8 @@ def _counts(table: ScoreTable, folds: np.ndarray | None, thresholds: np.ndarray)
             support[at], known[at] = len(column.positive), len(column.known)
             distinct[at] = table.distinct(column.positive_images)
     images = np.array([table.images]) if folds is None else np.bincount(folds, minlength=FOLDS)
+    if (shares := table.listed_shares) is not None:  # Each listed tag stands for several true ones.
+        hits, support = hits / shares[:, None], support / shares
     return Counts(hits, predicted, support, known, distinct, images)
 
 
@@ -127,4 +129,5 @@ def cross_fitted(
     chosen = [_sigmoid(target.thresholds(c).logits) if target else _tuned(c)[0] for c in others]
     found = _counts(table.decided(np.stack(chosen), folds), folds, np.stack(chosen)[..., None])
     totals = found.hits.sum((0, 2)), found.predicted.sum((0, 2)), found.support.sum(0)
-    return pooled_metrics(*totals, "@crossfit")
+    metrics = pooled_metrics(*totals, "@crossfit")
+    return {name: min(1.0, value) for name, value in metrics.items()}  # Missing tags add noise.

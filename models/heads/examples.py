@@ -77,6 +77,14 @@ class NameVectors(NamedTuple):
     bias: float
 
 
+class ListedShare(NamedTuple):
+    value: float  # The share of the true tags that the labels list.
+    error: float  # Its standard error.
+    # The surest scores are alike in how often they are listed. Otherwise the model's own mistakes
+    # cannot be told from missing tags, and the true share may be higher.
+    is_level: bool
+
+
 @dataclass(frozen=True)
 class Examples:
     features: np.ndarray  # The pooled feature of each image. It may lie on the disk.
@@ -85,7 +93,8 @@ class Examples:
     validation_rows: np.ndarray
     single_label: bool = False
     names: NameVectors | None = None  # The class names, if the backbone can read.
-    missing_tags: bool = False  # A tag that an image does not list may still apply to it.
+    # A mask of the classes that may apply to an image which does not list them.
+    missing_tags: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -95,3 +104,5 @@ class HeadFit:
     out_of_fold: Callable[[np.ndarray], np.ndarray]
     facts: Mapping[str, float] = field(default_factory=dict)  # They go into fit.json.
     uses_names: bool = False
+    # Under `missing_tags`, the share that it has allowed for. Its scores are of true tags.
+    listed: ListedShare | None = None

@@ -14,7 +14,7 @@ from scipy import optimize, special
 
 from polytag.models.backbones.base import Features
 from polytag.models.context import Context
-from polytag.models.heads import distilled
+from polytag.models.heads import distilled, missing_tags
 from polytag.models.heads.base import HEAD, FittedHead
 from polytag.models.heads.examples import Examples, HeadFit, NameVectors
 from polytag.models.heads.exemplars import regression, soft_log_odds
@@ -72,11 +72,17 @@ def name_weights(evidence: np.ndarray, errors: np.ndarray, known: np.ndarray) ->
     return np.clip(own, _LEAST_WEIGHT, 1)
 
 
-def calibration(odds: np.ndarray, labels: np.ndarray, single_label: bool) -> np.ndarray:
-    """Returns the most likely slope and offset. A weak pull to (1, 0) keeps them finite."""
+def calibration(
+    odds: np.ndarray, labels: np.ndarray, single_label: bool, shares: np.ndarray | float = 1.0
+) -> np.ndarray:
+    """Returns the most likely slope and offset. A weak pull to (1, 0) keeps them finite.
+
+    The labels list these `shares` of each class's true tags.
+    """
     if single_label:
         odds, labels = (part[labels.max(1) > 0] for part in (odds, np.maximum(labels, 0)))
     else:
+        shares = np.broadcast_to(shares, labels.shape)[labels >= 0]
         odds, labels = odds[labels >= 0], labels[labels >= 0]
     odds = odds.astype(np.float64)
 
@@ -84,12 +90,12 @@ def calibration(odds: np.ndarray, labels: np.ndarray, single_label: bool) -> np.
         logits, pull = line[0] * odds + line[1], line - [1, 0]
         if single_label:
             totals = special.logsumexp(logits, 1, keepdims=True)
-            mass = labels.sum(1, keepdims=True)
-            totals, errors = mass * totals, mass * np.exp(logits - totals) - labels
+            errors = labels.sum(1, keepdims=True) * np.exp(logits - totals) - labels
+            losses = labels * (totals - logits)
         else:
-            totals, errors = np.logaddexp(0, logits), special.expit(logits) - labels
+            losses, errors = missing_tags.listing_loss(logits, labels, shares)
         slopes = np.array([(errors * odds).sum(), errors.sum()])
-        return totals.sum() - (labels * logits).sum() + pull @ pull, slopes + 2 * pull
+        return losses.sum() + pull @ pull, slopes + 2 * pull
 
     return optimize.minimize(loss, [1.0, 0.0], jac=True, bounds=[(0.25, 3), (-10, 10)]).x
 
@@ -100,6 +106,40 @@ def regression_weights(problem: Problem, solution: Solution) -> Arrays:
         SUPPORT_VECTORS: solution.support_vectors,
         COEFFICIENTS: solution.coefficients,
     }
+
+
+class _Solved:
+    """A regression, with the names' weights as the validation `rows` choose them."""
+
+    def __init__(
+        self,
+        examples: Examples,
+        problem: Problem,
+        solution: Solution,
+        rows: np.ndarray,
+        shares: np.ndarray | float = 1.0,
+    ) -> None:
+        self._examples, self._prior, self.solution = examples, problem.prior, solution
+        weights = regression_weights(problem, solution)
+        if examples.names:
+            weights |= _standardised(examples.names, features := examples.features[rows])
+            cells = examples.labels.dense(rows)
+            errors = np.where(cells < 0, 0, cells / shares - self._prior) - solution.out_of_fold(
+                rows
+            )
+            evidence = special.expit(_name_logits(weights, features))
+            weights[NAME_WEIGHT] = name_weights(evidence, errors, cells >= 0)
+        self.weights = {name: np.asarray(value, np.float32) for name, value in weights.items()}
+
+    def by_name(self, rows: np.ndarray) -> np.ndarray:
+        if not self._examples.names:
+            return np.zeros((len(rows), len(self._prior)), np.float32)
+        logits = _name_logits(self.weights, self._examples.features[rows])
+        return self.weights[NAME_WEIGHT] * special.expit(logits)
+
+    def estimate(self, rows: np.ndarray) -> np.ndarray:
+        """Returns that of the labels, out of fold."""
+        return self.solution.out_of_fold(rows) + self._prior + self.by_name(rows)
 
 
 @dataclass(frozen=True)
@@ -126,28 +166,31 @@ class Kernel(FittedHead):
         problem, labels = Problem(examples.features, examples.labels), examples.labels
         most = min(20_000, _MOST_VALIDATED_CELLS // labels.class_num)
         rows = evenly(examples.validation_rows, most)
-        solution = regress(problem, rows)
-        weights = regression_weights(problem, solution)
+        solved = _Solved(examples, problem, regress(problem, rows), rows)
+        listed, shares = None, np.ones(labels.class_num, np.float32)
+        if (may_lack := examples.missing_tags) is not None:
+            own = solved.estimate(rows)[:, may_lack], labels.dense(rows)[:, may_lack]
+            shares[may_lack] = (listed := missing_tags.listed_share(*own)).value
+            if len(labels) * labels.class_num <= missing_tags.MOST_CELLS:
+                evidence = solved.by_name(np.arange(len(labels)))
+                evidence -= evidence.mean(0)
+                again = missing_tags.relearn(problem, solved.solution, shares, evidence)
+            else:
+                again = missing_tags.rescaled(problem, solved.solution, shares)
+            solved = _Solved(examples, *again, rows, shares)
+        weights, solution = solved.weights, solved.solution
         facts = {"points": len(solution.support_vectors), "ridge": solution.ridge}
         if examples.names:
-            weights |= _standardised(examples.names, features := examples.features[rows])
-            errors = problem.targets(rows) - solution.out_of_fold(rows)
-            evidence = special.expit(_name_logits(weights, features))
-            weights[NAME_WEIGHT] = name_weights(evidence, errors, labels.dense(rows) >= 0)
             facts["name_weight"] = float(weights[NAME_WEIGHT].mean())
-        weights = {name: np.asarray(value, np.float32) for name, value in weights.items()}
 
         def odds(rows: np.ndarray) -> np.ndarray:
-            estimate = solution.out_of_fold(rows) + problem.prior
-            if examples.names:
-                evidence = special.expit(_name_logits(weights, examples.features[rows]))
-                estimate += weights[NAME_WEIGHT] * evidence
-            return soft_log_odds(tf.constant(estimate, tf.float32)).numpy()
+            return soft_log_odds(tf.constant(solved.estimate(rows), tf.float32)).numpy()
 
         few = evenly(rows, _MOST_CALIBRATED_CELLS // labels.class_num)
-        line = calibration(odds(few), labels.dense(few), examples.single_label)
+        line = calibration(odds(few), labels.dense(few), examples.single_label, shares)
         slope, offset = weights[CALIBRATION] = line.astype(np.float32)
-        return HeadFit(weights, lambda at: slope * odds(at) + offset, facts, bool(examples.names))
+        uses_names = bool(examples.names)
+        return HeadFit(weights, lambda at: slope * odds(at) + offset, facts, uses_names, listed)
 
     def __call__(self, features: Features, context: Context) -> tf.Tensor:
         saved = functools.partial(context.variable, trainable=False)

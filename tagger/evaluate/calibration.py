@@ -40,7 +40,9 @@ class Unsupported(UserError):
     """The photos give no thresholds that would do on new photos what they do on these."""
 
 
-def check_support(target: Target | None, figures: Figures, shares_scenes: str) -> None:
+def check_support(
+    target: Target | None, figures: Figures, shares_scenes: str, has_estimate: bool
+) -> None:
     """`shares_scenes` says that the photos are shots of a few scenes, or is empty."""
     remedy = "give `calibrate` --images and --labels with"
     if shares_scenes:
@@ -49,6 +51,11 @@ def check_support(target: Target | None, figures: Figures, shares_scenes: str) -
         raise Unsupported(
             f"a precision on {figures.known_part} says little of new photos; {remedy} fully "
             "labelled photos"
+        )
+    if target and target.measure == PRECISION and figures.lacks_tags and not has_estimate:
+        raise Unsupported(
+            f"too little is known of the missing tags to tell a precision; {remedy} fully labelled "
+            "photos"
         )
 
 
@@ -87,11 +94,11 @@ def calibrate(config: Config, annotations: Annotations, options: CalibrateOption
     model.target, model.choices[THRESHOLDS] = target, split.sample()
     batches, about = map(try_priors, stored.score(data)), model.describe()
     found = measure(batches, about.offsets, data.groups, about.structure)
-    shares_scenes = name == OUT_OF_FOLD and stored.fit.get("shares_scenes")
-    check_support(
-        target, Figures(found.metrics()), stored.fit["no_estimate"] if shares_scenes else ""
-    )
     table, shortfalls, shared = found.evaluator.table, dict[str, list[str]](), None
+    own = stored.fit if name == OUT_OF_FOLD else {}
+    table.lacks_tags(own.get("listed_share"))
+    shares_scenes = own["no_estimate"] if own.get("shares_scenes") else ""
+    check_support(target, Figures(found.metrics()), shares_scenes, bool(own.get("estimate")))
     if target:
         model.thresholds, shortfalls = thresholds_at(target, table, name, classes.names)
     else:

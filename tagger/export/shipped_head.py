@@ -16,6 +16,7 @@ from polytag.evaluation.table import ScoreTable
 from polytag.evaluation.thresholds import matched_thresholds
 from polytag.models.heads import distilled, exemplars, kernel
 from polytag.models.heads.kernel_ridge import Problem, solver
+from polytag.models.heads.missing_tags import filled_in
 from polytag.support.arrays import FOLDS, as_folds, evenly
 from polytag.tagger.evaluate.measurement import Labelled, Scored
 from polytag.tagger.evaluate.out_of_fold import OutOfFoldScores
@@ -67,13 +68,18 @@ def _across_folds(opened: OpenedModel, model: TrainedModel) -> Iterator[Trial]:
     frozen = FrozenFeatures(model, start_devices(opened.config), stored.fit["choice"]["precision"])
     means, groups = frozen.of(training)[0], stored.groups_of(training)
     labels = dataclasses.replace(read_labels(training), groups=groups)
+    learned = labels
+    if share := stored.fit.get("listed_share"):  # The head has learned from filled-in labels.
+        scored = OutOfFoldScores(opened, frozen=True).score(Labelled("train", training))
+        shares = np.where(model.classes.structure().grouped(labels.class_num), 1, share)
+        learned = filled_in(labels, np.concatenate([batch.scores for batch in scored]), shares)
     # A fine-tuned backbone has learned from the photos that have no stored scores.
     folds, done = np.where(stored.rows_of(training) >= 0, as_folds(groups), -1), 0
     for fold in range(FOLDS):
         rest, held_out = np.flatnonzero(as_folds(groups) != fold), np.flatnonzero(folds == fold)
         if done >= _ENOUGH or not (len(rest) and len(held_out)):
             continue
-        problem = Problem(frozen.pooled(means)[rest], labels.take(rest))
+        problem = Problem(frozen.pooled(means)[rest], learned.take(rest))
         weights = kernel.regression_weights(problem, solver(problem)(stored.fit["ridge"]))
         exact = dataclasses.replace(model, weights=model.weights | weights)
         rows = evenly(held_out, _MOST)

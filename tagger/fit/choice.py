@@ -8,7 +8,7 @@ from polytag.models.backbones.base import Backbone
 from polytag.models.backbones.dinov2 import DINOv2
 from polytag.models.backbones.siglip import SigLIP
 from polytag.models.backbones.siglip_dinov2 import SigLIPWithDINOv2
-from polytag.models.heads import kernel_ridge
+from polytag.models.heads import kernel_ridge, missing_tags
 from polytag.tagger.fit.budget import in_words
 from polytag.tagger.fit.machine import Machine
 
@@ -63,6 +63,7 @@ class Workload:
     other_images: int  # To evaluate on.
     classes: int
     named: bool
+    missing_tags: bool = False
 
     def can_tell_gain(self, candidate: Candidate) -> bool:
         unnamed = 0 if self.named else candidate.fewest_without_names
@@ -76,6 +77,8 @@ class Workload:
         """Returns the seconds from features to a saved model."""
         width = 4 * getattr(candidate.backbone, "hidden_size", 512)  # At most.
         products = kernel_ridge.multiply_adds(images, width, self.classes)
+        if self.missing_tags and images * self.classes <= missing_tags.MOST_CELLS:
+            products *= missing_tags.COST
         rest = _SECONDS_PER_CELL * images * self.classes + _SECONDS_TO_LOAD_AND_SAVE
         return 2 * products / self.machine.solver_rate + rest
 

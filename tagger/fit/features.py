@@ -64,5 +64,7 @@ def compute_features(plan: Plan, data: TrainingData, budget: Budget | None = Non
         data = data.take(np.flatnonzero(done))
         means = frozen.of(data.images)[0]
     rows, single = np.arange(len(means)), plan.model.loss.single_label
-    examples = Examples(frozen.pooled(means), data.labels, rows, single, plan.names)
+    examples = Examples(
+        frozen.pooled(means), data.labels, rows, single, plan.names, plan.missing_tags
+    )
     return Featurized(plan, data, examples)

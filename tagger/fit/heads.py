@@ -3,6 +3,7 @@
 It is a function of arrays, which touches no file and builds no graph or variable.
 """
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,16 +16,19 @@ from polytag.evaluation.ranking import prior_offsets
 from polytag.evaluation.structure import Structure
 from polytag.evaluation.thresholds import tune_thresholds
 from polytag.models.heads.base import FittedHead
-from polytag.models.heads.examples import Examples
+from polytag.models.heads.examples import Examples, ListedShare
+from polytag.models.heads.missing_tags import listed_share
 from polytag.models.tag_structure import structured_logits
 from polytag.support.arrays import evenly
 from polytag.support.console import progress
+from polytag.support.errors import UserError
 from polytag.tagger.evaluate.measurement import Scored, measure
 from polytag.tagger.evaluate.out_of_fold import as_scores
 from polytag.tagger.model.trained_model import TrainedModel
 
 _MOST_CELLS, _MOST_RANKED_CELLS = 200_000_000, 20_000_000
 _MOST_CLOSED_SHARE = 0.1  # Of the tags. Their AP is too low by as much as labels are missing.
+_MOST_SEARCHED_CELLS, _FULL_SHARE = 2_000_000, 0.85  # For the signs of missing tags.
 _MOST_ERROR = 0.1  # Half of mAP's 95 % interval.
 
 
@@ -57,6 +61,10 @@ class SolvedHead:
         self.measurement = measure(
             self.batches(self.rows), offsets, self.labels.groups[self.rows], self._structure
         )
+        self.listed: ListedShare | None = self.fit.listed
+        if examples.missing_tags is not None and not self.listed:
+            raise UserError("--missing_tags needs a head that allows for them, such as kernel")
+        self.measurement.evaluator.table.lacks_tags(self.listed and self.listed.value)
         self.thresholds = tune_thresholds(self.measurement.evaluator.table)[0]
         self.estimate = self._estimate()
 
@@ -83,6 +91,15 @@ class SolvedHead:
             trials.add(batch.logits, batch.labels)
         return trials.result().strength
 
+    def seems_to_lack_tags(self) -> ListedShare | None:
+        """Returns the share that is listed, if even the surest tags often are not."""
+        classes = self.labels.class_num
+        if self.listed or self._softmax or not (free := ~self._structure.grouped(classes)).any():
+            return None
+        found = self._scored(evenly(self.rows, _MOST_SEARCHED_CELLS // classes))
+        share = listed_share(found.logits[:, free], found.labels[:, free])
+        return share if share.is_level and share.value + 3 * share.error < _FULL_SHARE else None
+
     def _estimate(self) -> Estimate | str:
         """Returns what to expect on new photos, or else why that cannot be told."""
         validation, figures = self.labels.take(self.rows), Figures(self.measurement.metrics())
@@ -98,10 +115,18 @@ class SolvedHead:
             )
         if figures.known_part:
             return f"it can be measured only on {figures.known_part}, and those are no fair sample"
-        if (width := figures.metrics["mAP_high"] - figures.metrics["mAP_low"]) > 2 * _MOST_ERROR:
+        width = figures.metrics["mAP_high"] - figures.metrics["mAP_low"]
+        shares = self.measurement.evaluator.table.listed_shares
+        if listed := self.listed:
+            if not listed.is_level:
+                return "tags are missing, and the model's own mistakes cannot be told from those"
+            from_share = 4 * listed.error * figures.metrics["mAP"] / listed.value
+            width = math.hypot(width, from_share) / listed.value
+        if width > 2 * _MOST_ERROR:
             return f"there are too few labels for an estimate: it could be off by {width / 2:.2f}"
         sets = (self._scored(self.rows[part]) for part in as_test_sets(validation.groups))
-        return estimate(((each.scores, each.labels) for each in sets), width / 2, len(self.rows))
+        pairs = ((each.scores, each.labels) for each in sets)
+        return estimate(pairs, width / 2, len(self.rows), shares)
 
 
 def solve_head(model: TrainedModel, examples: Examples) -> SolvedHead:

@@ -8,6 +8,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from polytag.data_processing.records.split import Split
 from polytag.losses import LOSSES
 from polytag.models.backbones.siglip import SigLIP
@@ -57,6 +59,7 @@ class Plan:
     devices: Devices
     is_refit: bool = False  # The folder's model has made the same choice.
     own_backbone: Path | None = None  # The folder's file of it, if the weights are from there.
+    missing_tags: np.ndarray | None = None  # As in `Examples`.
     caches: list[Path] = field(default_factory=list)  # Those that have the features of this fit.
 
 
@@ -65,6 +68,7 @@ class Planner:
     config: Config
     folder: TaggerFolder
     budget: Budget
+    missing_tags: bool = False
 
     def __post_init__(self) -> None:
         if Cluster.from_environment().workers > 1:
@@ -109,7 +113,8 @@ class Planner:
             "measured on %s: %.0f billion multiply-adds a second in %s",
             *(self.devices, machine.network_rate / 1e9, machine.precision),
         )
-        return Workload(machine, len(split), other_images, split.class_num, split.manifest.named)
+        sizes = len(split), other_images, split.class_num
+        return Workload(machine, *sizes, split.manifest.named, self.missing_tags)
 
     def _choose(self, split: Split, other_images: int) -> tuple[Choice, TrainedModel]:
         config, work = self.config, self._workload(split, other_images)
@@ -212,7 +217,11 @@ class Planner:
         names = names or (self._name_vectors(choice, listed.classes) if reads else None)
         is_shared = self._is_own and self.folder.backbone.exists()
         own = self.folder.backbone if is_shared else None
-        return Plan(choice, model, names, self.devices, is_refit, own)
+        may_lack = ~classes.structure().grouped(len(classes.names))
+        if self.missing_tags and (single or not may_lack.any()):
+            log.info("--missing_tags changes nothing, since a listed tag rules out the others here")
+        lacking = may_lack if self.missing_tags and not single and may_lack.any() else None
+        return Plan(choice, model, names, self.devices, is_refit, own, lacking)
 
     def _own_names(self, names: Sequence[str]) -> NameVectors | None:
         """Returns the folder's vectors of these names if it has all. That spares the text tower."""

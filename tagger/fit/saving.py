@@ -91,7 +91,8 @@ def _aim(version: Version, model: TrainedModel, target: Target | None) -> dict[s
     table.structure = dataclasses.replace(model, target=target).describe().structure
     shares_scenes = str(version.estimate) if version.features.data.shares_scenes else ""
     try:
-        check_support(target, Figures(found.metrics()), shares_scenes)
+        has_estimate = isinstance(version.estimate, Estimate)
+        check_support(target, Figures(found.metrics()), shares_scenes, has_estimate)
         model.thresholds, shortfalls = thresholds_at(target, table, OUT_OF_FOLD, names)
     except Unsupported as error:
         log.warning("%s. So this version is tuned for F1, and the next fit tries again", error)
@@ -163,15 +164,9 @@ def _measured(version: Version, model: TrainedModel) -> dict[str, tuple[Split, F
             held = Labelled(name, split := whole.subset(rows))
             labels = label_batches(split, None, split.class_num)
             batches = with_losses(model, from_means(model, means[rows], frozen.widths, labels))
-            measured[name] = (
-                split,
-                evaluate(
-                    measure(batches, about.offsets, None, about.structure),
-                    about,
-                    model.choices,
-                    held,
-                ),
-            )
+            found = measure(batches, about.offsets, None, about.structure)
+            found.evaluator.table.lacks_tags(head.listed and head.listed.value)
+            measured[name] = split, evaluate(found, about, model.choices, held)
     # Out of fold, the images have chosen only the head's settings, and not its weights.
     weights = FIT if data.shares_scenes else SETTINGS
     chosen = {weights if c == FIT else c: f"split {OUT_OF_FOLD}" for c in model.choices}
@@ -188,6 +183,7 @@ def _report(folder: TaggerFolder, version: Version, about: Description, figures:
         for name, head in zip((OUT_OF_FOLD, "train"), heads, strict=True)
         if head
     ]
+    scored[0].table.listed_shares = version.head.measurement.evaluator.table.listed_shares
     report = build_report(folder, about, figures, scored, _ABOUT, ReportOptions(), not scored[1:])
     report.shows_figures = isinstance(expected := version.estimate, Estimate)
     report.remark = f"Expect {expected}." if report.shows_figures else no_figures(str(expected))
@@ -199,6 +195,14 @@ def _report(folder: TaggerFolder, version: Version, about: Description, figures:
 def _log_head(head: SolvedHead, model: TrainedModel) -> None:
     facts = (f"{name.replace('_', ' ')} {value:.5g}" for name, value in head.fit.facts.items())
     log.info("head: %s", ", ".join([model.config.head, *facts]))
+    if head.listed:
+        log.info("the labels list about %.0f %% of the true tags", 100 * head.listed.value)
+    elif share := head.seems_to_lack_tags():
+        log.warning(
+            "even of the model's surest tags, only %.0f %% are in the labels. If people tagged "
+            "only some of what is there, add --missing_tags",
+            100 * share.value,
+        )
     if unseen := [name for at, name in enumerate(model.classes.names) if not head.positives[at]]:
         fate = "are scored by their names alone" if head.fit.uses_names else "are never given"
         log.info("%d tags, such as %r, have no photo and %s", len(unseen), unseen[0], fate)
@@ -238,6 +242,7 @@ def save_version(version: Version, folder: TaggerFolder, request: Request) -> Fi
         **head.fit.facts,
         "fine_tuned": bool(version.frozen_head),
     }
+    facts |= {"listed_share": head.listed.value} if head.listed else {}
     if isinstance(expected := version.estimate, Estimate):
         facts["estimate"] = expected._asdict()
     else:

@@ -72,13 +72,11 @@ def _fit(request: Request, from_records: bool) -> FitResult:
         load_tensorflow()
         from polytag.tagger.fit import features, fine_tuning, heads, planning, saving, scenes
 
-        plan = planning.Planner(config, folder, budget).plan(data)
+        plan = planning.Planner(config, folder, budget, request.missing_tags).plan(data)
         found = features.compute_features(plan, data, budget)  # 2. Features
         found = scenes.grouped_by_scene(found)
-        examples = dataclasses.replace(found.examples, missing_tags=request.missing_tags)
-        head = heads.solve_head(plan.model, examples)  # 3. The head
-        frozen = saving.Version(found._replace(examples=examples), head)
-        best = fine_tuning.improve(frozen, config, folder, budget)
+        head = heads.solve_head(plan.model, found.examples)  # 3. The head
+        best = fine_tuning.improve(saving.Version(found, head), config, folder, budget)
         result = saving.save_version(best, folder, request)  # 4. A saved version
         remove_unused_copies(folder)
     log.info("took %s of %s", in_words(budget.used), in_words(budget.seconds))

@@ -26,14 +26,16 @@ class FitResult:
         spread = f" ({expected.lowest:.3f} to {expected.highest:.3f})"
         shares = (f"{100 * metrics[name]:.0f} %" for name in ("OP@crossfit", "OR@crossfit", "top1"))
         right, found, first = shares
+        about = "about " if "listed_share" in metrics else ""
+        premise = ", if tags were left out at random" if about else ""
         weak = [f"{quoted(name)} (AP {ap:.2f})" for name, ap in self.weakest.items()][:_TAGS_NAMED]
         return [
-            f"Expected on new photos: mAP {expected.mAP:.3f}{spread} on a set of "
+            f"Expected on new photos{premise}: mAP {expected.mAP:.3f}{spread} on a set of "
             f"{expected.images}, where guessing gets about {expected.chance:.2f} and 1 is perfect.",
             f"Its first choice is right for {first} of the photos."
             if self.description.top_k
-            else f"At the model's thresholds, {right} of the tags given are right, and {found} of "
-            "the true tags are found.",
+            else f"At the model's thresholds, {about}{right} of the tags given are right, and "
+            f"{found} of the true tags are found.",
             f"Its weakest tags are {', '.join(weak)}." if weak else "No tag is known to be weak.",
             f"Next, open {self.folder / 'report.html'} to check its errors, or tag new photos with "
             "`polytag predict`.",
