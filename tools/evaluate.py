@@ -13,7 +13,7 @@ from polytag.evaluation.figures import Figures
 from polytag.settings.commands import EVALUATE, EvaluateOptions
 from polytag.settings.config import Config
 from polytag.support import cli
-from polytag.support.errors import UsageError
+from polytag.support.errors import UsageError, quoted
 from polytag.tagger.evaluate.evaluation import Evaluation, evaluate_model
 from polytag.tools.parsing import parse
 
@@ -32,6 +32,11 @@ def _print(found: Evaluation) -> None:
         if about.target and about.thresholds is not None:
             pooled, mark = figures.pooled("tuned"), figures.mark("OP@tuned")
             print(f"{title}: {pooled} at thresholds for {about.target}{mark}")
+        for group in (each for each in side.content.get("groups", ()) if each["images"]):
+            print(
+                f"{title}: accuracy {group['accuracy']:.4f} on {group['images']} images, in the "
+                f"group of {quoted(group['tags'])}{figures.mark('mAP')}"
+            )
     if not found.comparison:
         return
     print(*found.comparison.lines(*(side.model.path for side in found.sides)), sep="\n")

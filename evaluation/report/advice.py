@@ -31,6 +31,12 @@ def in_plain_words(figures: Figures) -> str:
             f"On {metrics['images']:,} photos, the model finds {recall:.0%} of their known tags. "
             "How many of the tags that it gives are right cannot be told."
         )
+    if figures.lacks_tags:
+        right = f"about {precision:.0%} of the tags that it gives are right"
+        found = (
+            f"On {metrics['images']:,} photos, the model finds {recall:.0%} of their listed tags"
+        )
+        return f"{found}. If tags were left out at random, {right}.".replace("%", "\xa0%")
     right = f", and {precision:.0%} of the tags that it gives are right" if precision else ""
     flattered = figures.in_sample("mAP") not in ("", in_words([SETTINGS]))
     caveat = " These photos helped to make the model, so expect less on new ones."

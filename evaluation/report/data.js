@@ -20,3 +20,4 @@ function element(kind, properties, ...children) {
 const note = (...children) => element("span", { className: "note" }, ...children);
 const tagLink = (index) => element("a", { href: `#tag/${index}`, dir: "auto" }, tags[index].name);
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+const folded = (text) => text.normalize("NFC").trim().toLowerCase();

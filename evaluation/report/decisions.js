@@ -29,7 +29,9 @@ function changeDecisions(change) {
 function corrections() {
   const standing = verdicts(), rows = new Map();
   for (const [name, tag, adds, accepted] of decisions) {
-    if (accepted && standing.get(keyOf(name, tag, adds))) rows.set(keyOf(name, tag), [name, tag, adds]);
+    if (!accepted || !standing.get(keyOf(name, tag, adds))) continue;
+    rows.delete(keyOf(name, tag));  // The order settles which tag of a group counts.
+    rows.set(keyOf(name, tag), [name, tag, adds]);
   }
   return [...rows.values()];
 }

@@ -47,6 +47,8 @@ function moveTo(wanted) {
   byId("undo").setAttribute("aria-disabled", lastOwnDecision() < 0);
 }
 
+const redrawLabels = () => byId("labels-view").hidden || moveTo(place);
+
 function nextUndecided(from) {
   const standing = verdicts();
   return queue.findIndex((suspect, at) => at >= from && !standing.has(suspectKey(suspect)));
@@ -96,7 +98,7 @@ for (const [id, action] of Object.entries(actions)) byId(id).onclick = action;
 byId("kind").onchange = () => showLabels(tags[queueRoute.split("/")[1]], true);
 addEventListener("keydown", (event) => {
   const id = KEYS[event.key.toLowerCase()], isModified = event.ctrlKey || event.metaKey || event.altKey;
-  if (!id || isModified || (event.target === byId("kind") && event.key.startsWith("Arrow"))) return;
+  if (!id || isModified || event.target.matches?.("input") || (event.target === byId("kind") && event.key.startsWith("Arrow"))) return;
   if (byId("labels-view").hidden || byId("viewer").open) return;
   event.preventDefault();
   if (!event.repeat || event.key.startsWith("Arrow")) actions[id]();

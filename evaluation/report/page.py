@@ -13,8 +13,10 @@ import numpy as np
 import xxhash
 
 from polytag.evaluation.figures import Figures, in_words
+from polytag.evaluation.groups import group_results
 from polytag.evaluation.matching import in_model_order
 from polytag.evaluation.report import advice
+from polytag.evaluation.report.groups import drawn
 from polytag.evaluation.report.photos import (
     Place,
     describe_photos,
@@ -29,6 +31,7 @@ from polytag.evaluation.report.tags import TagReview, review_tags
 from polytag.support.files import atomic_open, atomic_table
 from polytag.support.ownership import Kind, beginning, table_kind
 
+_MOST_FINDABLE = 20_000  # Photos that the page lists, beside those of its mistakes and suspects.
 _SUSPECTS_HEADER = ("rank", "split", "name", "tag", "label", "score", "advice", "margin")
 SUSPECTS = table_kind("a list of suspect labels", _SUSPECTS_HEADER)
 PAGE = Kind("a report", lambda path: b": polytag report</title>\n<style>" in beginning(path))
@@ -93,8 +96,10 @@ class Report:
         """For the scripts; `data.js` names the lists' entries."""
         doubted = [(cell.split, cell.position) for cell in self.suspects]
         mistakes, room = self._mistakes(tags, weakest), self.picture_megabytes * 1_000_000
-        pictures = pictures_of(self._splits, _in_turn(doubted, mistakes), room)
-        places = list(dict.fromkeys([*pictures, *mistakes]))
+        every = ((each.name, at) for each in self.scored for at in range(each.table.images))
+        others = list(itertools.islice(every, _MOST_FINDABLE))
+        pictures = pictures_of(self._splits, [*_in_turn(doubted, mistakes), *others], room)
+        places = list(dict.fromkeys([*pictures, *mistakes, *others]))
         number, split = {place: at for at, place in enumerate(places)}, self.scored[0].name
 
         def row(tag: TagReview) -> list[Any]:
@@ -110,7 +115,9 @@ class Report:
         return {
             # Reports of one model folder share their decisions, so that rounds add up.
             "key": xxhash.xxh3_64_hexdigest(ascii(str(self.model_dir)).encode()),
-            "hasPrecision": not self.figures.known_part,
+            "hasPrecision": not (self.figures.known_part or self.figures.lacks_tags),
+            "oneOf": self.scored[0].structure.one_of,
+            "allPhotos": sum(each.table.images for each in self.scored),
             "splits": list(self._splits),
             "tags": list(map(row, tags)),
             "photos": describe_photos(self._splits, places),
@@ -138,6 +145,7 @@ class Report:
             few=advice.FEW_PHOTOS,
             rare=sum(count < advice.FEW_PHOTOS for count in self.training_positives),
             curves=training_curves(self.history) if self.history else "",
+            groups=list(map(drawn, group_results(self.scored[0].table, self.names))),
             frequency=frequency_plot(self.tags),
             pictures="\n".join(data.pop("pictures")),
             data=data,

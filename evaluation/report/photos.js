@@ -1,5 +1,6 @@
 // Pictures, what is known of a photo, and the viewer.
 let pictures;  // Split only when one is needed, so that the page opens at once.
+let redrawViewer = () => {};
 
 function pictureOf(photo) {
   pictures ??= byId("pictures").textContent.split("\n");
@@ -17,17 +18,21 @@ function facts(photo, about) {
   const [name, split, count, labels, best, unknown] = data.photos[photo];
   const labelled = new Map(pairs(labels)), others = new Map(pairs(best));
   if (about) others.set(...about);
+  const said = (tag) => labelled.has(tag) ? "yes" : unknown.includes(tag) ? "unknown" : count > labelled.size ? "" : "no";
   const row = ([tag, score]) => element("tr", {},
     element("td", {}, tagLink(tag)),
-    element("td", {}, labelled.has(tag) ? "yes" : unknown.includes(tag) ? "unknown" : count > labelled.size ? "" : "no"),
-    element("td", {}, score.toFixed(3)),
-    element("td", {}, tags[tag].threshold.toFixed(3)));
-  const rows = [...new Map([...others, ...labelled])].sort((a, b) => b[1] - a[1]);
-  const head = ["Tag", "Labelled", "Score", "Threshold"].map((title) => element("th", {}, title));
+    element("td", {}, said(tag), ...fixNote(name, tag, said(tag))),
+    element("td", {}, score === null ? "" : score.toFixed(3)),
+    element("td", {}, tags[tag].threshold.toFixed(3)),
+    element("td", {}, fixButton(name, tag, said(tag))));
+  const fixed = [...fixesOf(name).keys()].map((tag) => [tag, null]);
+  const rows = [...new Map([...fixed, ...others, ...labelled])].sort((a, b) => b[1] - a[1]);
+  const head = ["Tag", "Labelled", "Score", "Threshold", "Fix"].map((title) => element("th", {}, title));
   return [
     element("p", { className: "name" }, element("b", { dir: "auto" }, name), " ", note(data.splits[split])),
-    element("table", {}, element("tr", {}, ...head), ...rows.map(row)),
+    element("table", { className: "facts" }, element("tr", {}, ...head), ...rows.map(row)),
     note(count > labelled.size ? `${labelled.size} of its ${count} labels are shown.` : count ? "" : "It has no labels."),
+    tagAdder(name),
   ];
 }
 
@@ -36,6 +41,8 @@ function showPhoto(photo, about) {
   if (src) byId("viewer-picture").src = src;
   byId("viewer-picture").hidden = !src;
   byId("viewer-missing").hidden = Boolean(src);
-  byId("viewer-facts").replaceChildren(...facts(photo, about));
+  redrawViewer = () => byId("viewer-facts").replaceChildren(...facts(photo, about));
+  readDecisions();
+  redrawViewer();
   if (!byId("viewer").open) byId("viewer").showModal();
 }

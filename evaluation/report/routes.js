@@ -1,11 +1,11 @@
 // The address says what is shown, so that the back button and bookmarks work:
-// #overview, #tag/N, #labels or #labels/N, and after any of them /photo/N.
+// #overview, #tag/N, #photos, #labels or #labels/N, and after any of them /photo/N.
 const left = new Map();  // For each view that was left: where it was scrolled to, and its focus.
 let shownRoute = null, openedHere = false;
 
 function showView(route) {
   const [name, index] = route.split("/"), tag = /^\d+$/.test(index) ? tags[index] : undefined;
-  const kind = name === "labels" || (name === "tag" && tag) ? name : "overview", view = byId(`${kind}-view`);
+  const kind = name === "labels" || name === "photos" || (name === "tag" && tag) ? name : "overview", view = byId(`${kind}-view`);
   const before = left.get(route), isFirst = shownRoute === null;
   left.set(shownRoute, { top: scrollY, focus: document.activeElement });
   shownRoute = route;
@@ -13,6 +13,8 @@ function showView(route) {
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${kind}` ? "page" : null;
   if (kind === "tag") showTag(tag);
   if (kind === "labels") showLabels(tag);
+  readDecisions();
+  drawFound();
   if (!isFirst) (view.contains(before?.focus ?? null) ? before.focus : view.querySelector("h2")).focus({ preventScroll: true });
   scrollTo(0, before?.top ?? 0);
 }

@@ -75,7 +75,7 @@ def review_tags(
                 name=names[at],
                 training=training[at] if training else None,
                 support=support,
-                average_precision=column.average_precision() if support else None,
+                average_precision=min(1, scored.table.true_precision(column)) if support else None,
                 hits=support - len(missed),
                 given=support - len(missed) + len(wrong),
                 threshold=float(thresholds[at]),

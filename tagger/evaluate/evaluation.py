@@ -15,6 +15,7 @@ from polytag.data_processing.sources.annotations import Annotations
 from polytag.data_processing.sources.labelled_photos import read_photos
 from polytag.evaluation.comparison import Comparison, compare
 from polytag.evaluation.figures import FIT, Figures
+from polytag.evaluation.groups import group_results
 from polytag.evaluation.matching import Matched, by_name
 from polytag.evaluation.metrics import Evaluator
 from polytag.evaluation.structure import Structure
@@ -124,6 +125,8 @@ class _Predictor:
         if unseen.table.images:
             rest = [choice for choice in figures.chosen_here if choice != FIT]
             known["unseen"] = Figures(unseen.result(self.about.thresholds), rest).content()
+        if groups := group_results(found.evaluator.table, self.about.classes.names):
+            known["groups"] = [group.content() for group in groups]
         lacking = {"only_in_model": matched.only_in_model, "only_in_labels": matched.only_in_labels}
         content = figures.content() | {"data": data.split.content()} | lacking | known
         return Performance(self.model, self.about, figures, found.evaluator.table, content)
