@@ -1,6 +1,6 @@
-"""Injects seeded faults into five commands, and checks that none ends in a wrong result.
+"""Injects seeded faults into seven commands, and checks that none ends in a wrong result.
 
-  python -m benchmarks.injected_faults [--faults=100] [--seed=0]
+  python -m benchmarks.injected_faults [--faults=140] [--seed=0] [--only=COMMANDS]
 
 Each command starts beside an older result. A kill or a full disk strikes at a random one of its
 changes to a file, and it is run again. A flipped bit or a cut strikes a random one of polytag's
@@ -31,15 +31,20 @@ from polytag.benchmarks.own_flags import Definer
 from polytag.data_processing.records.split import open_split
 from polytag.support import cli
 from polytag.support.arrays import digest_of
-from polytag.support.console import progress
+from polytag.support.console import progress, quietly
 from polytag.support.errors import UserError
 from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
+from polytag.tagger.model.folder import TaggerFolder
+from polytag.tagger.model.label_store import LabelStore
+from polytag.tagger.model.stored_labels import StoredLabels
 
 FAULTS = ("kill", "full", "flip", "cut")
 UNDISTURBED, NAMED = "undisturbed result", "names the damaged file"
 _CONVERT = "convert --images=photos --labels=list.txt --val_fraction=0.3 --shard_size=9 --workers=1"
 _TRAIN = "train --data_dir=data --model_dir=model"
+_FIT = "fit --model_dir=tagger --workers=1"
+_TINY = ROOT / "tests/reference/transformers/dinov2_swiglu"
 # The first run ends with its epoch, so that a replay from an older checkpoint validates there too.
 _SETUP = (
     f"{_CONVERT} --output=data/train",
@@ -48,7 +53,10 @@ _SETUP = (
     "--keep_best=mAP --exemplars --warmup=0 --lr_decay_step=99 --lr=0.001",
     "predict --model_dir=model --images=data/val --result=tags.jsonl --top_k_pred=1",
     "export --model_dir=model --output=serving --weights=last --image_size=32",
+    f"{_FIT} --images=photos --labels=first.txt --pretrain_ckpt={_TINY} --precision=float32",
+    f"{_FIT} --corrections=early.csv",
 )
+_RESULTS = ("again", "model", "tags.jsonl", "serving", "tagger")
 _MODEL = ("model/*.json", "model/*.safetensors")
 
 
@@ -67,6 +75,24 @@ def _export(folder: Path) -> Any:
     described = json.loads((folder / "serving/polytag.json").read_bytes())
     variables = next(folder.glob("serving/variables/*.data-*")).read_bytes()
     return described | {"files": sorted(described["files"]), "checksum": ""}, variables
+
+
+def _versions(folder: Path) -> Any:
+    """Returns each version's weights and labels. Opening them undoes a swap that was cut short."""
+    found = {}
+    for number, each in TaggerFolder(folder / "tagger").versions().items():
+        with quietly(), LabelStore.opened(each.home) as store:
+            version, weights = each.read_version(), each.load_weights().tensors
+            assert version
+            labels = StoredLabels(store, version.memory).splits()["train"].records
+        found[number] = digest_of(weights), each.thresholds.read_bytes(), labels
+    return found
+
+
+_OF_A_FIT = (
+    *("tagger/version.json", "tagger/fit.json", "tagger/*.safetensors", "tagger/labels.sqlite"),
+    "tagger/small_copies/*",
+)
 
 
 @dataclass
@@ -100,6 +126,12 @@ SCENARIOS = {
         _export,
         (*_MODEL, "serving/*.*", "serving/variables/*"),
     ),
+    "fit": Scenario(f"{_FIT} --labels=list.txt --corrections=late.csv", _versions, _OF_A_FIT),
+    "revert": Scenario(
+        "revert --model_dir=tagger --to=1",
+        _versions,
+        ("tagger/previous/*.safetensors", "tagger/previous/version.json", "tagger/labels.sqlite"),
+    ),
 }
 
 
@@ -127,9 +159,14 @@ def _prepare(folder: Path) -> None:
         Image.fromarray(pixels.astype(np.uint8)).save(folder / f"photos/{number}.png")
         rows.append("\t".join([f"{number}.png", *(f"{t}:1" for t in np.flatnonzero(tags))]) + "\n")
     (folder / "list.txt").write_text("".join(rows))
+    (folder / "first.txt").write_text("".join(rows[:40]))
+    for name, first in (("early", 0), ("late", 4)):
+        lines = (f"{number}.png,0,{number % 2}\n" for number in range(first, first + 4))
+        (folder / f"{name}.csv").write_text("name,class,value\n" + "".join(lines))
     for line in _SETUP:
         if (done := _run(folder, line)).returncode:
             raise UserError(done.stderr)
+    (folder / "early.csv").unlink()  # Only the label store has those decisions now.
 
 
 class Trials:
@@ -152,7 +189,7 @@ class Trials:
             shutil.copytree(self._start, folder)
             moment, size = moment // 2, size // 16
         message = (done.stderr.strip().splitlines() or [""])[-1]
-        places = ("again", "model", "tags.jsonl", "serving", tempfile.gettempdir(), "TMPDIR")
+        places = (*_RESULTS, tempfile.gettempdir(), "TMPDIR")
         if fault == "full" and not any(place in message for place in places):
             raise WrongEnd(f"a message without a path: {message}")
         # Only polytag's own readers can undo a swap that a kill cut short.
@@ -192,12 +229,14 @@ class Trials:
 def main(argv: Sequence[str]) -> None:
     values = flags.FlagValues()
     add = Definer(values)
-    add.integer("faults", 100, "How many to inject, in turn over the commands and kinds.")
+    add.integer("faults", 140, "How many to inject, in turn over the commands and kinds.")
     add.integer("seed", 0, "Seeds their places and moments.")
+    add.text("only", "Some of the commands, with commas between them.", ",".join(SCENARIOS))
     cli.parse(values, argv, __doc__)
+    names = [name for name in SCENARIOS if name in values.only.split(",")]
     with tempfile.TemporaryDirectory() as scratch:
         _prepare(start := Path(scratch, "start"))
-        trials = {name: Trials(start, name) for name in SCENARIOS}
+        trials = {name: Trials(start, name) for name in names}
 
         def one(numbered: tuple[int, tuple[str, str]]) -> tuple[str, str]:
             number, (fault, name) = numbered
@@ -210,12 +249,12 @@ def main(argv: Sequence[str]) -> None:
             finally:
                 shutil.rmtree(folder)
 
-        cases = enumerate(itertools.cycle(itertools.product(FAULTS, SCENARIOS)))
+        cases = enumerate(itertools.cycle(itertools.product(FAULTS, names)))
         results = parallel_map(one, itertools.islice(cases, values.faults), cores())
         ends = collections.Counter(progress(results, total=values.faults, unit="fault"))
     columns = (UNDISTURBED, NAMED, "wrong")
     print("| Command |", " | ".join(map(str.capitalize, columns)), "|\n|---|---|---|---|")
-    for name in SCENARIOS:
+    for name in names:
         print(f"| `{name}` |", " | ".join(str(ends[name, end]) for end in columns), "|")
     if any(end == "wrong" for _, end in ends):
         raise UserError("some faults ended badly")

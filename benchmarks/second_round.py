@@ -3,14 +3,11 @@
 Each part runs the commands as a user would. Flags after `--` go to the first `fit` of each.
 """
 
-import csv
 import itertools
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,34 +16,12 @@ from typing import Any
 import numpy as np
 from absl import flags
 
-from polytag.benchmarks.harness import ROOT
+from polytag.benchmarks.commands import read_rows, run_command, write_rows
 from polytag.benchmarks.own_flags import Definer
 from polytag.support import cli
 
 _ERROR_SHARE, _TOP, _REVIEWED, _FEWEST_PHOTOS = 0.05, 100, 500, 20
 _FIRST, _MORE, _SEEDS = 200, 200, 5
-
-
-def _rows(path: Path) -> list[dict[str, str]]:
-    with open(path, encoding="utf-8-sig", newline="") as stream:
-        return list(csv.DictReader(stream))
-
-
-def _write(path: Path, rows: Iterable[Sequence[object]]) -> Path:
-    with open(path, "w", encoding="utf-8", newline="") as stream:
-        csv.writer(stream).writerows(rows)
-    return path
-
-
-def _run(name: str, *arguments: object, **values: object) -> float:
-    """Returns the seconds that it took."""
-    words = [*map(str, arguments), *(f"--{flag}={value}" for flag, value in values.items())]
-    start = time.perf_counter()
-    command = [sys.executable, "-m", f"tools.{name}", *words]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
-    if done.returncode:
-        raise RuntimeError(f"{name} failed:\n{done.stderr[-3000:]}")
-    return time.perf_counter() - start
 
 
 def planted(labels: np.ndarray, seed: int, by_frequency: bool) -> np.ndarray:
@@ -81,11 +56,11 @@ class Corel:
 
     def fit(self, model: Path, labels: Path, **more: object) -> float:
         first = () if model.exists() else self.fit_flags
-        return _run("fit", *first, **self.source, labels=labels, model_dir=model, **more)
+        return run_command("fit", *first, **self.source, labels=labels, model_dir=model, **more)
 
     def evaluate(self, model: Path, **more: object) -> tuple[dict[str, Any], float]:
         result, test = self.scratch / "result.json", self.folder / "test.txt"
-        seconds = _run(
+        seconds = run_command(
             "evaluate", **self.source, labels=test, model_dir=model, result=result, **more
         )
         return json.loads(result.read_text()), seconds
@@ -104,7 +79,7 @@ def wrong_labels(corel: Corel, seed: int, by_frequency: bool) -> None:
     corel.fit(model, labels := corel.listed("noisy", noisy, range(len(noisy))))
     places, suspects = (
         {name: at for at, name in enumerate(corel.names)},
-        _rows(model / "report.suspects.csv"),
+        read_rows(model / "report.suspects.csv"),
     )
     cells = [(places[row["name"]], corel.classes.index(row["tag"])) for row in suspects]
     is_error, photos = noisy != corel.labels, noisy.sum(0)
@@ -116,7 +91,9 @@ def wrong_labels(corel: Corel, seed: int, by_frequency: bool) -> None:
         for image, tag in cells[:_REVIEWED]
         if is_error[image, tag]
     ]
-    corrections = _write(corel.scratch / "corrections.csv", [("name", "class", "value"), *fixes])
+    corrections = write_rows(
+        corel.scratch / "corrections.csv", [("name", "class", "value"), *fixes]
+    )
     refit = corel.fit(model, labels, corrections=corrections)
     result, seconds = corel.evaluate(model, against=model / "previous")
     print(
@@ -130,7 +107,7 @@ def wrong_labels(corel: Corel, seed: int, by_frequency: bool) -> None:
 def operating_points(corel: Corel) -> None:
     corel.fit(model := corel.scratch / "clean", corel.folder / "train.txt")
     for per_tag, measure in itertools.product((False, True), ("precision", "recall")):
-        _run("calibrate", f"--{measure}_target=0.9", f"--per_tag={per_tag}", model_dir=model)
+        run_command("calibrate", f"--{measure}_target=0.9", f"--per_tag={per_tag}", model_dir=model)
         result, tuned = (
             corel.evaluate(model)[0],
             json.loads((model / "thresholds.json").read_text()),
@@ -154,14 +131,14 @@ def next_photos(corel: Corel, seed: int) -> list[float]:
     found, sheet = [corel.evaluate(model)[0]["mAP"]], corel.scratch / f"sheet{seed}.csv"
     pool = corel.listed("pool", np.zeros_like(corel.labels), order[_FIRST:])
     source = {"images": pool, "image_root": corel.source["images"]}
-    _run("predict", **source, model_dir=model, uncertain=_MORE, result=sheet)
+    run_command("predict", **source, model_dir=model, uncertain=_MORE, result=sheet)
     corel.fit(model, corel.listed("random", corel.labels, order[: _FIRST + _MORE]))
     found.append(corel.evaluate(model)[0]["mAP"])
-    rows = [list(row.values()) for row in _rows(sheet)]
+    rows = [list(row.values()) for row in read_rows(sheet)]
     for row in rows:
         tags = np.flatnonzero(corel.labels[corel.names.index(row[0])])
         row[1] = "; ".join(corel.classes[tag] for tag in tags) or "-"
-    corel.fit(model, first, add_labels=_write(sheet, [list(_rows(sheet)[0]), *rows]))
+    corel.fit(model, first, add_labels=write_rows(sheet, [list(read_rows(sheet)[0]), *rows]))
     result = corel.evaluate(model, against=model / "previous")[0]
     figures = " | ".join(f"{value:.3f}" for value in [*found, result["mAP"]])
     print(f"| {seed} | {figures} | {_interval(result['difference'])} |", flush=True)

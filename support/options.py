@@ -200,7 +200,8 @@ class _OrEmpty(flags.ArgumentParser):
 def allow_empty(values: flags.FlagValues, names: Iterable[str]) -> None:
     """Lets these flags take an empty value, whatever their type."""
     for name in names:
-        values[name].parser = _OrEmpty(values[name].parser)
+        if not isinstance(values[name].parser, _Text):
+            values[name].parser = _OrEmpty(values[name].parser)
 
 
 def define(values: flags.FlagValues, options: Mapping[str, Option], unset: Collection[str]) -> None:

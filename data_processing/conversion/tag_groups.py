@@ -48,7 +48,7 @@ def disjoint(groups: Groups, stated: Collection[str], classes: ClassList) -> Gro
         elif title in stated:
             raise UserError(f"{title} cannot be a group, since {cause}")
         else:
-            log.warning("%s is not taken as a group of tags, since %s", title, cause)
+            log.info("%s is not taken as a group of tags, since %s", title, cause)
     return kept
 
 

@@ -67,7 +67,10 @@ class Sources:
         new, names, counts = [], set(), collections.Counter[str]()
         for row in rows:
             names.add(row.name)
-            if row != (old := self._store.listing(source.changes, row.name)):
+            old = self._store.listing(source.changes, row.name)
+            if old and old.picture and old.picture == row.picture:
+                row = row._replace(photo=old.photo)
+            if row != old:
                 new.append((old, row))
         for _, old in self._store.listings(source.changes) if is_whole else ():
             if old.name not in names:
