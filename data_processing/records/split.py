@@ -135,9 +135,9 @@ class Split:
                 record.name = record.name or f"#{position}"
                 yield record
 
-    def read_labels(self) -> Iterator[examples.Record]:
-        """Yields all records, which need not have their images."""
-        return self.read()
+    def read_labels(self, positions: Iterable[int] | None = None) -> Iterator[examples.Record]:
+        """Yields what `read` does, but the records need not have their images."""
+        return self.read(positions)
 
     def with_classes(self, names: Sequence[str], named: bool, owner: str) -> "Split":
         """This split as labelled with `owner`'s classes, or an error if it is not."""

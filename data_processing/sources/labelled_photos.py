@@ -48,8 +48,8 @@ class LabelledPhotos(Split):
 
         return parallel_map(read_one, pictures_in(self, positions), cores())
 
-    def read_labels(self) -> Iterator[examples.Record]:
-        return (picture.record for picture in pictures_in(self))
+    def read_labels(self, positions: Iterable[int] | None = None) -> Iterator[examples.Record]:
+        return (picture.record for picture in pictures_in(self, positions))
 
     def feature_keys(self) -> np.ndarray:
         """A photo that conversion would encode again has other pixels than its record would."""

@@ -20,6 +20,7 @@ from polytag.evaluation.report.groups import drawn
 from polytag.evaluation.report.photos import (
     Place,
     describe_photos,
+    pictures_in_page,
     pictures_of,
     records_at,
     rounded,
@@ -56,6 +57,7 @@ class Report:
     remark: str = ""
     shows_figures: bool = True  # False where they would mislead.
     picture_megabytes: int = 20
+    earlier_page: Path | None = None  # Its pictures need not be made again.
 
     @functools.cached_property
     def _splits(self) -> dict[str, ScoredSplit]:
@@ -98,7 +100,8 @@ class Report:
         mistakes, room = self._mistakes(tags, weakest), self.picture_megabytes * 1_000_000
         every = ((each.name, at) for each in self.scored for at in range(each.table.images))
         others = list(itertools.islice(every, _MOST_FINDABLE))
-        pictures = pictures_of(self._splits, [*_in_turn(doubted, mistakes), *others], room)
+        made = pictures_in_page(self.earlier_page) if self.earlier_page else {}
+        pictures = pictures_of(self._splits, [*_in_turn(doubted, mistakes), *others], room, made)
         places = list(dict.fromkeys([*pictures, *mistakes, *others]))
         number, split = {place: at for at, place in enumerate(places)}, self.scored[0].name
 

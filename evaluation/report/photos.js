@@ -4,7 +4,8 @@ let redrawViewer = () => {};
 
 function pictureOf(photo) {
   pictures ??= byId("pictures").textContent.split("\n");
-  return pictures[photo] ? `data:image/webp;base64,${pictures[photo]}` : "";
+  const picture = pictures[photo]?.split(" ")[1];  // The next page knows it by the key before that.
+  return picture ? `data:image/webp;base64,${picture}` : "";
 }
 
 function thumbnail(photo, link, ...caption) {

@@ -3,7 +3,9 @@
 import base64
 import io
 import itertools
+import re
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from PIL import Image
@@ -16,6 +18,7 @@ from polytag.support.process import cores
 
 Place = tuple[str, int]  # The name of a split, and a position in it.
 _SIDE, _SIDE_OF_MANY, _MANY, _QUALITY = 640, 400, 300, 60
+_IN_A_PAGE = re.compile(r'<script id="pictures" type="text/plain">([^<]*)')
 _MOST_LABELS, _AT_A_TIME = 20, 64
 
 
@@ -24,12 +27,13 @@ def rounded(score: float) -> float:
 
 
 def records_at(
-    splits: Mapping[str, ScoredSplit], places: list[Place]
+    splits: Mapping[str, ScoredSplit], places: list[Place], with_images: bool = False
 ) -> Iterator[tuple[Place, Record]]:
     """In the order of the files."""
     for name, own in itertools.groupby(sorted(places), lambda place: place[0]):
         positions = [position for _, position in own]
-        for position, record in zip(positions, splits[name].split.read(positions), strict=True):
+        read = splits[name].split.read if with_images else splits[name].split.read_labels
+        for position, record in zip(positions, read(positions), strict=True):
             yield (name, position), record
 
 
@@ -44,21 +48,40 @@ def _picture(image: bytes, side: int) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
+def pictures_in_page(page: Path) -> dict[str, str]:
+    """Returns the pictures of an earlier page by their keys, or none if it cannot be read."""
+    try:
+        found = _IN_A_PAGE.search(page.read_text("utf-8"))
+    except (OSError, ValueError):
+        return {}
+    return {line.partition(" ")[0]: line for line in found[1].split("\n")} if found else {}
+
+
 def pictures_of(
-    splits: Mapping[str, ScoredSplit], wanted: Iterable[Place], room: int
+    splits: Mapping[str, ScoredSplit], wanted: Iterable[Place], room: int, made: Mapping[str, str]
 ) -> dict[Place, str]:
-    """For the first of `wanted`, as many as fit into `room` characters."""
+    """Returns as many of `wanted` as fit into `room` characters, each after its key and a space.
+
+    Those that are `made` already are taken from there.
+    """
     places, found = list(dict.fromkeys(wanted)), dict[Place, str]()
     side = _SIDE_OF_MANY if len(places) > _MANY else _SIDE
+    hashes = {name: scored.split.feature_keys() for name, scored in splits.items()}
+
+    def key(place: Place) -> str:
+        return f"{hashes[place[0]][place[1]]:x}-{side}"
+
+    def line(pair: tuple[Place, Record]) -> tuple[Place, str]:
+        return pair[0], f"{key(pair[0])} {_picture(pair[1].image, side)}"
+
     for start in progress(range(0, len(places), _AT_A_TIME), desc="pictures", unit="batch"):
-        records = records_at(splits, part := places[start : start + _AT_A_TIME])
-        made = dict(
-            parallel_map(lambda pair: (pair[0], _picture(pair[1].image, side)), records, cores())
-        )
+        part = places[start : start + _AT_A_TIME]
+        lacking = [place for place in part if key(place) not in made]
+        new = dict(parallel_map(line, records_at(splits, lacking, with_images=True), cores()))
         for place in part:
-            if (room := room - len(made[place])) < 0:
+            if (room := room - len(own := new.get(place) or made[key(place)])) < 0:
                 return found
-            found[place] = made[place]
+            found[place] = own
     return found
 
 

@@ -185,6 +185,7 @@ def _report(folder: TaggerFolder, version: Version, about: Description, figures:
     ]
     scored[0].table.listed_shares = version.head.measurement.evaluator.table.listed_shares
     report = build_report(folder, about, figures, scored, _ABOUT, ReportOptions(), not scored[1:])
+    report.earlier_page = folder.report
     report.shows_figures = isinstance(expected := version.estimate, Estimate)
     report.remark = f"Expect {expected}." if report.shows_figures else no_figures(str(expected))
     if isinstance(expected, Estimate) and expected.sets > 1:

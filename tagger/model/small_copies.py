@@ -112,8 +112,8 @@ class StoredSplit(Split):
         except UserError as error:
             raise UserError(f"{error}; delete that file, and fit again") from None
 
-    def read_labels(self) -> Iterator[Record]:
-        return iter(self.records)
+    def read_labels(self, positions: Iterable[int] | None = None) -> Iterator[Record]:
+        return iter(self.records if positions is None else map(self.records.__getitem__, positions))
 
     def explain_failure(self, message: str) -> str:
         return super().explain_failure(message).replace(SKIP_HINT, "delete it, and fit again")
