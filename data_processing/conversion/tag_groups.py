@@ -33,10 +33,11 @@ def _conflict(members: list[int], others: Groups, classes: ClassList) -> str:
 
 
 def disjoint(groups: Groups, stated: Collection[str], classes: ClassList) -> Groups:
-    """A group within another gives way to it. Other conflicts of `stated` ones are errors."""
+    """Leaves out the columns that conflict. A `stated` group may lie in another, or hold one."""
     found: Groups = {}
     for title in sorted(groups, key=lambda each: -len(groups[each])):
-        is_within = any(set(groups[title]) <= set(other) for other in found.values())
+        larger = (found[each] for each in found if each in stated or title in stated)
+        is_within = any(set(groups[title]) <= set(other) for other in larger)
         if len(groups[title]) > 1 and not is_within:
             found[title] = groups[title]
     kept = {}

@@ -71,7 +71,7 @@ def read_model(
     folder: TaggerFolder, which: str, changes: Mapping[str, Any] | None = None
 ) -> TrainedModel:
     """Returns the weights that `which` means, and all that belongs to them. `changes` are flags."""
-    folder.staging.recover()
+    folder.recover()
     model, saved = described_model(folder.read_description(), folder), folder.load_weights(which)
     model.weights, model.step, model.weights_file = saved.tensors, saved.step, saved.path.name
     first = f"split {Path(str((*model.config.eval_split, 'val')[0])).name}"

@@ -111,12 +111,18 @@ class TaggerFolder(ModelFolder):
         is_earlier = _EARLIER.fullmatch(path.name) and _FIT.kind.holds(path.parent / self.fit.name)
         return path.parent if is_earlier else self.path
 
+    def recover(self) -> None:
+        """Undoes a swap that was killed. An earlier version is swapped with the folder above."""
+        if _EARLIER.fullmatch(self.path.name):
+            TaggerFolder(self.path.parent).staging.recover()
+        self.staging.recover()
+
     def claim(self, *files: Path) -> None:
         """Refuses other people's files under these names, before the long work."""
         claim({path: self.kinds[path] for path in files})
 
     def holds_a_fit(self) -> bool:
-        self.staging.recover()
+        self.recover()
         return _FIT.kind.holds(self.fit)
 
     def read_fit(self) -> dict[str, Any] | None:
@@ -153,7 +159,7 @@ class TaggerFolder(ModelFolder):
 
     def read_version(self) -> VersionFile | None:
         """Returns None for a folder that no fit has written, and for a released fit's."""
-        self.staging.recover()
+        self.recover()
         return VersionFile.read(self.version, self.home) if self.version.exists() else None
 
     def load_weights(self, which: str = "auto") -> SavedWeights:
@@ -169,6 +175,7 @@ class TaggerFolder(ModelFolder):
 
     def versions(self) -> dict[int, "TaggerFolder"]:
         """Returns the folders of all its models by number, from the first to the current one."""
+        self.recover()
         matches = filter(None, map(_EARLIER.fullmatch, entries(self.path)))
         older = {int(match[1]): TaggerFolder(self.path / match[0]) for match in matches if match[1]}
         found = {number: older[number] for number in sorted(older) if older[number].holds_a_fit()}
@@ -210,7 +217,8 @@ class TaggerFolder(ModelFolder):
         if self.description.exists() and not self.holds_a_fit():
             raise UserError(f"{self.path} holds a model from `train`; use a new --model_dir")
         strange = [] if TaggerFolder(self.previous).holds_a_fit() else [self.previous]
-        strange += [] if (self.path / STORE_FILE).exists() or self.holds_a_fit() else [self.copies]
+        if not any(path.exists() for path in (*shared, self.fit, self.version)):
+            strange.append(self.copies)
         for path in strange:
             if path.is_file() or any(each.is_file() for each in path.rglob("*")):
                 raise UserError(f"{path} is not from `fit`; move it away, or use a new --model_dir")

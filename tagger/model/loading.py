@@ -101,7 +101,7 @@ def _from_safetensors(path: Path, source: str) -> TrainedModel:
 def load_model(model_dir: str | Path, which: str = "auto", **changes: Any) -> TrainedModel:
     """Loads a polytag model folder or an ML-Images checkpoint. `changes` override its flags."""
     folder = TaggerFolder(model_dir)
-    folder.staging.recover()
+    folder.recover()
     if folder.description.exists():
         model = read_model(folder, which, changes)
         for reason in folder.ignored:
