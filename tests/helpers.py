@@ -113,6 +113,19 @@ def flags_of(name):
     return found
 
 
+def own_split(model_dir, name="train"):
+    """A split of a fit, as its label store has it."""
+    from polytag.tagger.model.loading import load_model
+    from polytag.tagger.model.own_records import own_splits
+
+    return own_splits(load_model(model_dir), str(model_dir), (name,))[1][name]
+
+
+def own_tags(model_dir):
+    split = own_split(model_dir)
+    return {r.name: {split.manifest.classes[at] for at in r.positives()} for r in split.records}
+
+
 def train_config(hooks=(), **settings):
     from polytag.train import train as train_tagger
 

@@ -119,7 +119,7 @@ def test_the_quick_start_and_fine_tuning(workspace):
         unavailable(str(error))
     small = ["--pretrain_ckpt=timm/resnet18.a1_in1k", "--image_size=32", "--epochs=2"]
     run_blocks("README.md", "docs/fit.md", "docs/fine-tuning.md", more=small)
-    run_blocks("docs/second-round.md")
+    run_blocks("docs/second-round.md", "docs/refits.md")
     assert len((workspace / "tags.jsonl").read_text().splitlines()) == 50
 
 

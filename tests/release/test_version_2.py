@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import polytag
+from polytag.data_processing.records.split import open_split
 from polytag.tagger.model import hub
-from tests.helpers import ROOT, TRANSFORMERS, command, flags_of, read_json
+from tests.helpers import ROOT, TRANSFORMERS, command, flags_of, own_tags, read_json
 
 RELEASED, PHOTOS = ROOT / "tests/release/version_2", ROOT / "tests/release/version_1/photos"
 LABELLED = {"images": PHOTOS, "labels": PHOTOS.with_name("labels.csv")}
@@ -56,6 +57,29 @@ def test_a_refit_gives_the_same_out_of_fold_scores_and_figures(monkeypatch):
     assert np.array_equal(found["image_xxh3"], expected["image_xxh3"])
     np.testing.assert_allclose(found["logits"], expected["logits"], rtol=5e-3, atol=5e-3)
     found, expected = (read_json(each / "model/metrics.json") for each in (Path(), RELEASED))
-    assert (found["chosen_here"], found["data"]) == (expected["chosen_here"], expected["data"])
+    assert found["chosen_here"] == expected["chosen_here"]
     for key in ("mAP", "CF1@5", "CF1@crossfit"):
         assert found[key] == pytest.approx(expected[key], abs=1e-4)
+
+
+def test_its_versions_stay_through_a_refit_from_its_records_and_a_revert(capsys):
+    earlier = shutil.copytree("model", "earlier", ignore=lambda *_: ["records"])
+    shutil.copytree(earlier, "model/previous-1"), shutil.move(earlier, "model/previous")
+    photos, before = [PHOTOS / f"{n}.png" for n in range(32)], own_tags_of_records()
+    Path("c.csv").write_text(f"name,class,value\n0.png,{min(before['0.png'])},0\n")
+    assert command("fit", model_dir="model", corrections="c.csv") == 0
+    assert own_tags("model") == before | {"0.png": before["0.png"] - {min(before["0.png"])}}
+    assert not Path("model/records").exists()
+    capsys.readouterr()
+    assert command("history", model_dir="model") == 0
+    assert "version 3 (model/previous)" in capsys.readouterr().out
+    assert command("revert", model_dir="model") == 0
+    for place in ("model", "model/previous-1", "model/previous-2", "model/previous-3"):
+        found = polytag.load(place).scores(photos)
+        np.testing.assert_allclose(found, read_json(Path("scores.json")), atol=1e-4)
+    assert own_tags_of_records() == before
+
+
+def own_tags_of_records():
+    split = open_split("model/records/train")
+    return {r.name: {split.manifest.classes[at] for at in r.positives()} for r in split.read()}

@@ -33,6 +33,7 @@ NOT_WRITTEN = {
     *("encoding", "image_column", "tag_separator", "group_column", *flags.NO_EFFECT),
     *("label_columns", "value_column", "split_column", "cell_values", "sheet", "image_ending"),
     *("pixel_range", "host", "allowed_hosts", "add_labels", "rename", "corrections", "against"),
+    "one_of",
 }
 VALUES = {
     "images": "photos",

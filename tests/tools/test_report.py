@@ -149,9 +149,9 @@ def test_a_tag_shows_its_mistakes_large_and_the_back_button_returns(rounds, brow
     assert picture.size["width"] > 600
     assert text(browser, "viewer-facts").splitlines()[:4] == [
         f"{NAMES[1]} val",
-        "Tag Labelled Score Threshold",
-        "<b>sea no 0.990 0.500",
-        "-1+1 yes 0.200 0.500",
+        "Tag Labelled Score Threshold Fix",
+        "<b>sea no 0.990 0.500 Add",
+        "-1+1 yes 0.200 0.500 Remove",
     ]
     press(browser, Keys.ESCAPE)
     until_shown(browser, "viewer", False)
@@ -199,7 +199,12 @@ def test_it_fits_a_phone_in_dark_mode(rounds, browser):
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", dark)
     try:
-        for route, view in (("", "overview-view"), ("#tag/0", "tag-view"), ("#labels", "card")):
+        for route, view in (
+            ("", "overview-view"),
+            ("#tag/0", "tag-view"),
+            ("#labels", "card"),
+            ("#photos", "found"),
+        ):
             browser.get(page + route)
             until_shown(browser, view)
             assert browser.execute_script("return document.documentElement.scrollWidth") <= 340
@@ -235,3 +240,27 @@ def test_of_two_equal_scores_the_tag_in_strange_company_is_doubted_first(data):
     first, second = find_suspects([scored], np.full(4, 0.5, np.float32), 10)
     assert (first.position, second.position) == (150, 7)
     assert first.margin > second.margin + 3
+
+
+def test_any_photo_is_found_by_name_and_its_fixes_are_downloaded(rounds, browser, tmp_path):
+    def click(label):
+        browser.find_element(By.CSS_SELECTOR, f'#viewer [aria-label="{label}"]').click()
+
+    browser.get(rounds({}) + "#photos")
+    browser.find_element(By.ID, "find").send_keys("真 17")
+    assert text(browser, "found") == NAMES[17]
+    tab_to(browser, NAMES[17])
+    until_shown(browser, "viewer")
+    assert browser.find_element(By.ID, "viewer-picture").get_property("naturalWidth") == 640
+    for label in ("Remove cat", "Add -1+1", "Undo -1+1"):
+        click(label)
+    browser.find_element(By.CSS_SELECTOR, "#viewer input").send_keys("<B>sea", Keys.ENTER)
+    assert "cat yes → no" in text(browser, "viewer-facts")
+    press(browser, Keys.ESCAPE)
+    until_shown(browser, "viewer", False)
+    rows = read_csv(downloaded(browser, tmp_path / "downloads"))
+    assert [tuple(row.values()) for row in rows] == [
+        (NAMES[17], "cat", "0"),
+        (NAMES[17], "<b>sea", "1"),
+    ]
+    assert browser.get_log("browser") == []

@@ -13,7 +13,6 @@ from PIL import Image
 
 import polytag
 from polytag.data_processing.records.seen_images import SeenImages
-from polytag.data_processing.records.split import open_split
 from tests.helpers import (
     CLASSES,
     ROOT,
@@ -23,6 +22,7 @@ from tests.helpers import (
     contents,
     convert_arrays,
     flip,
+    own_split,
     read_csv,
     read_json,
 )
@@ -145,7 +145,9 @@ def test_a_target_needs_no_data_and_reaches_prediction_and_exports(capsys):
     assert command("calibrate", model_dir="model", **flags) == 0
     assert read_json(Path("model/thresholds.json"))["thresholds"] == tuned["thresholds"]
     assert refit() == 0
-    assert "`polytag calibrate --precision_target 0.9 --per_tag` sets" in capsys.readouterr().err
+    assert "--precision_target=0.9 --per_tag" in capsys.readouterr().err
+    again = read_json(Path("model/thresholds.json"))
+    assert (again["target"], again["out_of_reach"]) == (tuned["target"], ["=1+1"])
 
 
 def test_other_records_in_the_default_place_do_not_go_before_the_models_own(data, trained):
@@ -186,9 +188,7 @@ def test_the_sheet_has_new_photos_once_and_goes_back_into_a_fit(capsys):
     assert command("predict", **flags) == 1
     assert Path("sheet.csv").read_bytes() == filled
     assert refit(add_labels="sheet.csv") == 0
-    labels = {
-        record.name: record.positives() for record in open_split("model/records/train").read()
-    }
+    labels = {record.name: record.positives() for record in own_split("model").read()}
     assert (len(labels), labels[rows[0]["name"]], labels[rows[1]["name"]]) == (52, [0, 2], [])
 
 

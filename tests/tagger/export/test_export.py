@@ -73,7 +73,7 @@ def test_by_default_int8_takes_the_models_images_and_says_so(here, capsys):
 
 
 def test_int8_asks_for_images_once_the_models_are_gone(here, capsys):
-    shutil.rmtree("model/records")
+    shutil.rmtree("model/small_copies")
     assert exported("--quantize") == 1 and not (here / "new").exists()
     assert "--quantize needs images" in capsys.readouterr().err
     assert exported("--quantize", images="photos") == 0

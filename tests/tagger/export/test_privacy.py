@@ -11,14 +11,13 @@ from scipy import special
 from sklearn.metrics import average_precision_score
 
 import polytag
-from polytag.data_processing.records.split import open_split
 from polytag.evaluation.thresholds import matched_thresholds
 from polytag.models.backbones.base import Features
 from polytag.models.context import Context
 from polytag.models.heads import distilled, kernel, kernel_ridge
 from polytag.models.heads.examples import Examples
 from polytag.tagger.export import shipped_head
-from tests.helpers import coloured_images, command, contents, read_json, train
+from tests.helpers import coloured_images, command, contents, own_split, read_json, train
 from tests.models.test_kernel_ridge import problem
 
 
@@ -84,7 +83,7 @@ def test_a_fit_ships_no_photo_no_list_and_no_path(shipped, tmp_path, monkeypatch
     photos = safetensors.numpy.load_file("model/weights.safetensors")[kernel.SUPPORT_VECTORS]
     assert closest(arrays_of("new/onnx/model.onnx"), photos) < 0.9
     assert closest(arrays_of("onnx/model.onnx"), photos) > 0.999
-    hashes = open_split("model/records/train").fingerprints()
+    hashes = own_split("model").fingerprints()
     secrets = [photos[0].tobytes(), hashes.min().tobytes().hex().encode(), b"0.png", b"train.csv"]
     secrets += [str(path).encode() for path in (tmp_path, shipped, polytag.__path__[0])]
     everything = b"".join(contents(tmp_path / "secret/new").values())
@@ -98,7 +97,9 @@ def test_a_fit_ships_no_photo_no_list_and_no_path(shipped, tmp_path, monkeypatch
 
 
 def test_without_its_photos_a_fit_is_still_distilled(shipped, tmp_path, capsys):
-    model = shutil.copytree(shipped / "model", tmp_path / "model", ignore=lambda *_: ["records"])
+    model = shutil.copytree(
+        shipped / "model", tmp_path / "model", ignore=lambda *_: ["small_copies"]
+    )
     assert command("export", model_dir=model, output=tmp_path / "new", format="onnx") == 0
     assert "its cost is not known" in capsys.readouterr().out
     assert read_json(tmp_path / "new/polytag.json")["training_descriptors"] == 0

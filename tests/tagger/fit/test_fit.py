@@ -1,5 +1,7 @@
+import itertools
 import json
 import shutil
+import types
 from pathlib import Path
 
 import numpy as np
@@ -7,17 +9,24 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from polytag.data_processing.conversion import sampling
-from polytag.data_processing.records.split import open_split
+import polytag
 from polytag.models.heads import kernel
 from polytag.support import replacement
-from polytag.tagger.fit import budget, choice, fine_tuning
+from polytag.tagger.fit import budget, choice, fine_tuning, sources
 from polytag.tagger.fit.budget import Budget
 from polytag.tagger.fit.heads import SolvedHead
 from polytag.tagger.inference.frozen_features import FrozenFeatures
 from polytag.tagger.model import hub
 from polytag.tagger.model.loading import load_model
-from tests.helpers import TRANSFORMERS, coloured_images, command, contents, read_csv, read_json
+from tests.helpers import (
+    TRANSFORMERS,
+    coloured_images,
+    command,
+    contents,
+    own_split,
+    read_csv,
+    read_json,
+)
 
 pytestmark = pytest.mark.usefixtures("known_machine")
 VERSIONS = "/previous-1", "/previous", ""
@@ -97,7 +106,7 @@ def test_out_of_sample_scores_find_a_wrong_label_and_training_photos_are_marked(
     assert fit() == 0
     first = read_csv(Path("m/report.suspects.csv"))[0]
     assert (first["name"], first["tag"]) == ("5.png", "red")
-    kept, split = np.load("m/out_of_sample.npy"), open_split("m/records/train")
+    kept, split = np.load("m/out_of_sample.npy"), own_split("m")
     assert np.array_equal(kept["image_xxh3"], split.fingerprints())
     row = [record.name for record in split.read()].index("5.png")
     assert kept["logits"][row, 2] == pytest.approx(-np.log(1 / float(first["score"]) - 1), abs=0.02)
@@ -124,12 +133,18 @@ def test_a_refit_keeps_the_choice_and_the_old_model_and_computes_only_new_photos
     assert said == [f"model: m{name}, version {n}" for n, name in enumerate(VERSIONS, 1)]
 
 
+def versions_files():
+    """All but the store and the copies, which only grow."""
+    every = contents(Path("m")).items()
+    return {name: data for name, data in every if not name.startswith(("labels.", "small_"))}
+
+
 @pytest.mark.parametrize("failure", ["backbone", "images", "swap"])
 def test_a_failed_fit_changes_nothing(labels, monkeypatch, failure):
     for count in (50, 60):
         write_labels("train.csv", labels[:count])
         assert fit() == 0
-    before, move = contents(Path("m")), replacement._move
+    before, move = versions_files(), replacement._move
 
     def full_disk(source, target):
         if target == Path("m/model.json") and source.parent.name == "new":
@@ -139,7 +154,8 @@ def test_a_failed_fit_changes_nothing(labels, monkeypatch, failure):
     write_labels("train.csv", labels[:70], first=50 if failure == "images" else 0)
     monkeypatch.setattr(replacement, "_move", full_disk)
     assert fit(pretrain_ckpt="train.csv" if failure == "backbone" else SMALLEST) == 1
-    assert contents(Path("m")) == before
+    assert versions_files() == before
+    assert len(own_split("m")) == 60
 
 
 def test_a_refit_shrinks_images_as_the_first_fit_did(labels):
@@ -192,8 +208,8 @@ def test_a_budget_is_overrun_a_little_for_a_sound_model_or_else_refused(
 
 
 def test_slow_photos_are_sampled_and_each_run_adds_more(labels, monkeypatch):
-    monkeypatch.setattr(sampling, "_seconds_per_image", lambda *_: 6.0)  # 24 fit into the share.
-    monkeypatch.setattr(sampling, "_FEWEST_HELD_OUT", 1)
+    seconds = itertools.count(0, 6)  # For each new photo. 24 fit into the share.
+    monkeypatch.setattr(sources, "time", types.SimpleNamespace(monotonic=seconds.__next__))
     monkeypatch.setattr(budget, "_SOUND_IMAGES", 1)
     for expected in (30, 54, 60):
         assert fit() == 0
@@ -253,7 +269,7 @@ def test_fine_tuning_is_kept_only_if_unseen_images_gain(labels, monkeypatch, cap
         return plan
 
     def precision(head, rows):
-        judged.append(open_split("m/.fitting/records/train").fingerprints()[rows])
+        judged.append(head.labels.groups[rows])  # Here, a group is its one image's fingerprint.
         return 0.5 if len(judged) % 2 else 0.4 + 0.2 * helps
 
     monkeypatch.setattr(fine_tuning, "FEWEST_IMAGES", 10)
@@ -308,8 +324,8 @@ def test_a_hub_name_is_recorded_with_its_revision(labels, monkeypatch):
     assert read_json(Path("m/fit.json"))["choice"]["source"] == "owner/model@abc123"
 
 
-def test_a_trained_model_and_other_peoples_records_are_left_alone(labels, trained, data):
-    shutil.copytree(data, "m/records")
+def test_a_trained_model_and_other_peoples_files_are_left_alone(labels, trained, data):
+    shutil.copytree(data, "m/small_copies")
     for folder in (trained, Path("m")):
         before = contents(folder)
         assert fit(model_dir=folder) == 1 and contents(folder) == before
@@ -322,7 +338,7 @@ def test_copies_near_copies_and_groups_are_left_out_together(labels):
     rows = [f"{n}.png,{TAGS[n // 4]},{'shoot' if n in (4, 5) else n}" for n in range(8)]
     Path("train.csv").write_text("\n".join(["image,tags,event", *rows]))
     assert fit(group_column="event") == 0
-    names = (record.name[0] for record in open_split("m/records/train").read())
+    names = (record.name[0] for record in own_split("m").read())
     unit = dict(zip(names, np.load("m/groups.npy")["group"], strict=True))
     assert [unit[a] == unit[b] for a, b in ("01", "23", "45", "67")] == [True, True, True, False]
 
@@ -345,12 +361,37 @@ def test_a_test_split_is_measured_and_never_trained_on(labels, capsys):
     assert fit(labels="all.csv", split_column="set") == 0
     scored = np.load("m/out_of_sample.npy")["image_xxh3"]
     assert len(scored) == 60
-    assert not set(scored) & set(open_split("m/records/test").fingerprints())
+    assert not set(scored) & set(own_split("m", "test").fingerprints())
     own, again = read_json(Path("m/metrics.json")), evaluated("all.csv", split_column="set")
     assert (own["split"], own["images"], again["images"]) == ("test", 30, 30)
     assert own["mAP"] == pytest.approx(again["mAP"], abs=1e-3)
-    assert fit(labels="all.csv", split_column="set", split="test") == 2
+    assert fit(labels="all.csv", split="test") == 2
 
     write_labels("train.csv", labels[:60], tags=["a", "b", "c"])
-    assert fit() == 0  # The earlier test split neither fixes the classes nor stays.
-    assert not list(Path("m/records/test").glob("*"))
+    assert fit(split_column="") == 0  # The earlier test split neither fixes the classes nor stays.
+    assert read_json(Path("m/metrics.json"))["split"] == "out-of-sample"
+
+
+def test_groups_and_a_hierarchy_hold_in_every_runtime(labels):
+    shades, things = np.array(["dark", "red"]), np.array(["moss", "sky"])
+    rows = [
+        f"{n}.png,{shades[int(row[0])]},{'|'.join(things[row[1:] > 0])}"
+        for n, row in enumerate(labels[:60])
+    ]
+    Path("train.csv").write_text("\n".join(["image,shade,tags", *rows]))
+    parents = {"moss": 2, "sky": 2, "nature": -1, "dark": -1, "red": -1}
+    lines = (f"{n}\tid{n}\t{parents[name]}\t{name}" for n, name in enumerate(parents))
+    Path("k.csv").write_text("\n".join(lines))
+    assert fit(label_columns="shade,tags", classes="k.csv", missing_tags=True) == 0
+    assert "accuracy 1.000" in Path("m/report.html").read_text("utf-8")
+    photos = [f"photos/{n}.png" for n in range(60, 90)]
+    for kind in ("onnx", "litert", "savedmodel"):
+        assert command("export", "--keep_exemplars", model_dir="m", output=kind, format=kind) == 0
+    for tagger in map(polytag.load, ("m", "onnx", "litert", "savedmodel")):
+        scores, given = tagger.scores(photos), tagger.tag(photos)
+        np.testing.assert_allclose(scores[:, 3:].sum(1), 1, atol=1e-5)
+        assert (scores[:, 2] >= scores[:, :2].max(1)).all()
+        assert [tags.keys() & {*shades} for tags in given] == [
+            {shades[int(row[0])]} for row in labels[60:]
+        ]
+        assert {"nature" in tags for tags in given if tags.keys() & {"moss", "sky"}} == {True}

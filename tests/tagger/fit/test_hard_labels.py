@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import polytag
-from polytag.data_processing.records.split import open_split
 from tests.awkward import shots
-from tests.helpers import command, read_json
+from tests.helpers import command, own_split, read_json
 from tests.tagger.fit.test_fit import TAGS, evaluated, fit, labels, write_labels  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("known_machine", "labels")
@@ -76,7 +75,7 @@ def test_bursts_do_not_tell_each_other_their_tags_on_either_side_of_a_split(caps
     assert fit(split_column="set") == 0
     assert "of the 31 images of val show a scene" in capsys.readouterr().err
     assert read_json(Path("m/metrics.json"))["images"] in (24, 27, 30)  # Whole scenes remain.
-    scenes = [int(record.name[:-4]) // 3 for record in open_split("m/records/train").read()]
+    scenes = [int(record.name[:-4]) // 3 for record in own_split("m").read()]
     assert len(set(zip(scenes, np.load("m/groups.npy")["group"], strict=True))) == 50
     assert polytag.load("m").calibrate()["mAP"] < 0.6  # The tags are random.
 

@@ -73,7 +73,7 @@ def test_other_weights_or_preprocessing_do_not_share_features():
     ]
     passes = [FrozenFeatures(each, Devices()) for each in (model, *others)]
     passes.append(FrozenFeatures(model, Devices(), "bfloat16"))
-    assert len({each._cache.path for each in passes}) == 6
+    assert len({each.cache.path for each in passes}) == 6
 
 
 @pytest.mark.engines
