@@ -137,3 +137,10 @@ class ConvLayers:
     def max_pool(self, x: tf.Tensor) -> tf.Tensor:
         """3x3, stride 2. It follows a ReLU, so padding with zeros never wins."""
         return tf.nn.max_pool2d(self._pad(x, 1), 3, 2, "VALID", self.data_format)
+
+
+def softplus(x: tf.Tensor) -> tf.Tensor:
+    """LiteRT computes TensorFlow's as log(1 + exp(x)), which overflows and loses small values."""
+    tail = tf.exp(-tf.abs(x))
+    series = tail * (1 - tail * (1 / 2 - tail * (1 / 3 - tail / 4)))
+    return tf.nn.relu(x) + tf.where(tail < 0.03, series, tf.math.log(1 + tail))

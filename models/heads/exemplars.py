@@ -15,6 +15,7 @@ from polytag.models.context import Context
 from polytag.models.heads import distilled
 from polytag.models.heads.base import Head
 from polytag.models.heads.kernel_ridge import SHARPNESS, Scaling, solve_exactly
+from polytag.models.ops import softplus
 from polytag.support.arrays import Arrays
 
 PREFIX = "exemplars/"
@@ -56,16 +57,9 @@ def regression(
     return estimate + saved(f"{prefix}prior", [classes])
 
 
-def _softplus(x: tf.Tensor) -> tf.Tensor:
-    """LiteRT computes TensorFlow's as log(1 + exp(x)), which overflows and loses small values."""
-    tail = tf.exp(-tf.abs(x))
-    series = tail * (1 - tail * (1 / 2 - tail * (1 / 3 - tail / 4)))
-    return tf.nn.relu(x) + tf.where(tail < 0.03, series, tf.math.log(1 + tail))
-
-
 def soft_log_odds(estimate: tf.Tensor) -> tf.Tensor:
     """A regression strays outside 0..1. Soft edges keep the order there; clipping would tie."""
-    sides = [_softplus(STEEPNESS * side) + FLOOR for side in (estimate, 1 - estimate)]
+    sides = [softplus(STEEPNESS * side) + FLOOR for side in (estimate, 1 - estimate)]
     return tf.math.log(sides[0]) - tf.math.log(sides[1])
 
 
