@@ -5,14 +5,19 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from polytag.models.ops import softplus
+
 _LEAST_REST = 1e-7  # Of a group's other tags, beside its best. Less is lost in float32.
 
 
 def _within_groups(logits: tf.Tensor, one_of: Sequence[Sequence[int]]) -> tf.Tensor:
-    """Each logit becomes the log-odds of its share in the softmax over its group."""
+    """Each logit becomes the log-odds of its tag's share in the group's sum of scores.
+
+    A softmax of the logits would count the evidence twice: for a tag, and against its rivals.
+    """
     parts, places, count = [logits], np.arange(logits.shape[1]), logits.shape[1]
     for members in map(list, one_of):
-        own = tf.gather(logits, members, axis=1)
+        own = -softplus(-tf.gather(logits, members, axis=1))
         own -= tf.reduce_max(own, 1, keepdims=True)
         rest = tf.reduce_sum(tf.exp(own), 1, keepdims=True) - tf.exp(own)
         parts.append(own - tf.math.log(tf.maximum(rest, _LEAST_REST)))

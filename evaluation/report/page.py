@@ -104,6 +104,7 @@ class Report:
         pictures = pictures_of(self._splits, [*_in_turn(doubted, mistakes), *others], room, made)
         places = list(dict.fromkeys([*pictures, *mistakes, *others]))
         number, split = {place: at for at, place in enumerate(places)}, self.scored[0].name
+        chosen = {self.names[index] for index in self.scored[0].structure.chosen_classes}
 
         def row(tag: TagReview) -> list[Any]:
             precision = tag.average_precision and round(tag.average_precision, 4)
@@ -113,7 +114,8 @@ class Report:
             )
             counts = tag.training, tag.support, tag.hits, tag.given
             lists = tag.curve, *cells, tag.confusions
-            return [tag.name, *counts, precision, float(f"{tag.threshold:.4g}"), *lists]
+            threshold = None if tag.name in chosen else float(f"{tag.threshold:.4g}")
+            return [tag.name, *counts, precision, threshold, *lists]
 
         return {
             # Reports of one model folder share their decisions, so that rounds add up.

@@ -24,7 +24,7 @@ function facts(photo, about) {
     element("td", {}, tagLink(tag)),
     element("td", {}, said(tag), ...fixNote(name, tag, said(tag))),
     element("td", {}, score === null ? "" : score.toFixed(3)),
-    element("td", {}, tags[tag].threshold.toFixed(3)),
+    element("td", {}, tags[tag].threshold?.toFixed(3) ?? "best"),
     element("td", {}, fixButton(name, tag, said(tag))));
   const fixed = [...fixesOf(name).keys()].map((tag) => [tag, null]);
   const rows = [...new Map([...fixed, ...others, ...labelled])].sort((a, b) => b[1] - a[1]);

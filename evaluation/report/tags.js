@@ -41,7 +41,7 @@ function drawCurve(tag) {
   if (!isMarked) return;
   byId("mark").setAttribute("transform", `translate(${50 + 350 * tag.recall} ${210 - 200 * tag.precision})`);
   const text = byId("mark-text"), isRight = tag.recall > 0.5;
-  text.textContent = `threshold ${tag.threshold.toFixed(3)}`;
+  text.textContent = tag.threshold === null ? "best of its group" : `threshold ${tag.threshold.toFixed(3)}`;
   text.setAttribute("text-anchor", isRight ? "end" : "start");
   text.setAttribute("x", isRight ? -9 : 9);
   text.setAttribute("y", tag.precision > 0.5 ? 16 : -8);
@@ -61,7 +61,7 @@ function showTag(tag) {
   byId("tag-words").textContent = `${found} gives it to ${counted(wrong, "photo")} labelled without it.`;
   byId("tag-figures").textContent = [
     tag.ap === null ? "" : `AP ${tag.ap.toFixed(3)}.`,
-    `It is given from a score of ${tag.threshold.toFixed(3)}.`,
+    tag.threshold === null ? "It is given where it scores best in its group." : `It is given from a score of ${tag.threshold.toFixed(3)}.`,
     tag.training === null ? "" : `It has ${counted(tag.training, "training photo")}.`,
   ].join(" ");
   Object.assign(byId("tag-doubts"), { href: `#labels/${tag.index}`, hidden: !doubts, textContent: `Check ${counted(doubts, "label")} that the model contradicts` });

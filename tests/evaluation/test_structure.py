@@ -48,12 +48,12 @@ def test_a_parent_scores_as_the_best_of_its_subtree(seed, count):
 
 
 @pytest.mark.parametrize("spread", [1, 100])
-def test_a_group_is_a_softmax(spread):
+def test_a_groups_scores_are_divided_by_their_sum(spread):
     logits = np.float32(spread * np.random.RandomState(0).randn(50, 9))
     found = structured_logits(logits, [SEASONS, [4, 0]], []).numpy()
     for group in (SEASONS, [0, 4]):
-        expected = special.softmax(logits[:, group], 1)
-        np.testing.assert_allclose(special.expit(found[:, group]), expected, atol=1e-6)
+        expected = special.softmax(special.log_expit(logits[:, group]), 1)
+        np.testing.assert_allclose(special.expit(found[:, group]), expected, atol=1e-5)
     assert np.array_equal(found[:, 1:4], logits[:, 1:4])
 
 
