@@ -11,12 +11,13 @@ import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from absl import flags
 
 import polytag
+from polytag.api.tagger import Tags
 from polytag.benchmarks.commands import read_rows, run_command, write_rows
 from polytag.benchmarks.own_flags import Definer
 from polytag.support import cli
@@ -41,18 +42,22 @@ def groups(data: Path, model: Path, fit_flags: Sequence[str]) -> None:
             model_dir=model,
             one_of=one_of,
         )
-        scores = (tagger := polytag.load(model)).scores(photos)
-        given = tagger.tag(photos)
-        shares = []
+        tagger = polytag.load(model)
+        found = tagger.tag(photos, threshold=0 if one_of else None)
+        cuts = tagger.thresholds if one_of else dict.fromkeys(tagger.classes, 0.0)
+        assert cuts
+        shares, broken = [], set()
         for column, own in members.items():
-            places = [at for at, name in enumerate(tagger.classes) if name in own]
-            best = (tagger.classes[places[at]] for at in scores[:, places].argmax(1))
-            pairs = zip(best, rows, strict=True)
-            shares.append(statistics.mean(b == row[column] for b, row in pairs if row[column]))
-        broken = sum(any(len(own & tags.keys()) != 1 for own in members.values()) for tags in given)
+            right = []
+            for number, (row, tags) in enumerate(zip(rows, cast(list[Tags], found), strict=True)):
+                scores = {name: tags[name] for name in own & tags.keys()}
+                right += [max(scores, key=scores.__getitem__) == row[column]] if row[column] else []
+                if sum(score >= cuts[name] for name, score in scores.items()) != 1:
+                    broken.add(number)
+            shares.append(statistics.mean(right))
         figures = " | ".join(f"{share:.3f}" for share in shares)
         print(
-            f"| {'Without' if one_of else 'With'} | {figures} | {broken} of {len(rows)} |",
+            f"| {'Without' if one_of else 'With'} | {figures} | {len(broken)} of {len(rows)} |",
             flush=True,
         )
 

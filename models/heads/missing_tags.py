@@ -19,7 +19,7 @@ from polytag.support.arrays import FOLDS
 from polytag.support.console import progress
 
 MOST_CELLS = 20_000_000  # The images times the tags that a second solve holds in memory.
-_ROUNDS, _RIDGE_SHARE = 2, 0.1  # Filled-in labels are less noisy than the listed ones.
+_ROUNDS = 2
 # The work in all, as a multiple of `regress`'s three solves. A fold's solve takes about 0.6 of one.
 COST = 1 + (_ROUNDS + 0.6 * FOLDS * (_ROUNDS + 1)) / 3
 _SUREST_RECALL, _LEAST_SHARE, _FEWEST_SUREST = 0.25, 0.1, 30
@@ -97,11 +97,12 @@ def _relearned(
     problem: Problem, first: Solution, shares: np.ndarray, evidence: np.ndarray
 ) -> tuple[Problem, Solution]:
     rows, current, solution = np.arange(len(problem.labels)), problem, first
+    ridge = first.ridge * float(shares.min()) ** 3  # Filled-in labels are less noisy.
     for number in range(_ROUNDS):
         estimate = (solution.out_of_fold(rows) + current.prior) * (shares if number else 1)
         chances = _chances(estimate + evidence, problem.labels.dense(), shares)
         labels = filled_in(problem.labels, chances, shares)
-        solution = solver(current := Problem(problem.features, labels))(_RIDGE_SHARE * first.ridge)
+        solution = solver(current := Problem(problem.features, labels))(ridge)
     return current, solution
 
 

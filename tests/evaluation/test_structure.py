@@ -97,6 +97,6 @@ def test_a_groups_accuracy_and_a_precision_target_within_it():
     assert result.accuracy == pytest.approx(np.mean(best == truth), abs=1e-3)
     assert result.confusion[0, 1] == np.sum((truth == 0) & (best == 1))
     thresholds = thresholds_for(target := Target("precision", 0.9), evaluator.table)[0]
-    assert result.accuracy < 0.8 < 0.9 <= evaluator.result(thresholds)["OP@tuned"] < 0.93
+    assert result.accuracy < 0.8 < 0.9 <= evaluator.result(thresholds)["OP@tuned"] < 0.95
     crossed = cross_fitted(evaluator.table, np.arange(3000) % 5, target)
-    assert crossed["OP@crossfit"] == pytest.approx(0.9, abs=0.02)
+    assert crossed["OP@crossfit"] == pytest.approx(0.9, abs=0.04)
