@@ -70,6 +70,10 @@ test-quick: .venv/installed
 test:
 	$(MAKE) -j 3 --output-sync test-native test-estimator lint
 
+# The tests' networks are too small to share out, and idle threads spin on cores that others need.
+test-quick test-native test-estimator: export OMP_NUM_THREADS := 1
+test-quick test-native test-estimator: export TF_NUM_INTRAOP_THREADS := 1
+
 # Many tests wait for other processes, so the two lines run side by side to fill the cores.
 test-native: .venv/installed $(MINIO)
 	.venv/bin/python -m pytest -q -n 2 --dist worksteal

@@ -24,6 +24,7 @@ tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
 shortcuts.share_graphs()
+shortcuts.share_distilled_heads()
 shortcuts.skip_stack_traces()
 shortcuts.optimise_graphs(False)
 gc.set_threshold(50_000)  # Tracing makes objects by the million.

@@ -6,6 +6,8 @@ import tensorflow as tf
 from tensorflow.python.util import tf_stack
 
 from polytag.data_processing.pipeline import input_fn
+from polytag.models.heads import distilled
+from polytag.support.arrays import digest_of
 from polytag.tagger.export import saved_model
 
 
@@ -24,6 +26,18 @@ def share_graphs():
     input_fn.evaluation_view = _traced_once(input_fn.evaluation_view, 1)
     input_fn.training_view = _traced_once(input_fn.training_view, 2)
     saved_model.strict_view = _traced_once(saved_model.strict_view, 1)
+
+
+def share_distilled_heads():
+    """Many tests export the same fit, and each export distils its head six times."""
+    distil, done = distilled.distil, {}
+
+    def once(weights, prefix):
+        if (key := (digest_of(weights), prefix)) not in done:
+            done[key] = distil(weights, prefix)
+        return dict(done[key])
+
+    distilled.distil = once
 
 
 def skip_stack_traces():
