@@ -43,6 +43,7 @@ def renamed(model: OpenedModel, renamings: Sequence[Renaming]) -> tuple[Descript
             yield Scored(scores, keys, np.stack([next(rows) for _ in scores]))
 
     tuned, new = about.thresholds, change.classes
-    kept = tuned[columns] if tuned is not None and len(columns) == len(parts) else None
+    are_kept = len(columns) == len(parts) and not about.structure  # It does not follow new names.
+    kept = tuned[columns] if tuned is not None and are_kept else None
     listed = Classes(new.names, new.named, renumbered=new.renumbered)
     return dataclasses.replace(about, classes=listed, thresholds=kept, ranking_offsets=None), merged

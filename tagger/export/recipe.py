@@ -82,7 +82,7 @@ def tagging_rule(description: Description) -> str:
     if description.ranking_offsets is not None:
         logit = "log(score)" if description.softmax else "log(score / (1 - score))"
         listed += f", ranked by {logit} + `ranking_offsets`"
-    rule, structure = f"An image gets {listed}.", description.classes.structure(description.target)
+    rule, structure = f"An image gets {listed}.", description.tag_structure
     if structure.one_of:
         best = "whatever its threshold" if structure.must_choose else "if it reaches its threshold"
         rule += f" Of each group in `one_of` it gets only the class with the best score, {best}."

@@ -49,6 +49,11 @@ class Request:
     def missing_tags(self) -> bool:
         return bool(self.memory.flags.get("missing_tags"))
 
+    @property
+    def has_stored_labels(self) -> bool:
+        """Says whether its labels are those that Python gave to an earlier fit."""
+        return self.memory.flags.get("labels") == STORED and "labels" not in self.stated
+
     def check_version(self, folder: TaggerFolder) -> None:
         """Call it once the folder is held."""
         version = None if self.is_fresh else folder.read_version()
@@ -155,7 +160,7 @@ def recall(
     remembered = {name: flags[name] for name in _OF_CONFIG if name in flags}
     config = dataclasses.replace(config, **remembered, given=config.given.union(remembered))
     request = Request(config, joined, memory, None, before, version.number if version else 0)
-    request.is_fresh, request.stated = options.fresh, stated.given
+    request.is_fresh, request.stated = options.fresh, frozenset(given)
     for name in flags:
         if name not in given or (name == "one_of" and name not in stated.cleared):
             request.recalled += as_flags(name, kept.flags.get(name, []))

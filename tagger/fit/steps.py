@@ -18,7 +18,6 @@ from polytag.tagger.fit.stored_data import remove_unused_copies
 from polytag.tagger.fit.summary import FitResult
 from polytag.tagger.model.description import Classes
 from polytag.tagger.model.folder import TaggerFolder
-from polytag.tagger.model.label_store import ANNOTATIONS
 from polytag.tagger.model.memory import STORED, Memory
 
 _OF_RECORDS = ("data_dir", "tfds_name", "tfds_data_dir", "eval_split", "class_num")
@@ -35,7 +34,7 @@ def fit(config: Config, annotations: Annotations, options: FitOptions, stated: S
     request, folder = recall(config, annotations, options, stated), TaggerFolder(config.model_dir)
     if request.recalled:
         log.info("remembered: %s", " ".join(request.recalled))
-    if request.annotations.has_images or request.memory.changes(ANNOTATIONS):
+    if request.annotations.has_images or request.has_stored_labels:
         return _fit(request, from_records=False)
     if request.is_fresh or request.annotations.class_list() or not folder.holds_a_fit():
         return _fit_names(request)
@@ -89,6 +88,8 @@ def dry_run(
     """Says how a fit would understand its annotations, without reading an image."""
     request = recall(config, annotations, options, stated)
     lines = [f"remembered: {' '.join(request.recalled)}"] if request.recalled else []
+    if request.has_stored_labels:
+        raise UsageError("--dry_run needs annotations; `export_labels` writes the stored ones")
     if (annotations := request.with_files()).has_images:
         return lines + annotations.preview("train")
     names = _listed_classes(annotations).names
@@ -108,7 +109,8 @@ def _listed_classes(annotations: Annotations) -> Classes:
 def _fit_names(request: Request) -> FitResult:
     config, annotations = request.config, request.with_files()
     classes, pixel_range = _listed_classes(annotations), from_flag(annotations.pixel_range)
-    if request.memory.flags.get("classes") == STORED:  # Without photos there is no store.
+    request.memory.sources = []  # Without photos there is no store.
+    if request.memory.flags.get("classes") == STORED:
         del request.memory.flags["classes"]
     with (folder := TaggerFolder(config.model_dir)).held():
         load_tensorflow()

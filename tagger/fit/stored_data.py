@@ -28,7 +28,7 @@ from polytag.tagger.fit.remembered import Request, is_gone
 from polytag.tagger.fit.sources import Rejected, Sources
 from polytag.tagger.model.folder import TaggerFolder
 from polytag.tagger.model.label_store import ADDED, ANNOTATIONS, CORRECTIONS, LabelStore
-from polytag.tagger.model.memory import STORED, Memory, shown
+from polytag.tagger.model.memory import STORED, Memory, as_place, shown
 from polytag.tagger.model.small_copies import Packs
 from polytag.tagger.model.stored_labels import StoredLabels
 
@@ -140,6 +140,8 @@ def _update(
     if main:
         library.root = main[0].images
         sources.read_annotations(*main, budget, chooses_range)
+        if not main[1].holds_images:  # Python's paths may be relative to the working folder.
+            memory.flags.setdefault("images", as_place(str(library.root)))
     else:
         sources.refresh(memory.of_kind(ANNOTATIONS)[0])
     for source in memory.of_kind(ADDED):

@@ -1,5 +1,6 @@
 """What a user of a model must know beside its network, whether it is a folder or an export."""
 
+import dataclasses
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -65,6 +66,12 @@ class Description:
         """Returns what its scores agree with. A softmax over all classes has none."""
         return Structure() if self.softmax else self.classes.structure(self.target)
 
+    @property
+    def tag_structure(self) -> Structure:
+        """Returns what its tags agree with. A single-label model's have their parents too."""
+        own = self.classes.structure(self.target)
+        return Structure((), own.parents) if self.softmax else own
+
     def as_logits(self, scores: np.ndarray) -> np.ndarray:
         inside = scores.astype(np.float64).clip(1e-300, 1 - 1e-16)
         return np.log(inside) - (0 if self.softmax else np.log1p(-inside))
@@ -72,15 +79,18 @@ class Description:
     def selection(self, top_k: int | None = None, threshold: float | None = None) -> Selection:
         """Returns the rule that lists an image's tags. Either argument replaces the model's own."""
         floors: Any = threshold or 0.0
-        structure, offsets = self.classes.structure(self.target), self.offsets
+        structure, offsets = self.tag_structure, self.offsets
+        runners_up = sum(len(group) - 1 for group in structure.one_of)
         if top_k is None and threshold is None:
             top_k, floors = self.top_k, 0.0 if self.top_k else self.thresholds
             if top_k and structure.one_of:  # The groups' tags come first, and the top k besides.
                 offsets = offsets + np.zeros(len(self.classes.names))
                 offsets[structure.chosen_classes] += _FAR_AHEAD
                 top_k += len(structure.one_of)
-        elif threshold is not None:  # 0 lists every class.
-            structure = Structure(structure.one_of if threshold else (), structure.parents, False)
+        elif threshold == 0 or (top_k or 0) > len(self.classes.names) - runners_up:
+            structure = Structure((), structure.parents)  # They ask for more than the groups leave.
+        elif threshold:
+            structure = dataclasses.replace(structure, must_choose=False)
         rule = top_k or 0, floors, offsets, structure
         return Selection(self.classes.names, *rule, counts_parents=not self.softmax)
 

@@ -56,7 +56,7 @@ def as_content(description: Description) -> dict[str, Any]:
         "top_k": description.top_k or None,
         "ranking_offsets": None if offsets is None else offsets.tolist(),
     }
-    structure = description.classes.structure()
+    structure = description.tag_structure
     content |= {"one_of": structure.one_of} if structure.one_of else {}
     content |= {"parents": structure.parents} if structure.parents else {}
     content |= {"target": description.target._asdict()} if description.target else {}

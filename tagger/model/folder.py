@@ -202,7 +202,8 @@ class TaggerFolder(ModelFolder):
 
     def has_records(self) -> bool:
         """Says whether it has its photos and labels as records, as a released fit does."""
-        return self.holds_a_fit() and (self.records / "train" / MANIFEST).exists()
+        is_released = self.holds_a_fit() and not self.backbone.exists()
+        return is_released and (self.records / "train" / MANIFEST).exists()
 
     def _check_ground(self) -> None:
         from polytag.evaluation.report.page import PAGE, SUSPECTS  # Slow to import.

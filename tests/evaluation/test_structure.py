@@ -17,6 +17,7 @@ from polytag.evaluation.selection import Selection
 from polytag.evaluation.structure import Structure
 from polytag.evaluation.thresholds import cross_fitted, thresholds_for
 from polytag.models.tag_structure import structured_logits
+from polytag.tagger.model.description import Classes, Description
 
 # animal > dog > poodle, beagle; animal > cat > siamese; and three seasons.
 NAMES = ["poodle", "beagle", "siamese", "dog", "cat", "animal", "spring", "summer", "winter"]
@@ -100,3 +101,20 @@ def test_a_groups_accuracy_and_a_precision_target_within_it():
     assert result.accuracy < 0.8 < 0.9 <= evaluator.result(thresholds)["OP@tuned"] < 0.95
     crossed = cross_fitted(evaluator.table, np.arange(3000) % 5, target)
     assert crossed["OP@crossfit"] == pytest.approx(0.9, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ({}, ["b"]),
+        ({"top_k": 2}, ["b", "c"]),
+        ({"top_k": 3}, ["b", "a", "c"]),
+        ({"threshold": 0.1}, ["b", "c"]),
+        ({"threshold": 0.7}, []),
+        ({"threshold": 0}, ["b", "a", "c"]),
+    ],
+)
+def test_a_runner_up_is_listed_only_where_the_request_needs_it(rule, expected):
+    classes, thresholds = Classes(list("abc"), one_of=[[0, 1]]), np.float32([0.9, 0.9, 0.5])
+    about = Description(classes, None, None, False, thresholds, None, 0, None)
+    assert list(about.tags(np.float32([[0.4, 0.6, 0.2]]), **rule)[0]) == expected

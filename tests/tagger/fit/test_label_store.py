@@ -244,6 +244,18 @@ def test_labels_and_images_from_python_are_refitted_from_the_store():
     images = [np.asarray(Image.open(f"photos/{name}")) for name in ROWS]
     first = learned(labels=list(map(sorted, LISTED.values())), images=images)
     assert learned(corrections=corrections("row 0,dog,1")) == first | {"row 0": {"cat", "dog"}}
+    split = stored([["bird"], ["cat"]], images[:2], classes=["dog", "cat", "bird"])
+    assert tags_in(split) == learned() == {"row 0": {"bird", "dog"}, "row 1": {"cat"}}
+    assert stored().manifest.classes == ["dog", "cat", "bird"]
+
+
+def test_paths_from_python_are_found_again_from_another_working_folder(monkeypatch):
+    first = learned(labels={f"photos/{name}": sorted(tags) for name, tags in LISTED.items()})
+    monkeypatch.chdir("photos")
+    os.symlink("../m", "m")
+    photo("0.jpg", 77)
+    assert tags_in(split := stored()) == first
+    assert Path("0.jpg").read_bytes() in [record.image for record in split.read()]
 
 
 def test_a_large_photo_is_kept_small_and_a_lost_copy_is_made_again():
