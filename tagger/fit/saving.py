@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from polytag.data_processing.pipeline.order import BlockOrder
 from polytag.data_processing.records.manifest import FINGERPRINT_TYPE
 from polytag.data_processing.records.perceptual_hashes import hash_cache
 from polytag.data_processing.records.seen_images import SeenImages
@@ -19,11 +18,9 @@ from polytag.evaluation.report.page import Report
 from polytag.evaluation.report.scored import ScoredSplit
 from polytag.models.heads import kernel
 from polytag.settings.commands import ReportOptions
-from polytag.support.arrays import digest_of
 from polytag.support.cache_bound import claim_rows, trim_cache
 from polytag.support.console import log
 from polytag.support.errors import UserError, quoted
-from polytag.support.files import link_or_copy
 from polytag.tagger.evaluate.calibration import Unsupported, check_support, thresholds_at
 from polytag.tagger.evaluate.measurement import Labelled, evaluate, measure
 from polytag.tagger.evaluate.out_of_fold import GROUPS_TYPE, OUT_OF_FOLD, write_logits
@@ -31,23 +28,21 @@ from polytag.tagger.evaluate.report import build_report, no_figures
 from polytag.tagger.evaluate.tensorflow_scoring import from_means, with_losses
 from polytag.tagger.fit.features import Featurized
 from polytag.tagger.fit.heads import SolvedHead
-from polytag.tagger.fit.planning import Plan, backbone_only
+from polytag.tagger.fit.model_files import write_model
+from polytag.tagger.fit.planning import Plan
 from polytag.tagger.fit.remembered import Request
 from polytag.tagger.fit.scenes import of_new_scenes
 from polytag.tagger.fit.stored_data import write_rejected
 from polytag.tagger.fit.summary import FitResult
 from polytag.tagger.inference.frozen_features import FrozenFeatures
-from polytag.tagger.model.derived import FITTED_ON, write_derived
+from polytag.tagger.model.derived import write_derived
 from polytag.tagger.model.description import Description
-from polytag.tagger.model.folder import BACKBONE, MISSED_TARGET, Choice, TaggerFolder
+from polytag.tagger.model.folder import MISSED_TARGET, Choice, TaggerFolder
 from polytag.tagger.model.keyed_arrays import write_keyed
 from polytag.tagger.model.trained_model import TrainedModel
 from polytag.tagger.model.versions import new_version
 from polytag.training.engines.failures import explained_failures
-from polytag.training.model_folder import DESCRIPTION
-from polytag.training.weights_file import read_notes, write_weights
 
-_DIGEST = "digest"  # A note of the backbone's file, so that a refit need not write it again.
 _ABOUT = (
     "Each training photo is scored without its own labels; “in-sample” only means that it helped "
     "to choose a few settings"
@@ -102,38 +97,6 @@ def _aim(version: Version, model: TrainedModel, target: Target | None) -> dict[s
     if short := shortfalls["out_of_reach"]:
         log.warning("%d tags cannot reach %s: %s", len(short), target, quoted(short, 200))
     return dict(shortfalls)
-
-
-def _write_weights(new: TaggerFolder, model: TrainedModel, plan: Plan, **notes: str) -> None:
-    backbone = backbone_only(model.weights)
-    head = {name: value for name, value in model.weights.items() if name not in backbone}
-    notes[BACKBONE] = digest_of(backbone)
-    if plan.own_backbone and read_notes(plan.own_backbone).get(_DIGEST) == notes[BACKBONE]:
-        link_or_copy(plan.own_backbone, new.backbone)
-    else:
-        write_weights(new.backbone, backbone, 0, **{_DIGEST: notes[BACKBONE]})
-    write_weights(new.last, head, 0, **notes)
-    if plan.names:
-        write_weights(new.name_vectors, kernel.from_names(plan.names), 0)
-
-
-def _write_model(
-    folder: TaggerFolder, model: TrainedModel, plan: Plan, images: Split | None
-) -> None:
-    about = {
-        "engine": model.engine,
-        "order": BlockOrder.name,
-        "data": "",
-        "content": "",
-        "images": 0,
-    }
-    if images:
-        about |= {"data": images.digest(), "content": images.content(), "images": len(images)}
-    # The prior adjustment belongs with the thresholds, which `calibrate` may replace.
-    flags = dataclasses.replace(model.config, prior_adjust=0.0).description()
-    DESCRIPTION.write(folder.description, about | flags | model.content())
-    _write_weights(folder, model, plan, **({FITTED_ON: images.sample()} if images else {}))
-    model.weights_file = folder.last.name
 
 
 def _write_arrays(folder: TaggerFolder, version: Version) -> dict[str, str]:
@@ -250,7 +213,7 @@ def save_version(version: Version, folder: TaggerFolder, request: Request) -> Fi
         facts |= {"estimate": None, "no_estimate": expected, "shares_scenes": data.shares_scenes}
         del measured[OUT_OF_FOLD]
     with new_version(folder, _changes(request, folder, plan.choice), request.memory) as new:
-        _write_model(new, model, plan, data.images)
+        write_model(new, model, plan, data.images)
         if request.rejected:
             write_rejected(new.rejected, request.rejected)
         write_derived(new, model, tuned_on=OUT_OF_FOLD, threshold_notes=notes, measured=measured)
@@ -269,7 +232,7 @@ def save_from_names(plan: Plan, folder: TaggerFolder, request: Request) -> FitRe
     model = plan.model
     model.weights |= kernel.from_names(plan.names)
     with new_version(folder, _changes(request, folder, plan.choice), request.memory) as new:
-        _write_model(new, model, plan, None)
+        write_model(new, model, plan, None)
         SeenImages.of(np.zeros(0, np.uint64)).write(new.path)
         digests = {new.last.name: model.digest()}
         new.write_fit(plan.choice, {"images": 0, "estimate": None, "digests": digests})
