@@ -15,7 +15,7 @@ from typing import IO
 
 import numpy as np
 
-from polytag.data_processing.records.examples import POSITIVE_FROM
+from polytag.data_processing.records.labels import POSITIVE_FROM
 from polytag.evaluation.interval import Resampling
 from polytag.evaluation.names import TOP_K
 from polytag.evaluation.ranking import top_k

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polytag.data_processing.records.examples import POSITIVE_FROM
+from polytag.data_processing.records.labels import POSITIVE_FROM
 from polytag.evaluation.metrics import TopCounts, pooled_metrics
 from polytag.evaluation.ranking import prior_offsets
 from polytag.support.arrays import FOLDS

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from polytag.data_processing.records.examples import POSITIVE_FROM
+from polytag.data_processing.records.labels import POSITIVE_FROM
 from polytag.evaluation.ranking import Hierarchy
 
 ALWAYS, NEVER = 2.0, -1.0  # As scores, these pass any threshold and none.

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from polytag.data_processing.records.examples import UNKNOWN
 from polytag.data_processing.records.fingerprints import duplicates, shared
+from polytag.data_processing.records.labels import UNKNOWN
 from polytag.data_processing.records.split import Split, holds_records, open_split
 from polytag.data_processing.records.statistics import Survey, survey
 from polytag.settings.command_flags import CommandFlags

@@ -26,7 +26,7 @@ from polytag.data_processing.readers.class_lists import Tag
 from polytag.data_processing.readers.columns.splits import split_in_path
 from polytag.data_processing.readers.locator import Found, Locator, may_be_one_image
 from polytag.data_processing.readers.split_names import SPLITS
-from polytag.data_processing.records.examples import POSITIVE_FROM, UNKNOWN
+from polytag.data_processing.records.labels import POSITIVE_FROM, UNKNOWN
 from polytag.support.console import progress
 from polytag.support.errors import UserError, quoted, working_on
 from polytag.support.parallel import parallel_map

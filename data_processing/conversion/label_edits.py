@@ -23,7 +23,7 @@ from polytag.data_processing.conversion.tag_groups import (
 )
 from polytag.data_processing.readers.class_lists import ClassList, Tag, ancestors
 from polytag.data_processing.readers.edit_files import Correction, Renaming
-from polytag.data_processing.records.examples import POSITIVE_FROM
+from polytag.data_processing.records.labels import POSITIVE_FROM
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError, quoted
 from polytag.support.files import unguarded

@@ -11,7 +11,7 @@ from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_lists import ClassList, Tag
 from polytag.data_processing.readers.columns.profile import DATE
 from polytag.data_processing.readers.split_names import SPLITS, split_meant
-from polytag.data_processing.records.examples import UNKNOWN
+from polytag.data_processing.records.labels import UNKNOWN
 from polytag.support.console import log
 from polytag.support.errors import quoted
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from polytag.data_processing.readers.base import Entry
 from polytag.data_processing.readers.class_lists import ClassList, Tag, canonical
-from polytag.data_processing.records.examples import POSITIVE_FROM
+from polytag.data_processing.records.labels import POSITIVE_FROM
 from polytag.support.console import log
 from polytag.support.errors import UserError, quoted
 from polytag.support.limits import MAX_CLASSES

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from polytag.data_processing.conversion.catalog import Item, Labels
 from polytag.data_processing.readers.class_lists import ClassList, ancestors, canonical
-from polytag.data_processing.records.examples import POSITIVE_FROM, UNKNOWN
+from polytag.data_processing.records.labels import POSITIVE_FROM, UNKNOWN
 from polytag.support.console import log, progress
 from polytag.support.errors import UsageError, UserError, quoted
 

@@ -17,7 +17,7 @@ from polytag.data_processing.conversion.catalog import Item
 from polytag.data_processing.images.links import connected, equal_keys, joined
 from polytag.data_processing.images.near_duplicates import PERCEPTUAL_HASH
 from polytag.data_processing.images.scenes import label_key, scene_links
-from polytag.data_processing.records.examples import POSITIVE_FROM
+from polytag.data_processing.records.labels import POSITIVE_FROM
 from polytag.support.errors import working_on
 
 # How far the lots alone may miss the wanted size. Correcting it is what can move an image.

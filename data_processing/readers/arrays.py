@@ -11,7 +11,8 @@ import numpy as np
 from polytag.data_processing.images.pixel_range import PixelRange, scaled
 from polytag.data_processing.readers.base import Entry, FormatProbe, Reader
 from polytag.data_processing.readers.class_lists import ClassList, Tag
-from polytag.data_processing.records.examples import UNKNOWN, png_bytes
+from polytag.data_processing.records.examples import png_bytes
+from polytag.data_processing.records.labels import UNKNOWN
 from polytag.support.errors import UserError
 from polytag.support.limits import MAX_CLASSES
 

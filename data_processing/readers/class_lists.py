@@ -7,7 +7,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from polytag.data_processing.records.examples import UNKNOWN
+from polytag.data_processing.records.labels import UNKNOWN
 
 Tag = str | int  # A class by name or by index.
 # Joiners are invisible too, but within a word they change emoji, and Persian and Indic script.

@@ -7,7 +7,7 @@ from polytag.data_processing.readers.class_lists import Tag
 from polytag.data_processing.readers.columns.cell_values import CellValues
 from polytag.data_processing.readers.split_names import SPLITS
 from polytag.data_processing.readers.tables.table import as_text, cell_at
-from polytag.data_processing.records.examples import UNKNOWN
+from polytag.data_processing.records.labels import UNKNOWN
 from polytag.support.errors import UserError, quoted
 from polytag.support.files import unguarded
 from polytag.support.ownership import table_kind

@@ -20,7 +20,7 @@ from polytag.data_processing.readers.columns.roles import NoLabels
 from polytag.data_processing.readers.listing import files_in, subfolders
 from polytag.data_processing.readers.split_names import SPLITS, split_meant
 from polytag.data_processing.readers.table_reader import TableReader
-from polytag.data_processing.records.examples import UNKNOWN
+from polytag.data_processing.records.labels import UNKNOWN
 from polytag.support.console import log
 from polytag.support.errors import UserError
 

@@ -14,7 +14,7 @@ from polytag.data_processing.readers.columns.tag_cells import BadCell
 from polytag.data_processing.readers.columns.tag_columns import TagColumns
 from polytag.data_processing.readers.tables.json_rows import lines_table
 from polytag.data_processing.readers.tables.table import Cell, Table, as_text, cell_at
-from polytag.data_processing.records.examples import UNKNOWN
+from polytag.data_processing.records.labels import UNKNOWN
 from polytag.support.errors import UserError, quoted
 
 

@@ -8,7 +8,7 @@ from polytag.data_processing.readers.class_lists import Tag
 from polytag.data_processing.readers.cvat import CvatReader
 from polytag.data_processing.readers.per_image import PerImageFiles
 from polytag.data_processing.readers.xml_files import elements
-from polytag.data_processing.records.examples import UNKNOWN
+from polytag.data_processing.records.labels import UNKNOWN
 from polytag.support.errors import UserError, quoted
 
 _DIFFICULT = {"": False, "0": False, "0.0": False, "false": False, "unspecified": False}

@@ -8,7 +8,7 @@ from pathlib import Path
 from polytag.data_processing.readers.base import Entry, FormatProbe, Reader
 from polytag.data_processing.readers.listing import files_in
 from polytag.data_processing.readers.split_names import split_meant
-from polytag.data_processing.records.examples import UNKNOWN
+from polytag.data_processing.records.labels import UNKNOWN
 from polytag.support.errors import UserError, quoted
 
 _VALUES = {1: 1.0, -1: 0.0, 0: UNKNOWN}

@@ -8,10 +8,8 @@ import numpy as np
 from PIL import Image
 
 from polytag.data_processing.records import tfds_labels, tfrecord
+from polytag.data_processing.records.labels import POSITIVE_FROM, UNKNOWN
 from polytag.support.limits import MAX_CLASSES
-
-UNKNOWN = -1.0
-POSITIVE_FROM = 0.5
 
 POLYTAG, MLIMAGES, SINGLE, RAW = "polytag", "mlimages", "mlimages_single", "raw"
 # The beginning of the layouts in `tfds_labels`.

@@ -13,6 +13,7 @@ import xxhash
 
 from polytag.data_processing.images.pixel_range import PixelRange, checked_range
 from polytag.data_processing.records import examples
+from polytag.data_processing.records.labels import check_groups, is_hierarchy
 from polytag.data_processing.records.tfrecord import FRAME_BYTES
 from polytag.support.buckets import Location
 from polytag.support.errors import DamagedError, working_on
@@ -139,27 +140,6 @@ def write_manifest(
     if not manifest.one_of:
         del stated["one_of"]
     FORMAT.write(folder / MANIFEST, {"images": manifest.images} | stated)
-
-
-def check_groups(one_of: Any, classes: int) -> None:
-    """Raises ValueError unless a stored value is groups of these classes, with none in two."""
-    if cause := misfit(one_of, [[int]], "one_of"):
-        raise ValueError(cause)
-    members = [index for group in one_of for index in group]
-    if not all(one_of) or len(set(members)) < len(members) or max(members, default=-1) >= classes:
-        raise ValueError(f"one_of is not groups of {classes} classes")
-
-
-def is_hierarchy(parents: Any, classes: int) -> bool:
-    """Says whether a stored value has a parent or -1 for each class, and no cycle."""
-    if not isinstance(parents, list) or len(parents) != classes:
-        return False
-    if not all(type(parent) is int and -1 <= parent < classes for parent in parents):
-        return False
-    above = np.array([*parents, -1])
-    for _ in range(classes.bit_length()):  # Each round doubles the generations.
-        above = above[above]
-    return bool((above == -1).all())
 
 
 def _contradiction(manifest: Manifest) -> str:

@@ -4,7 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from polytag.data_processing.records.examples import UNKNOWN, Record
+from polytag.data_processing.records.examples import Record
+from polytag.data_processing.records.labels import UNKNOWN
 
 
 @dataclass

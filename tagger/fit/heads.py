@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from polytag.data_processing.records.examples import POSITIVE_FROM
+from polytag.data_processing.records.labels import POSITIVE_FROM
 from polytag.evaluation.estimate import Estimate, as_test_sets, estimate, too_few_labels
 from polytag.evaluation.figures import Figures
 from polytag.evaluation.prior_tuning import PriorTrials

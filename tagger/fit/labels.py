@@ -11,7 +11,7 @@ import scipy.sparse
 import xxhash
 
 from polytag.data_processing.images.links import connected, equal_keys, joined
-from polytag.data_processing.records.examples import POSITIVE_FROM
+from polytag.data_processing.records.labels import POSITIVE_FROM
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.statistics import (
     lacks_negatives,

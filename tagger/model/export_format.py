@@ -8,7 +8,7 @@ import numpy as np
 
 from polytag.data_processing.images.pixel_range import stored_pixel_range
 from polytag.data_processing.images.preprocessing import CHOICES, Preprocessing
-from polytag.data_processing.records.manifest import check_groups, is_hierarchy
+from polytag.data_processing.records.labels import check_groups, is_hierarchy
 from polytag.evaluation.operating_point import stored_target
 from polytag.support.errors import DamagedError
 from polytag.support.json_formats import Added, JsonFormat, misfit

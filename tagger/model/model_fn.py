@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.data_processing.pipeline.parsing import dense_labels
-from polytag.data_processing.records.examples import POSITIVE_FROM, UNKNOWN
+from polytag.data_processing.records.labels import POSITIVE_FROM, UNKNOWN
 from polytag.evaluation.structure import Structure
 from polytag.losses.base import Loss
 from polytag.models import cpu_convolutions

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from polytag.data_processing.images.pixel_range import PixelRange, stored_pixel_range
 from polytag.data_processing.images.preprocessing import Preprocessing
-from polytag.data_processing.records.manifest import check_groups, is_hierarchy
+from polytag.data_processing.records.labels import check_groups, is_hierarchy
 from polytag.evaluation.figures import BEST_EPOCH, FIT, PRIOR
 from polytag.evaluation.operating_point import Target
 from polytag.evaluation.ranking import prior_offsets

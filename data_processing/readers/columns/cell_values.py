@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from polytag.data_processing.readers.split_names import SPLITS
 from polytag.data_processing.readers.text import number
-from polytag.data_processing.records.examples import UNKNOWN
+from polytag.data_processing.records.labels import UNKNOWN
 from polytag.support.console import log
 from polytag.support.errors import UserError, quoted
 

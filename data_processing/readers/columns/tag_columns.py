@@ -28,7 +28,7 @@ from polytag.data_processing.readers.columns.tag_cells import (
 from polytag.data_processing.readers.headers import Topic, expects_several, topic_of, without_number
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.tables.table import ABSENT, SAMPLE_ROWS, Cell, as_text, cell_at
-from polytag.data_processing.records.examples import UNKNOWN
+from polytag.data_processing.records.labels import UNKNOWN
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError, quoted
 
