@@ -12,11 +12,12 @@ from polytag.support import cli, options
 def flag_values(
     command: CommandFlags, argv: Sequence[str], about: str | None, positional: int = 0
 ) -> tuple[dict[str, Any], list[str]]:
-    """Returns the values of the flags that were given, and the other arguments."""
+    """Returns the flags' values, and the other arguments. One that is remembered has no default."""
     options.define(values := flags.FlagValues(), command.options, unset=command.borrowed)
     options.allow_empty(values, command.options if command.remembers else ())
     rest = cli.parse(values, argv, about, positional=positional)
-    return options.given(values, (name for name in command.options if values[name].present)), rest
+    names = (name for name in command.options if values[name].present or not command.remembers)
+    return options.given(values, names), rest
 
 
 def parse(command: CommandFlags, argv: Sequence[str], about: str | None) -> Given:

@@ -14,7 +14,7 @@ from polytag.data_processing.images.preprocessing import CROP_FRACTION
 from polytag.data_processing.images.small_copy import CopySettings
 from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_lists import ClassList
-from polytag.data_processing.records.manifest import REJECTED, read_manifest
+from polytag.data_processing.records.manifest import read_manifest
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.sources.annotations import NOWHERE, Annotations, local_path
 from polytag.support.console import log
@@ -26,7 +26,7 @@ from polytag.tagger.fit.library import Library
 from polytag.tagger.fit.released_records import ReleasedRecords
 from polytag.tagger.fit.remembered import Request, is_gone
 from polytag.tagger.fit.sources import Rejected, Sources
-from polytag.tagger.model.folder import TaggerFolder
+from polytag.tagger.model.folder import REJECTED_PHOTOS, TaggerFolder
 from polytag.tagger.model.label_store import ADDED, ANNOTATIONS, CORRECTIONS, LabelStore
 from polytag.tagger.model.memory import STORED, Memory, as_place, shown
 from polytag.tagger.model.small_copies import Packs
@@ -107,7 +107,9 @@ def _library(request: Request, folder: TaggerFolder, store: LabelStore) -> tuple
 
 def _check_losses(sources: Sources, most: float) -> None:
     if len(rejected := sources.rejected) > most * sources.listed:
-        write_rejected(listing := Path(tempfile.mkdtemp(prefix="polytag-"), REJECTED), rejected)
+        write_rejected(
+            listing := Path(tempfile.mkdtemp(prefix="polytag-"), REJECTED_PHOTOS), rejected
+        )
         raise UserError(
             f"{len(rejected)} of {sources.listed} images were rejected (--max_rejected allows "
             f"{most:.1%}), such as {rejected[0][0]}: {rejected[0][1]}. See {listing}; check "
@@ -116,7 +118,7 @@ def _check_losses(sources: Sources, most: float) -> None:
     if rejected:
         log.warning(
             "%d images are left out, such as %s: %s. %s in the model folder gives each reason",
-            *(len(rejected), *rejected[0][:2], REJECTED),
+            *(len(rejected), *rejected[0][:2], REJECTED_PHOTOS),
         )
 
 

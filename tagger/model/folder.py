@@ -14,7 +14,7 @@ import numpy as np
 
 from polytag.data_processing.conversion.earlier_output import REJECTED_LIST, converted_files
 from polytag.data_processing.readers.split_names import SPLITS
-from polytag.data_processing.records.manifest import MANIFEST, REJECTED
+from polytag.data_processing.records.manifest import MANIFEST
 from polytag.data_processing.records.seen_images import SEEN, SEEN_FILE
 from polytag.evaluation.operating_point import Target, stored_target
 from polytag.support.console import log
@@ -45,6 +45,7 @@ class Choice:
     shrink: str
 
 
+REJECTED_PHOTOS = "rejected_photos.tsv"
 BACKBONE = "backbone"  # A note of a fit's weights: the digest of those in the backbone's file.
 MISSED_TARGET = "missed_target"  # A key of thresholds.json, which keeps it for the next fit.
 _EARLIER = re.compile(r"previous(?:-([1-9]\d{0,8}))?")
@@ -83,7 +84,7 @@ class TaggerFolder(ModelFolder):
         self.fine_tuned_on = self.path / "fine_tuned_on.npy"
         self.backbone = self.path / "backbone.safetensors"
         self.name_vectors = self.path / "name_vectors.safetensors"
-        self.version, self.rejected = self.path / "version.json", self.path / REJECTED
+        self.version, self.rejected = self.path / "version.json", self.path / REJECTED_PHOTOS
         self.records, self.previous = self.path / "records", self.path / "previous"
         self.copies = self.path / COPIES_FOLDER
         # It lasts until the model is written, so that a killed run continues.

@@ -30,8 +30,6 @@ from tests.helpers import (
     parse_flags,
 )
 
-pytestmark = pytest.mark.engines
-
 
 @pytest.fixture(autouse=True)
 def _registered(monkeypatch, documented_parts):
@@ -46,6 +44,7 @@ def predicted(model, images):
     return np.array([[line["tags"][name] for name in CLASSES] for line in lines])
 
 
+@pytest.mark.engines
 @pytest.mark.slow
 def test_a_new_backbone_trains_resumes_predicts_and_exports(data, tmp_path, engine):
     whole, parts = tmp_path / "whole", tmp_path / "parts"

@@ -54,6 +54,7 @@ MORE = {
     "train": helpers.TINY | TRAINING | {"augment": "none", "model_dir": "new/model"},
     "fit": {"model_dir": "new/model", "pretrain_ckpt": helpers.TRANSFORMERS / "dinov2_swiglu"},
     **{name: {"images": "", "labels": ""} for name in ("evaluate", "calibrate", "report")},
+    "export_labels": {"model_dir": "fitted"},
     "export": {"images": "", "labels": "", "data_dir": ""},
 }
 POSITIONAL = {"describe": ["data/val"]}
@@ -130,6 +131,8 @@ def _world(tmp_path_factory, data):
             helpers.shrink_network(inside)
             make_inputs(f"http://127.0.0.1:{server.server_port}")
             assert run("train", model_dir="model") == 0
+            helpers.know_the_machine(inside)
+            assert run("fit", model_dir="fitted") == 0
         patch.setenv("no_proxy", "127.0.0.1")
         yield folder
         server.shutdown()
@@ -219,9 +222,11 @@ def test_a_full_disk_is_named_and_leaves_the_old_result(world, name, flag, capsy
         max(map(len, contents(world / "target").values()), default=9) // 2
     ):
         status = run(name, **target)
-    assert status == 1 and contents(world) == before
+    after = {path: data for path, data in contents(world).items() if ".sqlite-" not in path}
+    assert status == 1 and after == before
     message = capsys.readouterr().err.splitlines()[-1]
-    assert "File too large" in message and ("target/x.png" in message or "new/" in message)
+    cause = "labels.sqlite" if name in ("fit", "export_labels") else "File too large"
+    assert cause in message and any(p in message for p in ("target/x.png", "new/", "fitted/"))
 
 
 def test_other_files_stay_in_an_exports_folder(world):

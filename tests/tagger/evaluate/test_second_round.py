@@ -90,7 +90,6 @@ def test_models_with_other_tags_are_compared_on_those_that_they_share(capsys):
     assert "merged or dropped" in capsys.readouterr().err
 
 
-@pytest.mark.engines
 def test_a_trained_model_and_its_saved_model_know_their_images_without_the_records(trained, data):
     description = read_json(trained / "model.json")
     description["flags"]["data_dir"] = "gone"
