@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from polytag.data_processing.readers.base import Entry, FormatProbe, Reader
-from polytag.data_processing.readers.class_lists import Tag
+from polytag.data_processing.readers.class_lists import Tag, canonical
 from polytag.data_processing.readers.columns.cell_values import CellValues
-from polytag.data_processing.readers.split_names import SPLITS
-from polytag.data_processing.readers.tables.table import as_text, cell_at
+from polytag.data_processing.readers.split_names import split_meant
+from polytag.data_processing.readers.tables.table import Table, as_text, cell_at
+from polytag.data_processing.readers.text import header_key
 from polytag.data_processing.records.labels import UNKNOWN
 from polytag.support.errors import UserError, quoted
 from polytag.support.files import unguarded
@@ -15,30 +16,37 @@ from polytag.support.ownership import table_kind
 # An image's first row has no tag, and gives the value of all that it does not list. `one_of` names
 # the tag's group, and `group` is that of `--group_column`.
 HEADER = ("image", "tag", "value", "origin", "time", "one_of", "split", "group")
+_NEEDED = HEADER.index("split")  # The columns before it tell the table from any other.
 _VALUES = CellValues()
 LABEL_TABLE = table_kind("a table of labels", HEADER)
+
+
+def _columns(table: Table) -> list[int | None]:
+    return [table.column([header_key(title)]) for title in HEADER]
 
 
 class LabelTableReader(Reader):
     @classmethod
     def claims(cls, probe: FormatProbe) -> bool:
-        return not probe.path.is_dir() and tuple(probe.table.header[: len(HEADER)]) == HEADER
+        return not probe.path.is_dir() and None not in _columns(probe.table)[:_NEEDED]
 
     def keeps_splits(self) -> bool:
         return self.options.split_column != "none"
 
     def entries(self) -> Iterator[Entry]:
-        open_ended = set[str]()
+        open_ended, columns = set[str](), _columns(self.probe.table)
+        if None in columns[:_NEEDED]:
+            raise UserError(f"{self.path} needs the columns {','.join(HEADER[:_NEEDED])}")
         for where, cells in self.probe.table.rows():
-            texts = (unguarded(as_text(cell_at(cells, at))) for at in range(len(HEADER)))
-            name, tag, text, _, _, one_of, split, group = texts
+            texts = (unguarded(as_text(cell_at(cells, at))) for at in columns)
+            name, tag, text, _, _, one_of, stated, group = texts
             if (value := _VALUES.value(text or "1")) is None or not name:
                 cause = f"the value {quoted(text)} must be from 0 to 1, or -1 for unknown"
                 raise UserError(f"{where}: {cause if name else 'the name is missing'}")
-            if (split := split or "train") not in SPLITS:
-                raise UserError(f"{where}: the split {quoted(split)} must be train, val or test")
+            if not (split := split_meant(stated or "train")):
+                raise UserError(f"{where}: the split {quoted(stated)} must be train, val or test")
             if tag and one_of:
-                self.one_of.setdefault(one_of, set()).add(tag)
+                self.one_of.setdefault(canonical(one_of), set()).add(tag)
             if not tag and value == UNKNOWN:
                 open_ended.add(name)
             labels: list[tuple[Tag, float]] = [(tag, value)] if tag else []
