@@ -55,6 +55,15 @@ def splits_well(texts: Collection[str], mark: str) -> bool:
     return bool(free) and (saved > 0 or (saved == 0 and len(free) > 1))
 
 
+def _combines_words(texts: Collection[str]) -> bool:
+    """Says whether most texts with spaces are lists. "Navy Blue" beside "Blue" is a name."""
+    lists = [text.split() for text in texts]
+    free, joined = _free_parts(lists), [parts for parts in lists if len(parts) > 1]
+    are_free = 2 * sum(map(free.issuperset, joined)) > len(joined)
+    are_few = 3 * len({part for parts in lists for part in parts}) <= 2 * len(texts)
+    return splits_well(texts, " ") and (are_free or are_few)
+
+
 def _warn_of_joined(where: object, example: str, mark: str) -> None:
     log.warning(
         "%s: %s is taken as one tag. If it is several, give %s; %s keeps it so",
@@ -152,7 +161,7 @@ def choose_separator(path: object, cells: Cells, several: bool | None, is_alone:
         return mark
     if not spaced or (several is False and not spaced[0].replace(" ", "").isdecimal()):
         return NONE
-    if several is None and not is_alone and not splits_well(counts, " "):
+    if several is None and not is_alone and not _combines_words(counts):
         return NONE
     _warn_of_split_names(path, counts, " ", promised=bool(several))
     return " "

@@ -39,6 +39,13 @@ def test_columns_make_groups_and_a_blank_is_unknown_for_its_own():
     assert labels["0"] == {"Fall": 1, "Men": 1}
 
 
+def test_a_value_with_a_space_stays_one_tag_of_its_group():
+    colours = ["Navy Blue", "Blue", "Off White", "White"]
+    rows = (f"{n}.png,{colour},{'Men' if n else 'Women'}" for n, colour in enumerate(colours))
+    groups = converted("\n".join(["image,colour,dept", *rows]), "--label_columns=2-")[0]
+    assert frozenset(colours) in groups
+
+
 @pytest.mark.parametrize(
     ("text", "flags"),
     [
