@@ -77,15 +77,15 @@ def _export(folder: Path) -> Any:
     return described | {"files": sorted(described["files"]), "checksum": ""}, variables
 
 
-def _versions(folder: Path) -> Any:
-    """Returns each version's weights and labels. Opening them undoes a swap that was cut short."""
-    found = {}
-    for number, each in TaggerFolder(folder / "tagger").versions().items():
+def _versions(folder: Path, most: int = 9) -> Any:
+    """Returns the last versions' weights and labels. Opening them undoes a killed swap."""
+    found = []
+    for number, each in list(TaggerFolder(folder / "tagger").versions().items())[-most:]:
         with quietly(), LabelStore.opened(each.home) as store:
             version, weights = each.read_version(), each.load_weights().tensors
             assert version
             labels = StoredLabels(store, version.memory).splits()["train"].records
-        found[number] = digest_of(weights), each.thresholds.read_bytes(), labels
+        found.append((number, digest_of(weights), each.thresholds.read_bytes(), labels))
     return found
 
 
@@ -221,6 +221,10 @@ class Trials:
             return NAMED  # A JSON file that is still sound may have been edited.
         if done.returncode:
             raise WrongEnd(f"with {damaged} damaged: {done.stderr.splitlines()[-1]}")
+        # A refit makes a damaged model an earlier version. The new one must be right.
+        is_kept = f"{damaged} is damaged" in done.stderr and self._scenario.result is _versions
+        if is_kept and _versions(folder, 1) == self._new[-1:]:
+            return NAMED
         if self._scenario.result(folder) != self._new:
             raise WrongEnd(f"with {damaged} damaged: another result")
         return UNDISTURBED

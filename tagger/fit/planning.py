@@ -1,6 +1,5 @@
 """Decides a fit's backbone, size and precision, and fetches the weights."""
 
-import contextlib
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -172,9 +171,13 @@ class Planner:
         refits = fit is not None and fit["choice"] == vars(earlier)
         if fit and refits and not fit.get("fine_tuned"):
             # The source may be gone by now. It is needed only if the folder's own copy is damaged.
-            with contextlib.suppress(UserError), quietly():
-                model, self._is_own = read_model(self.folder, "last"), True
+            try:
+                with quietly():
+                    model, self._is_own = read_model(self.folder, "last"), True
                 return earlier, model, True
+            except UserError as error:
+                cause = str(error).partition("; ")[0]
+                log.warning("%s; the backbone is taken from its source instead", cause)
         return earlier, load_pretrained(self._fetch(earlier.source)), refits
 
     def _model(
