@@ -17,7 +17,7 @@ from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
 
 Place = tuple[str, int]  # The name of a split, and a position in it.
-_SIDE, _SIDE_OF_MANY, _MANY, _QUALITY = 640, 400, 300, 60
+_SIDE, _SIDE_OF_MANY, _MANY, _QUALITY = 640, 400, 100, 60
 _IN_A_PAGE = re.compile(r'<script id="pictures" type="text/plain">([^<]*)')
 _MOST_LABELS, _AT_A_TIME = 20, 64
 
