@@ -78,9 +78,13 @@ def _is_raw(picture: Image.Image, data: bytes) -> bool:
     return has_larger or _DNG_VERSION in tags or data[8:10] == b"CR"
 
 
+def is_jpeg(data: bytes) -> bool:
+    return data.startswith(b"\xff\xd8\xff")
+
+
 def open_picture(data: bytes) -> Image.Image:
     """Reads the header. Raises BadImage for another format, and what Pillow does for damage."""
-    if data.startswith(b"\xff\xd8\xff"):  # Nearly all pictures, so they skip the search.
+    if is_jpeg(data):  # Nearly all pictures, so they skip the search.
         return JpegImageFile(io.BytesIO(data))
     try:
         picture = Image.open(io.BytesIO(data), formats=_FORMATS)

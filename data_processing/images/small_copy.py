@@ -7,6 +7,7 @@ import xxhash
 from PIL import Image
 
 from polytag.data_processing.images.files import capture_time, decoded, jpeg_content
+from polytag.data_processing.images.formats import is_jpeg
 from polytag.data_processing.images.pixel_range import PixelRange
 from polytag.data_processing.records.fingerprints import fingerprint
 
@@ -30,10 +31,6 @@ class SmallCopy(NamedTuple):
     fingerprint: int  # That which its record would have, by which `evaluate` knows it.
     taken: int
     doubt: PixelRange | None
-
-
-def is_jpeg(data: bytes) -> bool:
-    return data.startswith(b"\xff\xd8\xff")
 
 
 def _content(data: bytes, picture: Image.Image | None) -> str:
