@@ -51,8 +51,10 @@ def _essence(folder: TaggerFolder, memory: Memory) -> tuple[object, ...] | None:
         return None
 
 
-def _remove_empty(folder: Path) -> None:
-    for path in [*sorted(folder.rglob("*"), reverse=True), folder]:
+def _remove_emptied(home: Path, gone: Iterable[Path]) -> None:
+    """Removes the folders that held only these files. Any other is the user's."""
+    inside = {folder for path in gone for folder in path.parents if home in folder.parents}
+    for path in sorted(inside, reverse=True):
         with contextlib.suppress(OSError):
             path.rmdir()
 
@@ -77,8 +79,7 @@ def _swap(folder: TaggerFolder, new: TaggerFolder, changed: list[str], memory: M
     try:
         swap_in([(folder.staging, going)], last=folder.description.name)
     finally:
-        for path in (folder.records, *folder.path.glob(f"{folder.previous.name}*")):
-            _remove_empty(path)
+        _remove_emptied(folder.path, going)
     if versions and not is_same:
         log.info("this is version %d; the one before it is in %s", number, folder.previous)
 

@@ -93,7 +93,10 @@ def test_all_but_the_model_folder_may_be_gone(capsys):
 
 def test_a_deleted_version_keeps_its_number_and_frees_its_copies():
     shutil.copy("test.csv", "train.csv")
+    for own in (owns := [Path("model/records"), Path("model/previous notes")]):
+        own.mkdir()
     run("fit")
+    assert all(map(Path.exists, owns))
     shutil.rmtree("model/previous")
     run("fit", min_count=1)
     assert list(TaggerFolder("model").versions()) == [2, 3]
