@@ -3,16 +3,15 @@
 import calendar
 import io
 import os
-import re
 import stat
 import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from PIL import Image, ImageCms
 
 from polytag.data_processing.images.formats import BadImage, TooLarge, open_picture
+from polytag.data_processing.images.jpeg_files import is_closed
 from polytag.data_processing.images.pixel_range import PixelRange, eight_bits, in_bands
 from polytag.support.limits import MAX_IMAGE_BYTES, MAX_PIXELS
 
@@ -28,8 +27,6 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_JPEG_SEGMENT = re.compile(rb"\xff+([\xc0-\xcf\xda-\xdd\xe0-\xef\xfe])(..)", re.DOTALL)
-_JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 
 
 class CleanImage(NamedTuple):
@@ -107,32 +104,8 @@ def _flattened(picture: Image.Image) -> Image.Image:
     return picture.convert("L" if picture.mode == "1" else "RGB")
 
 
-def _jpeg_parts(data: bytes) -> Iterator[slice]:
-    """Yields each segment from its marker's letter on, with any compressed pixels that follow."""
-    position = 2
-    while segment := _JPEG_SEGMENT.match(data, position):
-        position = segment.end(1) + int.from_bytes(segment[2], "big")
-        if segment[1] == b"\xda":
-            marker = _JPEG_MARKER.search(data, position)
-            position = marker.start() if marker else len(data)
-        yield slice(segment.start(1), position)
-
-
 def _is_closed(data: bytes, jpeg: bool) -> bool:
-    """Whether the file runs in good order to its end marker.
-
-    Pillow stops at the last pixel; TensorFlow reads on, and fails on what it finds there.
-    """
-    if not jpeg:
-        return data.endswith(b"\0\0\0\0IEND\xaeB`\x82")
-    return data.startswith(b"\xff\xd9", max((part.stop for part in _jpeg_parts(data)), default=2))
-
-
-def jpeg_content(data: bytes) -> bytes:
-    """Returns a JPEG without its metadata. One that is out of order keeps all from there on."""
-    parts = list(_jpeg_parts(data))
-    rest = b"" if _is_closed(data, True) else data[parts[-1].stop if parts else 0 :]
-    return b"".join(data[part] for part in parts if data[part.start] < 0xE0) + rest
+    return is_closed(data) if jpeg else data.endswith(b"\0\0\0\0IEND\xaeB`\x82")
 
 
 def is_on_its_side(picture: Image.Image) -> bool:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import xxhash
 from PIL import Image
 
-from polytag.data_processing.images.files import capture_time, decoded, jpeg_content
+from polytag.data_processing.images.files import capture_time, decoded
 from polytag.data_processing.images.formats import is_jpeg
+from polytag.data_processing.images.jpeg_files import jpeg_content
 from polytag.data_processing.images.pixel_range import PixelRange
 from polytag.data_processing.records.fingerprints import fingerprint
 
