@@ -14,6 +14,7 @@ from polytag.data_processing.images.files import (
     as_bad_image,
     as_shown,
     check_pixels,
+    decoding,
     is_on_its_side,
     read_file,
 )
@@ -31,13 +32,11 @@ _PILLOW_READS = threading.Lock()  # A picture that is not loaded yet has one pla
 
 def open_photo(data: bytes) -> Image.Image:
     """Reads only the header. Raises BadImage."""
-    if not data:
-        raise BadImage("empty file")
     try:
         check_pixels(picture := open_picture(data))
+        return picture
     except Exception as error:
         raise as_bad_image(error) from None
-    return picture
 
 
 def _shown(
@@ -53,19 +52,20 @@ def decode_photo(
     data: bytes, settings: Preprocessing, pixel_range: PixelRange | None = None, turns: bool = True
 ) -> Photo:
     """Raises BadImage. Without `turns`, an orientation is ignored, as it is in records."""
-    picture = open_photo(data)
-    try:
+
+    def decode(file: bytes) -> Photo:
+        picture = open_photo(file)
         width, height = picture.size
         is_shrunk = settings.shrink == "jpeg" or width * height > MOST_WHOLE_JPEG_PIXELS
         if picture.format != "JPEG" or not is_shrunk:
-            return _shown(picture, data, pixel_range, turns)
+            return _shown(picture, file, pixel_range, turns)
         ratio = settings.ratio(height, width)
         picture.draft("L" if settings.channels == 1 else None, (width // ratio, height // ratio))
         if turns and is_on_its_side(picture):
             width, height = height, width
-        return Photo(_shown(picture, data, None, turns).pixels, height, width, ratio)
-    except Exception as error:
-        raise as_bad_image(error) from None
+        return Photo(_shown(picture, file, None, turns).pixels, height, width, ratio)
+
+    return decoding(decode, data)
 
 
 def _unread_file(picture: Image.Image) -> bytes | None:

@@ -5,16 +5,18 @@ import io
 import os
 import stat
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from PIL import Image, ImageCms
 
-from polytag.data_processing.images.formats import BadImage, TooLarge, open_picture
-from polytag.data_processing.images.jpeg_files import is_closed
+from polytag.data_processing.images.formats import BadImage, TooLarge, is_jpeg, open_picture
+from polytag.data_processing.images.jpeg_files import is_closed, with_end_marker
 from polytag.data_processing.images.pixel_range import PixelRange, eight_bits, in_bands
 from polytag.support.limits import MAX_IMAGE_BYTES, MAX_PIXELS
 
+Result = TypeVar("Result")
 # A phone's photo with more pixels is stored as JPEG: as PNG it would be ten times its own size.
 _LARGE_PHOTO = 1_000_000
 _ORIENTATION, _EXIF_FIELDS, _TIME_OF_CAPTURE = 0x0112, 0x8769, 0x9003
@@ -127,6 +129,19 @@ def as_bad_image(error: Exception) -> Exception:
     return BadImage(f"truncated or damaged image: {error}")
 
 
+def decoding(decode: Callable[[bytes], Result], data: bytes) -> Result:
+    """Calls `decode` on a picture's file, and raises BadImage for whatever is wrong with that."""
+    try:
+        try:
+            return decode(data)
+        except OSError:
+            if not (is_jpeg(data) and (closed := with_end_marker(data))):
+                raise
+        return decode(closed)
+    except Exception as error:
+        raise as_bad_image(error) from None
+
+
 def _clean(data: bytes, max_side: int, pixel_range: PixelRange | None, side: int) -> Decoded:
     picture = open_picture(data)
     width, height = picture.size
@@ -168,12 +183,7 @@ def _clean(data: bytes, max_side: int, pixel_range: PixelRange | None, side: int
 
 def decoded(data: bytes, max_side: int, pixel_range: PixelRange | None, side: int) -> Decoded:
     """Also returns the pixels, with at least `side` a side if the file has them."""
-    if not data:
-        raise BadImage("empty file")
-    try:
-        return _clean(data, max_side, pixel_range, side)
-    except Exception as error:
-        raise as_bad_image(error) from None
+    return decoding(lambda file: _clean(file, max_side, pixel_range, side), data)
 
 
 def clean_image(
@@ -187,18 +197,18 @@ def thumbnail(
     data: bytes, side: int, pixel_range: PixelRange | None = None
 ) -> tuple[Image.Image, int, int] | None:
     """Returns the picture as shown in an RGB square, its pixels and its time; None if it is bad."""
-    try:
-        picture = open_picture(data)
-        if (pixels := picture.width * picture.height) > MAX_PIXELS:
-            return None
-        picture = eight_bits(picture, data, pixel_range)[0]
+
+    def decode(file: bytes) -> tuple[Image.Image, int, int]:
+        check_pixels(picture := open_picture(file))
+        pixels, picture = picture.width * picture.height, eight_bits(picture, file, pixel_range)[0]
         square = (side, side), Image.Resampling.BILINEAR
         if drafted := picture.draft(picture.mode, (2 * side, 2 * side)):
             picture = picture.resize(*square, drafted[1])  # A JPEG's last blocks may stick out.
         picture.load()
         taken = capture_time(picture)
         return as_shown(picture).resize(*square).convert("RGB"), pixels, taken
-    except MemoryError:
-        raise
-    except Exception:  # `clean_image` gives the reason.
+
+    try:
+        return decoding(decode, data)
+    except BadImage:  # `clean_image` gives the reason.
         return None

@@ -84,6 +84,8 @@ def is_jpeg(data: bytes) -> bool:
 
 def open_picture(data: bytes) -> Image.Image:
     """Reads the header. Raises BadImage for another format, and what Pillow does for damage."""
+    if not data:
+        raise BadImage("empty file")
     if is_jpeg(data):  # Nearly all pictures, so they skip the search.
         return JpegImageFile(io.BytesIO(data))
     try:
