@@ -81,6 +81,8 @@ class ImageFlags(Group, title="Images"):
         help="How an image much larger than the input is first shrunk: by averaging blocks of its "
              "pixels, whatever its format (blocks), or only a JPEG, and faster, by its decoder "
              "(jpeg).")
+    colour_profiles: bool = boolean(default=True, scope=FIXED,
+        help="Convert pictures with an RGB profile, such as Display P3, to sRGB.")
     min_crop_area: float = number(0.7, high=1, positive=True,
         help="The smallest training crop. Unset: 0.7, but 0.05 for single-label training under "
              "--augment=mlimages.")

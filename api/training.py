@@ -61,7 +61,11 @@ def _source(data: Any, config: Config, labelled: bool = True, has_gpu: bool = Fa
         return RecordInput(
             open_split(os.fspath(data), config.max_bad_records),
             Preprocessing(
-                config.image_size, config.image_channels, config.resize, shrink=config.shrink
+                config.image_size,
+                config.image_channels,
+                config.resize,
+                shrink=config.shrink,
+                colour_profiles=config.colour_profiles,
             ),
             config.augment,
             config.min_crop_area,

@@ -164,8 +164,8 @@ def repeated(help: str) -> Any:
     return _field(_Repeated(), (), help)
 
 
-def boolean(help: str, **traits: Any) -> Any:
-    return _field(flags.BooleanParser(), False, help, **traits)
+def boolean(help: str, default: bool = False, **traits: Any) -> Any:
+    return _field(flags.BooleanParser(), default, help, **traits)
 
 
 def integer(

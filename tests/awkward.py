@@ -147,3 +147,35 @@ def bad_files():
     whole = ("plain.jpg", "RGBA.png", "RGB.bmp", "plain.gif", "lossy.webp")
     cut = {f"cut_{name}": files[name][: len(files[name]) * 3 // 4] for name in whole}
     return cut | {"empty.jpg": b"", "page.jpg": b"<html>404</html>", "start.jpg": b"\xff\xd8\xff"}
+
+
+def rgb_profile(primaries, curve):
+    """An ICC profile of the XYZ of red, green and blue, and of one curve's tag for all three."""
+    white = b"XYZ \0\0\0\0" + fixed_point(0.9642, 1, 0.8249)
+    tags = {b"wtpt": white} | dict.fromkeys([b"rTRC", b"gTRC", b"bTRC"], curve)
+    for name, xyz in zip((b"rXYZ", b"gXYZ", b"bXYZ"), primaries, strict=True):
+        tags[name] = b"XYZ \0\0\0\0" + fixed_point(*xyz)
+    table, at = struct.pack(">I", len(tags)), 132 + 12 * len(tags)
+    for name, data in tags.items():
+        table, at = table + name + struct.pack(">II", at, len(data)), at + len(data)
+    header = struct.pack(">I4x4s12s12x4s28x", at, b"\2\x10", b"mntrRGB XYZ ", b"acsp") + white[8:]
+    return header.ljust(128, b"\0") + table + b"".join(tags.values())
+
+
+def fixed_point(*values):
+    return np.round(np.array(values) * 65536).astype(">i4").tobytes()
+
+
+def formula(kind, *parameters):
+    return b"para" + struct.pack(">4xH2x", kind) + fixed_point(*parameters)
+
+
+P3_PRIMARIES = (0.5151, 0.2412, -0.0011), (0.2920, 0.6922, 0.0419), (0.1571, 0.0666, 0.7841)
+DISPLAY_P3 = rgb_profile(P3_PRIMARIES, formula(3, 2.4, 0.9479, 0.0521, 0.0774, 0.0405))
+
+
+def in_profile(picture, profile, kind="JPEG", **options):
+    """A file that a viewer shows as the sRGB `picture`."""
+    ends = ImageCms.createProfile("sRGB"), io.BytesIO(profile)
+    moved = ImageCms.profileToProfile(picture, *ends, ImageCms.Intent.RELATIVE_COLORIMETRIC)
+    return encoded(moved, kind, icc_profile=profile, quality=100, subsampling=0, **options)

@@ -51,6 +51,8 @@ class ModelFolder:
         content = DESCRIPTION.read(self.description)
         if content["format_version"] < 4:
             content["flags"]["shrink"] = "jpeg"  # Their weights were trained and scored that way.
+        if content["format_version"] < 5:
+            content["flags"]["colour_profiles"] = False
         if cause := stored_misfit(content["flags"]) or stored_misfit(content["given"]):
             raise DamagedError(self.description, cause)
         return content

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin
 
+from polytag.data_processing.images.colour_profiles import in_srgb, profile_of
 from polytag.data_processing.images.files import (
     as_bad_image,
     as_shown,
@@ -42,16 +43,17 @@ def open_photo(data: bytes) -> Image.Image:
 def _shown(
     picture: Image.Image, data: bytes, pixel_range: PixelRange | None, turns: bool = True
 ) -> Photo:
+    profile = profile_of(picture) if turns or picture.format == "JPEG" else None
     picture, doubt = eight_bits(picture, data, pixel_range)
     picture.load()
     picture = as_shown(picture, turns)
-    return Photo(picture, picture.height, picture.width, doubt=doubt)
+    return Photo(picture, picture.height, picture.width, doubt=doubt, profile=profile)
 
 
 def decode_photo(
     data: bytes, settings: Preprocessing, pixel_range: PixelRange | None = None, turns: bool = True
 ) -> Photo:
-    """Raises BadImage. Without `turns`, an orientation is ignored, as it is in records."""
+    """Raises BadImage. Without `turns`, it ignores the metadata that training does."""
 
     def decode(file: bytes) -> Photo:
         picture = open_photo(file)
@@ -63,7 +65,7 @@ def decode_photo(
         picture.draft("L" if settings.channels == 1 else None, (width // ratio, height // ratio))
         if turns and is_on_its_side(picture):
             width, height = height, width
-        return Photo(_shown(picture, file, None, turns).pixels, height, width, ratio)
+        return _shown(picture, file, None, turns)._replace(height=height, width=width, shrunk=ratio)
 
     return decoding(decode, data)
 
@@ -163,7 +165,8 @@ def as_file(image: Any, pixel_range: PixelRange | None) -> bytes:
         data = _unread_file(image) if isinstance(image, Image.Image) else None
     if data or (data := _file_of(image)) is not None:
         return data
-    pixels = decode_image(image, Preprocessing(1), pixel_range).pixels
+    photo = decode_image(image, Preprocessing(1), pixel_range)
+    pixels = in_srgb(photo.pixels, photo.profile)
     is_picture = isinstance(image, Image.Image)
     if not pixel_range and (image.mode.startswith("I;16") if is_picture else True):
         values = np.asarray(ImageOps.exif_transpose(image) if is_picture else image)

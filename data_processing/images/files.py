@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from PIL import Image, ImageCms
 
+from polytag.data_processing.images.colour_profiles import Profile, in_srgb, profile_of
 from polytag.data_processing.images.formats import BadImage, TooLarge, is_jpeg, open_picture
 from polytag.data_processing.images.jpeg_files import is_closed, with_end_marker
 from polytag.data_processing.images.pixel_range import PixelRange, eight_bits, in_bands
@@ -42,7 +43,8 @@ class CleanImage(NamedTuple):
 
 class Decoded(NamedTuple):
     image: CleanImage
-    picture: Image.Image  # As a viewer shows it. A JPEG may have been decoded at a smaller size.
+    picture: Image.Image  # Upright. A JPEG may have been decoded at a smaller size.
+    profile: Profile | None = None  # That of `image` and `picture`, unless they are in sRGB.
 
 
 def read_file(path: str | Path) -> bytes:
@@ -148,16 +150,19 @@ def _clean(data: bytes, max_side: int, pixel_range: PixelRange | None, side: int
     check_pixels(picture)
     jpeg = picture.format == "JPEG"
     lossy = jpeg or (picture.format in ("HEIF", "AVIF") and width * height > _LARGE_PHOTO)
-    doubt = None
+    doubt, profile = None, profile_of(picture)
     if not jpeg:
         picture, doubt = eight_bits(picture, data, pixel_range)
         picture.load()  # A PNG's orientation may follow its pixels.
     too_large = 0 < max_side < max(width, height)
+    # Converting all pixels of a photo takes longer than decoding it, so that is left to its use.
+    keeps_profile = lossy and not too_large and profile is not None and profile.is_simple
     ready = (
         (jpeg or picture.format == "PNG")
         and picture.mode in ("RGB", "L")
         and not picture.has_transparency_data
         and _turn(picture) is None
+        and (keeps_profile or profile is None)
     )
     if ready and not too_large and _is_closed(data, jpeg):
         if jpeg:  # At an eighth of the size, every coefficient is still read and checked.
@@ -165,20 +170,25 @@ def _clean(data: bytes, max_side: int, pixel_range: PixelRange | None, side: int
             picture.load()
         else:
             Image.open(io.BytesIO(data)).verify()
-        return Decoded(CleanImage(data, height, width, picture.mode == "L", doubt), picture)
+        image = CleanImage(data, height, width, picture.mode == "L", doubt)
+        return Decoded(image, picture, profile)
     picture.load()
     taken, picture = capture_time(picture), as_shown(picture)
     if too_large:
         picture.thumbnail((max_side, max_side), Image.Resampling.LANCZOS)
+    if not keeps_profile:
+        picture, profile = in_srgb(picture, profile), None
     picture.info.clear()
     buffer = io.BytesIO()
     if lossy:
-        picture.save(buffer, "JPEG", quality=95, subsampling=0)
+        picture.save(
+            buffer, "JPEG", quality=95, subsampling=0, icc_profile=profile and profile.data
+        )
     else:
         picture.save(buffer, "PNG", compress_level=3)
     sides = picture.height, picture.width
     image = CleanImage(buffer.getvalue(), *sides, picture.mode == "L", doubt, taken)
-    return Decoded(image, picture)
+    return Decoded(image, picture, profile)
 
 
 def decoded(data: bytes, max_side: int, pixel_range: PixelRange | None, side: int) -> Decoded:
@@ -200,13 +210,14 @@ def thumbnail(
 
     def decode(file: bytes) -> tuple[Image.Image, int, int]:
         check_pixels(picture := open_picture(file))
-        pixels, picture = picture.width * picture.height, eight_bits(picture, file, pixel_range)[0]
+        pixels, profile = picture.width * picture.height, profile_of(picture)
+        picture = eight_bits(picture, file, pixel_range)[0]
         square = (side, side), Image.Resampling.BILINEAR
         if drafted := picture.draft(picture.mode, (2 * side, 2 * side)):
             picture = picture.resize(*square, drafted[1])  # A JPEG's last blocks may stick out.
         picture.load()
         taken = capture_time(picture)
-        return as_shown(picture).resize(*square).convert("RGB"), pixels, taken
+        return in_srgb(as_shown(picture).resize(*square).convert("RGB"), profile), pixels, taken
 
     try:
         return decoding(decode, data)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from polytag.data_processing.images.colour_profiles import Profile, in_srgb
 from polytag.data_processing.images.pixel_range import PixelRange
 
 CROP_FRACTION, CENTER_FRACTION = 0.8, 224 / 256
@@ -37,10 +38,16 @@ class Preprocessing:
     resize: str = "crop"
     interpolation: str = "bilinear"
     shrink: str = field(default="blocks", repr=False)
+    colour_profiles: bool = True
+
+    @property
+    def applies_profiles(self) -> bool:
+        """A grey model takes a JPEG's luma, to which an RGB profile does not apply."""
+        return self.colour_profiles and self.channels == 3
 
     def description(self) -> dict[str, object]:
-        """For model.json, in which bilinear interpolation and shrinking JPEGs go without saying."""
-        return {name: v for name, v in vars(self).items() if v not in ("bilinear", "jpeg")}
+        """For model.json, in which the settings that its first version had go without saying."""
+        return {name: v for name, v in vars(self).items() if v not in ("bilinear", "jpeg", False)}
 
     def extent(self, height: int, width: int) -> tuple[int, int]:
         """Of the part of a picture that `resize` takes."""
@@ -63,6 +70,7 @@ class Photo(NamedTuple):
     width: int
     shrunk: int = 1
     doubt: PixelRange | None = None  # The range of its values, if eight bits show them badly.
+    profile: Profile | None = None  # It is applied late, to few pixels.
 
 
 def _to_bytes(pixels: np.ndarray) -> np.ndarray:
@@ -147,6 +155,8 @@ def preprocess(
     `place` moves a crop, from (0, 0) at the top left to (1, 1).
     """
     part, size = _part(photo, settings, place), settings.size
+    if settings.applies_profiles:
+        part = in_srgb(part, photo.profile)
     if settings.channels == 1 and part.mode == "RGB":
         part = _as_grey(part)
     height = width = size

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import xxhash
 from PIL import Image
 
+from polytag.data_processing.images.colour_profiles import in_srgb
 from polytag.data_processing.images.files import capture_time, decoded
 from polytag.data_processing.images.formats import is_jpeg
 from polytag.data_processing.images.jpeg_files import jpeg_content
@@ -49,13 +50,13 @@ def content_hash(data: bytes, settings: CopySettings) -> str:
 def small_copy(data: bytes, settings: CopySettings) -> SmallCopy:
     """Raises BadImage."""
     side, max_side, pixel_range = settings
-    image, picture = decoded(data, max_side, pixel_range, side)
+    image, picture, profile = decoded(data, max_side, pixel_range, side)
     content, (copy, height, width) = _content(data, picture), image[:3]
     if min(height, width) > _MOST_SIDES * side or len(copy) > _MOST_BYTES:
         scale = min(1, side / min(height, width), _LONGEST * side / max(height, width))
         height, width = (max(1, round(scale * each)) for each in (height, width))
         small = picture.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=2)
-        small.info.clear()
+        (small := in_srgb(small, profile)).info.clear()
         small.save(buffer := io.BytesIO(), "JPEG", quality=_QUALITY, optimize=True)
         copy = buffer.getvalue()
     facts = image.taken or capture_time(picture), image.doubt

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+_START_OF_SCAN = 0xDA
+
 
 def refuse_if(condition: tf.Tensor, what: str) -> None:
     """The graph's caller gets an InvalidArgumentError."""
@@ -43,3 +45,23 @@ class FileBytes:
 
     def contains(self, *texts: Any) -> tf.Tensor:
         return tf.reduce_any([False, *(tf.size(self.after_each(text)) > 0 for text in texts)])
+
+
+def jpeg_segment(file: FileBytes, kind: int, opening: Any) -> tuple[tf.Tensor, tf.Tensor]:
+    """Returns where a JPEG's header ends, and its first such segment, which may be empty.
+
+    It walks the segments, since an embedded preview may have some of its own.
+    """
+
+    def goes_on(at: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
+        return (at < file.size) & tf.not_equal(file.number(at, 2), 0xFF00 + _START_OF_SCAN)
+
+    def step(at: tf.Tensor, found: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        marker, length = file.number(at, 2) - 0xFF00, file.number(at + 2, 2)
+        is_segment = (marker >= 0xC0) & (marker < 0xFF) & ((marker < 0xD0) | (marker > 0xD9))
+        is_wanted = tf.equal(marker, kind) & file.has(at + 4, opening) & tf.equal(found, b"")
+        found = tf.where(is_wanted, file.text(at + 4, length - 2), found)
+        return at + tf.where(is_segment, 2 + length, 1), found
+
+    end, found = tf.while_loop(goes_on, step, [tf.constant(2), tf.constant(b"")])
+    return end, found

@@ -2,13 +2,13 @@
 
 import tensorflow as tf
 
-from polytag.data_processing.pipeline.file_bytes import FileBytes, refuse_if
+from polytag.data_processing.pipeline.file_bytes import FileBytes, jpeg_segment, refuse_if
 
 _ORIENTATION, _SHORT, _LONG = 0x0112, 3, 4
 _ENTRY = 12  # Bytes: tag, type, count and value.
 _TIFF_HEADERS = (b"II*\0", b"MM\0*")
 _EXIF = b"Exif\0\0"
-_START_OF_SCAN, _APP1 = 0xDA, 0xE1
+_APP1 = 0xE1
 
 
 def _stated_in(exif: tf.Tensor) -> tf.Tensor:
@@ -47,19 +47,7 @@ def _or_upright(
 
 
 def jpeg_orientation(file: FileBytes) -> tf.Tensor:
-    """It walks the segments, since an embedded preview may have EXIF of its own."""
-
-    def goes_on(at: tf.Tensor, _: tf.Tensor) -> tf.Tensor:
-        return (at < file.size) & tf.not_equal(file.number(at, 2), 0xFF00 + _START_OF_SCAN)
-
-    def step(at: tf.Tensor, exif: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        marker, length = file.number(at, 2) - 0xFF00, file.number(at + 2, 2)
-        is_segment = (marker >= 0xC0) & (marker < 0xFF) & ((marker < 0xD0) | (marker > 0xD9))
-        is_exif = tf.equal(marker, _APP1) & file.has(at + 4, _EXIF) & tf.equal(exif, b"")
-        exif = tf.where(is_exif, file.text(at + 4, length - 2), exif)
-        return at + tf.where(is_segment, 2 + length, 1), exif
-
-    end, exif = tf.while_loop(goes_on, step, [tf.constant(2), tf.constant(b"")])
+    end, exif = jpeg_segment(file, _APP1, _EXIF)
     return _or_upright(_stated_in(exif), FileBytes(file.text(0, end)))
 
 

@@ -16,6 +16,8 @@ from polytag.data_processing.images.preprocessing import (
     RATIOS,
     Preprocessing,
 )
+from polytag.data_processing.pipeline.colour_profiles import jpeg_in_srgb
+from polytag.data_processing.pipeline.file_bytes import FileBytes
 
 # Takes the image's [height, width]; gives [top, left, height, width].
 ChooseBox = Callable[[tf.Tensor], tf.Tensor]
@@ -143,7 +145,8 @@ def decode_box(
         return at_ratio(box, settings.size, shrunk)
 
     def jpeg() -> tf.Tensor:
-        return by_decoder() if fast else shrunk_jpeg(image, settings, whole, by_decoder)
+        box = by_decoder() if fast else shrunk_jpeg(image, settings, whole, by_decoder)
+        return jpeg_in_srgb(box, FileBytes(image)) if settings.applies_profiles else box
 
     is_jpeg = tf.equal(tf.strings.substr(image, 0, 2), b"\xff\xd8")
     return tf.cond(is_jpeg, jpeg, lambda: cut_box(_decode_other(image), choose, settings))

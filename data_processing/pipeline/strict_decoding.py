@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from polytag.data_processing.images.pixel_range import PixelRange
 from polytag.data_processing.images.preprocessing import Preprocessing
+from polytag.data_processing.pipeline.colour_profiles import in_srgb, jpeg_in_srgb, png_in_srgb
 from polytag.data_processing.pipeline.file_bytes import FileBytes, refuse_if
 from polytag.data_processing.pipeline.orientation import jpeg_orientation, png_orientation, upright
 from polytag.data_processing.pipeline.preprocessing import (
@@ -46,7 +47,8 @@ def _jpeg_box(file: FileBytes, settings: Preprocessing) -> tf.Tensor:
     def whole() -> tf.Tensor:
         return cut_box(decoded(3, 1), choose, settings)
 
-    return shrunk_jpeg(file.data, settings, whole, by_decoder)
+    box = shrunk_jpeg(file.data, settings, whole, by_decoder)
+    return jpeg_in_srgb(box, file) if settings.applies_profiles else box
 
 
 def _deep_png(file: FileBytes, pixel_range: PixelRange | None) -> tf.Tensor:
@@ -146,7 +148,14 @@ def strict_view(
 
     def other_box() -> tf.Tensor:
         pixels = tf.ensure_shape(tf.case(decoders, _unknown), [None, None, 3])
-        return cut_box(pixels, functools.partial(placed_box, resize=settings.resize), settings)
+        box = cut_box(pixels, functools.partial(placed_box, resize=settings.resize), settings)
+        if not settings.applies_profiles:
+            return box
+        profiles = [
+            (file.has(0, b"\x89PNG"), lambda: png_in_srgb(box, file)),
+            (file.has(12, b"VP8X") & file.has(30, b"ICCP"), lambda: in_srgb(box, file.text(38))),
+        ]
+        return tf.case(profiles, lambda: box)
 
     box = tf.cond(file.has(0, b"\xff\xd8\xff"), lambda: _jpeg_box(file, settings), other_box)
     return to_bytes(to_square(box, settings))

@@ -10,6 +10,7 @@ from typing import Any
 
 from PIL import Image
 
+from polytag.data_processing.images.colour_profiles import in_srgb, profile_of
 from polytag.data_processing.records.examples import Record
 from polytag.evaluation.report.scored import ScoredSplit
 from polytag.support.console import progress
@@ -42,7 +43,8 @@ def _picture(image: bytes, side: int) -> str:
     try:
         picture, buffer = Image.open(io.BytesIO(image)), io.BytesIO()
         picture.thumbnail((side, side), reducing_gap=1.5)
-        picture.convert("RGB").save(buffer, "WEBP", quality=_QUALITY, method=1)
+        shown = in_srgb(picture.convert("RGB"), profile_of(picture))
+        shown.save(buffer, "WEBP", quality=_QUALITY, method=1)
     except (OSError, ValueError, SyntaxError):
         return ""
     return base64.b64encode(buffer.getvalue()).decode()

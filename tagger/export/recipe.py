@@ -53,13 +53,15 @@ def preprocessing_steps(description: Description) -> list[str]:
     deep = f"A value v of over 8 bits becomes round(255 * (v - {low:.10g}) / {high - low:.10g})"
     deep += ", clipped." if description.pixel_range else "; 16-bit colour keeps its high byte."
     steps = [
-        "Decode the first frame to 8-bit RGB, a JPEG as libjpeg-turbo does by default. Apply no "
-        f"colour profile, except that of a CMYK image. {deep}",
+        "Decode the first frame to 8-bit RGB, a JPEG as libjpeg-turbo does by default. Apply the "
+        f"colour profile of a CMYK image. {deep}",
         "Turn it upright by its EXIF orientation, and blend any transparency over white.",
     ]
     if part := _PARTS.get(settings.resize):
         steps.append(f"{part}, at least 1, with top and left at half the rest, rounded down.")
     steps.append(_shrinking(description))
+    if settings.applies_profiles:
+        steps.append("If the file has an RGB colour profile other than sRGB, convert it to sRGB.")
     if settings.channels == 1:
         steps.append("Make it grey: round({} R + {} G + {} B).".format(*GREY_WEIGHTS))
     target = f"{size} by {size} pixels, whatever its shape"

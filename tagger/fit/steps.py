@@ -25,7 +25,7 @@ _OF_ANY_FIT = {
     *("mode", "recipe", "minutes", "data_dir", "tfds_name", "tfds_data_dir", "eval_split"),
     *("class_num", "model_dir", "pretrain_ckpt", "image_size", "resize", "precision", "head"),
     *("loss", "scores", "prior_adjust", "num_preprocess_threads", "max_bad_records", "engine"),
-    *("visiable_gpu", "num_gpus", "cpu_devices", "shrink"),
+    *("visiable_gpu", "num_gpus", "cpu_devices", "shrink", "colour_profiles"),
 }
 
 

@@ -40,6 +40,7 @@ FORMAT = JsonFormat(
     },
 )
 _PREPROCESSING = {"size": int, "channels": int, "resize": str, "interpolation": str, "shrink": str}
+_PREPROCESSING |= {"colour_profiles": bool}
 _OF_VERSION_1 = {"interpolation": "bilinear", "shrink": "jpeg"}
 
 
@@ -83,6 +84,7 @@ def _classes(content: Mapping[str, Any]) -> Classes:
 
 def _described(content: Mapping[str, Any]) -> Description:
     images = (_OF_VERSION_1 if content["format_version"] == 1 else {}) | content["preprocessing"]
+    images |= {"colour_profiles": False} if content["format_version"] < 4 else {}
     top_k = content.get("top_k") or 0
     if cause := misfit(images, _PREPROCESSING, "preprocessing") or misfit(top_k, int, "top_k"):
         raise ValueError(cause)

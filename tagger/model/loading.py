@@ -50,6 +50,7 @@ def recognise(tensors: Arrays, source: str, hub_config: Any, loss: str = "softma
         "loss": loss,
         "resize": "center",
         "shrink": "jpeg",
+        "colour_profiles": False,
     }
     config = stored_config({**settings, **backbone.defaults(), **vars(backbone)}, {})
     model = TrainedModel(backbone, config, classes, weights, imported=True)

@@ -87,6 +87,7 @@ class TrainedModel:
             resize=config.resize,
             interpolation=backbone.interpolation,
             shrink=config.shrink,
+            colour_profiles=config.colour_profiles,
         )
 
     @property

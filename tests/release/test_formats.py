@@ -73,6 +73,7 @@ def test_a_model_keeps_its_scores_in_load_and_in_onnx(here, writer):
         command("export", "--keep_exemplars", model_dir=writer, output="onnx", format="onnx") == 0
     )
     assert read(here / "onnx/polytag.json")["preprocessing"]["shrink"] == "jpeg"
+    assert read(here / "onnx/polytag.json")["preprocessing"]["colour_profiles"] is False
     for place in (writer, "onnx"):
         found = polytag.load(place).tag([f"photos/{name}" for name in expected], threshold=0)
         assert found == [pytest.approx(tags, abs=1e-3) for tags in expected.values()]

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import polytag
 from polytag.data_processing.records.split import open_split
 from polytag.tagger.model import hub
-from tests.helpers import ROOT, TRANSFORMERS, command, flags_of, own_tags, read_json
+from tests.awkward import DISPLAY_P3
+from tests.helpers import ROOT, TRANSFORMERS, command, encoded, flags_of, own_tags, read_json
 
 RELEASED, PHOTOS = ROOT / "tests/release/version_2", ROOT / "tests/release/version_1/photos"
 LABELLED = {"images": PHOTOS, "labels": PHOTOS.with_name("labels.csv")}
@@ -31,6 +33,13 @@ def test_a_command_keeps_its_flags_and_their_defaults(name):
 def test_the_scores_are_the_same(place):
     found = polytag.load(place).scores([PHOTOS / f"{number}.png" for number in range(32)])
     np.testing.assert_allclose(found, read_json(Path("scores.json")), atol=1e-4)
+
+
+@pytest.mark.parametrize("place", ["model", "onnx"])
+def test_a_colour_profile_still_changes_no_score(place):
+    picture = Image.open(PHOTOS / "0.png").convert("RGB")
+    files = [encoded(picture, "JPEG", icc_profile=profile) for profile in (b"", DISPLAY_P3)]
+    np.testing.assert_allclose(*polytag.load(place).scores(files), atol=1e-6)
 
 
 def test_an_evaluation_is_the_same_and_knows_the_training_photos():
