@@ -179,3 +179,12 @@ def in_profile(picture, profile, kind="JPEG", **options):
     ends = ImageCms.createProfile("sRGB"), io.BytesIO(profile)
     moved = ImageCms.profileToProfile(picture, *ends, ImageCms.Intent.RELATIVE_COLORIMETRIC)
     return encoded(moved, kind, icc_profile=profile, quality=100, subsampling=0, **options)
+
+
+def raw_file(picture, orientation=1, tags=()):
+    """A DNG as cameras lay it out: a thumbnail, previews of two sizes, and tiles of sensor data."""
+    described = {50706: b"\1\4\0\0", 0x0112: orientation, **dict(tags)}
+    first = encoded(picture.resize((4, 3)), "TIFF", tiffinfo=described)
+    tile = encoded(Image.new("RGB", (256, 256)), "JPEG")
+    previews = encoded(picture.resize((8, 6)), "JPEG") + encoded(picture, "JPEG", quality=95)
+    return first + previews + b"\xff\xd8\xff noise" + tile * 4

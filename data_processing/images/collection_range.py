@@ -6,7 +6,7 @@ import struct
 import numpy as np
 
 from polytag.data_processing.images.files import check_pixels
-from polytag.data_processing.images.formats import open_picture
+from polytag.data_processing.images.formats import open_picture, viewable
 from polytag.data_processing.images.pixel_range import (
     DeepPicture,
     PixelRange,
@@ -23,7 +23,7 @@ _SATURATED = 65535  # Hot pixels and "no data" have this value, in data of any d
 def measure_range(data: bytes) -> bytes | None:
     """Returns what `collection_range` needs, or None for a bad or an eight-bit picture."""
     try:
-        check_pixels(picture := open_picture(data))
+        check_pixels(picture := open_picture(viewable(data)))
         if (white := type_white(picture)) is None:
             return None
         parts = DeepPicture(picture, data).finite_values()

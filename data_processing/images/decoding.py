@@ -19,7 +19,7 @@ from polytag.data_processing.images.files import (
     is_on_its_side,
     read_file,
 )
-from polytag.data_processing.images.formats import BadImage, open_picture
+from polytag.data_processing.images.formats import BadImage, open_picture, viewable
 from polytag.data_processing.images.pixel_range import PixelRange, eight_bits, scaled
 from polytag.data_processing.images.preprocessing import (
     MOST_WHOLE_JPEG_PIXELS,
@@ -34,7 +34,7 @@ _PILLOW_READS = threading.Lock()  # A picture that is not loaded yet has one pla
 def open_photo(data: bytes) -> Image.Image:
     """Reads only the header. Raises BadImage."""
     try:
-        check_pixels(picture := open_picture(data))
+        check_pixels(picture := open_picture(viewable(data)))
         return picture
     except Exception as error:
         raise as_bad_image(error) from None

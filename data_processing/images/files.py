@@ -12,7 +12,13 @@ from typing import NamedTuple, TypeVar
 from PIL import Image, ImageCms
 
 from polytag.data_processing.images.colour_profiles import Profile, in_srgb, profile_of
-from polytag.data_processing.images.formats import BadImage, TooLarge, is_jpeg, open_picture
+from polytag.data_processing.images.formats import (
+    BadImage,
+    TooLarge,
+    is_jpeg,
+    open_picture,
+    viewable,
+)
 from polytag.data_processing.images.jpeg_files import is_closed, with_end_marker
 from polytag.data_processing.images.pixel_range import PixelRange, eight_bits, in_bands
 from polytag.support.limits import MAX_IMAGE_BYTES, MAX_PIXELS
@@ -134,6 +140,7 @@ def as_bad_image(error: Exception) -> Exception:
 def decoding(decode: Callable[[bytes], Result], data: bytes) -> Result:
     """Calls `decode` on a picture's file, and raises BadImage for whatever is wrong with that."""
     try:
+        data = viewable(data)
         try:
             return decode(data)
         except OSError:

@@ -6,24 +6,25 @@ import re
 from PIL import Image, UnidentifiedImageError
 from PIL.JpegImagePlugin import JpegImageFile
 
+from polytag.data_processing.images import raw_files
+from polytag.data_processing.images.raw_files import RAW_ENDINGS
+
 ENDINGS = (
     *(".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".jfif", ".ppm"),
     *(".pgm", ".jpe", ".heic", ".heif", ".hif", ".avif"),
 )
-# A table may list these, though the pictures have since been saved in a format that is read.
+# A table may list these, though the pictures have since been saved under one of those above.
 OTHER_ENDINGS = (
     *(".jxl", ".jp2", ".psd", ".svg", ".dcm", ".dicom", ".exr", ".tga", ".ico"),
-    *(".dng", ".cr2", ".cr3", ".nef", ".arw", ".orf", ".raf", ".rw2"),
+    *RAW_ENDINGS,
 )
 # A closed list: some of Pillow's other plug-ins start external programs.
 _FORMATS = ("PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
 _HEIF = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|m[is]f1)", re.DOTALL)
-_RAW = "a camera's RAW file"
 _SIGNATURES = {
     "JPEG XL": rb"\xff\x0a|\0\0\0\x0cJXL ",
     "JPEG 2000": rb"\xff\x4f\xff\x51|\0\0\0\x0cjP  ",
     "JPEG XR": rb"II\xbc",
-    _RAW: rb"II\*\0....CR|IIR[OS]|MMOR|IIU\0|FUJIFILMCCD|....ftypcrx |FOVb",
     "a TIFF of an unusual kind (many bands, or floats in colour)": rb"II[*+]\0|MM\0[*+]",
     "DICOM": rb".{128}DICM",
     "NIfTI": rb".{344}n[+i]1\0",
@@ -45,7 +46,7 @@ _SIGNATURES = {
     "a video": rb"....ftyp(?!avi[fs])|RIFF....AVI |\x1a\x45\xdf\xa3",
     "an archive (ZIP or gzip)": rb"PK\x03\x04|\x1f\x8b",
 }
-_SUBFILE_TYPE, _SUB_IMAGES, _DNG_VERSION = 254, 330, 50706
+_SUBFILE_TYPE, _SUB_IMAGES = 254, 330
 
 
 class BadImage(ValueError):
@@ -71,11 +72,13 @@ def _unknown(data: bytes) -> BadImage:
     return BadImage("not an image" + (" (HTML or XML)" if markup else ""))
 
 
-def _is_raw(picture: Image.Image, data: bytes) -> bool:
-    """Most RAW files are TIFFs, of which Pillow would decode only a small preview."""
-    tags = picture.getexif()
-    has_larger = tags.get(_SUBFILE_TYPE) == 1 and _SUB_IMAGES in tags
-    return has_larger or _DNG_VERSION in tags or data[8:10] == b"CR"
+def viewable(data: bytes) -> bytes:
+    """Returns the file itself, or a RAW file's preview. Raises BadImage."""
+    if is_jpeg(data) or not raw_files.is_raw(data):
+        return data
+    if preview := raw_files.preview(data):
+        return preview
+    raise _refusal("a camera's RAW file without a JPEG preview")
 
 
 def is_jpeg(data: bytes) -> bool:
@@ -97,6 +100,7 @@ def open_picture(data: bytes) -> Image.Image:
         from pillow_heif import HeifImageFile
 
         return HeifImageFile(io.BytesIO(data))
-    if picture.format == "TIFF" and _is_raw(picture, data):
-        raise _refusal(_RAW)
+    tags = picture.getexif() if picture.format == "TIFF" else Image.Exif()
+    if tags.get(_SUBFILE_TYPE) == 1 and _SUB_IMAGES in tags:
+        raise _refusal("a TIFF whose first picture is only a thumbnail")
     return picture

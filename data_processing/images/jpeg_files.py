@@ -1,12 +1,14 @@
 """The segments of a JPEG file: where it ends, and what it holds without its metadata."""
 
 import io
+import mmap
 import re
 from collections.abc import Iterator
 
 import xxhash
 from PIL.JpegImagePlugin import JpegImageFile
 
+Content = bytes | mmap.mmap
 _SEGMENT = re.compile(rb"\xff+([\xc0-\xcf\xda-\xdd\xe0-\xef\xfe])(..)", re.DOTALL)
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _START_OF_SCAN, _END = 0xDA, b"\xff\xd9"
@@ -15,9 +17,9 @@ _LAST_PASS = b"\x3f"  # A scan's header ends with its last coefficient, and the 
 _NOISE = b"".join(b"\xa5" * 64 + bytes([0xFF, 0xD0 + number % 8]) for number in range(9))
 
 
-def _parts(data: bytes) -> Iterator[slice]:
+def _parts(data: Content, start: int = 0) -> Iterator[slice]:
     """Yields each segment from its marker's letter on, with any compressed pixels that follow."""
-    position = 2
+    position = start + 2
     while segment := _SEGMENT.match(data, position):
         position = segment.end(1) + int.from_bytes(segment[2], "big")
         if segment[1][0] == _START_OF_SCAN:
@@ -32,6 +34,15 @@ def is_closed(data: bytes) -> bool:
     Pillow stops at the last pixel; TensorFlow reads on, and fails on what it finds there.
     """
     return data.startswith(_END, max((part.stop for part in _parts(data)), default=2))
+
+
+def embedded_jpegs(data: Content) -> Iterator[bytes]:
+    """Yields the whole JPEGs that lie within another file, but not those within them."""
+    end = 0
+    while (start := data.find(b"\xff\xd8\xff", end)) >= 0:
+        end = max((part.stop for part in _parts(data, start)), default=start + 2)
+        if data[end : end + 2] == _END:
+            yield data[start : end + 2]
 
 
 def jpeg_content(data: bytes) -> bytes:

@@ -5,8 +5,11 @@ import pillow_heif
 import pytest
 from PIL import Image
 
+from polytag.data_processing.images.decoding import decode_photo
 from polytag.data_processing.images.files import clean_image
 from polytag.data_processing.images.formats import BadImage
+from polytag.data_processing.images.preprocessing import Preprocessing
+from tests.awkward import raw_file, scene
 from tests.helpers import encoded
 
 RED = Image.new("RGB", (32, 32), "red")
@@ -63,3 +66,14 @@ def test_a_large_photo_is_stored_as_jpeg():
 def test_another_format_is_refused_by_its_name(name, data):
     with pytest.raises(BadImage, match=name):
         clean_image(data)
+
+
+@pytest.mark.parametrize("header", [b"II*\0", b"IIRO", b"\0\0\0\x18ftypcrx CMT1II*\0"])
+def test_a_raw_file_is_its_largest_preview_turned_upright(header):
+    picture = scene(64, 48).convert("RGB")
+    data = header + raw_file(picture, orientation=6)[4:]
+    expected = np.rot90(
+        np.asarray(Image.open(io.BytesIO(encoded(picture, "JPEG", quality=95)))), -1
+    )
+    assert np.array_equal(decode_photo(data, Preprocessing(8)).pixels, expected)
+    assert shown(data).shape == expected.shape
