@@ -82,6 +82,26 @@ def _titles(file: TextFile) -> set[int]:
     return {line for line, text in first[:1] if text.startswith("sep=")}
 
 
+def _count_line(file: TextFile, comments: set[int]) -> set[int]:
+    """Returns a first line that gives the number of the names, which may have a header too."""
+    lines = ((line, text.strip('",;')) for line, text in file.lines() if line not in comments)
+    (line, first), *rest = [pair for pair in lines if pair[1]] or [(0, "")]
+    are_names = any(not text.isdecimal() for _, text in rest)
+    return {line} if are_names and whole_number(first) in (len(rest), len(rest) - 1) else set()
+
+
+def _before_numbers(file: TextFile, comments: set[int]) -> list[Row] | None:
+    """Returns the names of a table that spaces align, under a header such as `name  type`."""
+    lines = [(line, text.rsplit(None, 1)) for line, text in file.lines() if line not in comments]
+    if len(lines) < 2 or any(len(cells) < 2 for _, cells in lines):
+        return None
+    (_, header), *rows = lines
+    name, other = map(header_key, header)
+    is_header = name in (*_NAME_HEADERS, *_VAGUE_HEADERS) and not other.endswith(("id", "index"))
+    is_aligned = is_header and all(whole_number(cells[1]) is not None for _, cells in rows)
+    return [(line, cells[:1]) for line, cells in rows] if is_aligned else None
+
+
 def _columns(keys: list[str], rows: list[Row]) -> list[int] | None:
     """Those of [index, [id, parent,]] name. None if `keys` are no header."""
 
@@ -228,7 +248,11 @@ def _plain(file: TextFile, comments: set[int]) -> ClassList:
 
 def _from_text(file: TextFile) -> ClassList:
     comments = _comments(file) | _titles(file)
-    rows, keyed = _headed_rows(file, comments) or (_keyed_rows(file, comments), True)
+    comments |= _count_line(file, comments)
+    headed = _headed_rows(file, comments)
+    if not headed and (aligned := _before_numbers(file, comments)):
+        headed = aligned, False
+    rows, keyed = headed or (_keyed_rows(file, comments), True)
     if rows is None:
         return _plain(file, comments)
     if not keyed:
