@@ -146,7 +146,9 @@ class Catalog:
         if "/" in name and not first.split:
             self.in_split_folders.setdefault(split_in_path(name), name)
         if size < 0:
-            self._miss(f"{first.where}: {quoted(name)}", problem, count)
+            like = "" if self.missing or problem else locator.similar(name)
+            hint = f" (there is {quoted(like)}, but that is another name)" if like else ""
+            self._miss(f"{first.where}: {quoted(name)}{hint}", problem, count)
         if not (self.example and self.example.labels):
             self.example = Entry(name, [p for p in merged if p[1]], first.where, first.unlisted)
         self.census.count(merged)

@@ -3,7 +3,7 @@
 A name that exists, as it is or with a picture's ending, means that file. Any other is compared with
 all files below the root, regardless of letter case, accents, percent-encoding, leading zeros and
 ending. Of the files of that name, those that share the most folders with it remain, and then
-those with its ending. One must be left.
+those with its ending. One must be left. A name that fits none may have been changed by an upload.
 """
 
 import functools
@@ -25,7 +25,10 @@ from polytag.support.console import progress
 from polytag.support.errors import UserError
 
 _FROM_ELSEWHERE = re.compile(r"[/~]|[a-zA-Z][\w+.-]*:")  # An absolute path, a drive or a URL.
-_UPLOAD_PREFIX = re.compile(r"(?<=/)[0-9a-f]{8}-(?=[^/]+$)")  # Label Studio adds it.
+# What uploading adds to a name: Label Studio a prefix, Django a suffix, and Roboflow a hash.
+_UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}(-|__)")
+_UPLOAD_SUFFIX = re.compile(r"(_(jpe?g|png))?\.rf\.[0-9a-f]{32}$|_(?=.*\d)(?=.*[a-z])[a-z\d]{7}$")
+_AS_UPLOADED = "\1"  # It starts the keys of files under the names that an upload would give them.
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(\.0)?", re.ASCII)
 _MOST_COMPARED, _MOST_NAMED = 32, 5
 
@@ -71,7 +74,24 @@ def _path_in(listed: str) -> str:
     path, _, query = listed.partition("?")
     values = (value for _, value in urllib.parse.parse_qsl(query))
     inner = next((value for value in values if value.lower().endswith(ENDINGS)), path)
-    return path if path.lower().endswith(ENDINGS) else inner
+    return path if path.lower().endswith(ENDINGS) else inner.replace("\\", "/")
+
+
+def _as_uploaded(stem: str) -> str:
+    """Servers turn a name's spaces into _ or -, and drop its brackets and other signs."""
+    return re.sub(r"[ _.-]+", "_", re.sub(r"[^\w .-]", "", stem)).strip("_")
+
+
+def _before_upload(wanted: _Spelling) -> list[str]:
+    """Returns the stems that a file may have had, from the likeliest on."""
+    is_upload, stems = "upload" in wanted.folders, [wanted.stem]
+    prefix = _UPLOAD_PREFIX.match(wanted.stem)
+    if prefix and (is_upload or not prefix[0][:8].isdecimal()):  # That may be a date.
+        stems.append(wanted.stem[prefix.end() :])
+    if is_upload or ".rf." in wanted.stem:
+        stems.append(_UPLOAD_SUFFIX.sub("", stems[-1]))
+    spellings = ((_spelling(stem).stem, _AS_UPLOADED + _as_uploaded(stem)) for stem in stems)
+    return list(dict.fromkeys(each for pair in spellings for each in pair))
 
 
 def _key(*parts: str) -> bytes:
@@ -187,7 +207,10 @@ class Locator:
                 if not name.lower().endswith(ANNOTATION_ENDINGS):
                     folders, stem, *_ = _spelling(name)
                     self._folder_names.update(folders)
-                    yield _key(stem, *folders), name.encode(errors="surrogatepass")
+                    blob = name.encode(errors="surrogatepass")
+                    yield _key(stem, *folders), blob
+                    if (uploaded := _as_uploaded(stem)) != stem:
+                        yield _key(_AS_UPLOADED + uploaded, *folders), blob
 
         index = sqlite3.connect("", check_same_thread=False)
         try:
@@ -225,8 +248,8 @@ class Locator:
         names = self._named_like(wanted)
         if not names and path.lower().endswith(OTHER_ENDINGS):
             names = self._named_like(_spelling(path, OTHER_ENDINGS))
-        if not names and "upload" in wanted.folders:
-            names = self._named_like(_spelling(_UPLOAD_PREFIX.sub("", path)))
+        for stem in () if names else _before_upload(wanted):
+            names = names or self._named_like(wanted._replace(stem=stem))
         ranks: dict[str, tuple[int, ...]] = {}
         for name in names:
             file = _spelling(name)
@@ -239,6 +262,15 @@ class Locator:
             ranks[name] = shared, is_near, file.ending == wanted.ending, is_whole
         best = max(ranks.values(), default=())
         return self._unique([name for name in ranks if ranks[name] == best], listed, searched=True)
+
+    def similar(self, listed: str) -> str:
+        """Returns a file whose name is this one's with or without a suffix, or else ""."""
+        stem = _spelling(_path_in(listed)).stem
+        query = "SELECT name FROM files WHERE key >= ? AND key < ? LIMIT 1"
+        starts = [f"{stem}{mark}".encode(errors="surrogatepass") for mark in "_-. "]
+        starts += [_key(stem[: cut.start()]) for cut in re.finditer(r"[_. -]", stem[:200])][::-1]
+        rows = (self._index.execute(query, (s, s + b"\xff")).fetchone() for s in starts)
+        return next((row[0].decode(errors="surrogatepass") for row in rows if row), "")
 
     def is_in_place(self, listed: str) -> bool:
         """Whether a file has this name, which takes no search."""
