@@ -14,7 +14,9 @@ MOST_REMEMBERED = 5000  # Different cells or tags, as evidence.
 _NAMES = {"space": " ", "tab": "\t", "none": NONE}
 _CODED = re.compile(r"[\d_]")  # Where names have these, they have no spaces.
 _USUAL = ("|", ";", ",")
-_NEVER_IN_NAMES, _RARE_IN_NAMES, _COMMON_IN_NAMES = "、，；#", "\t^~+/&·|;,", " _-:"
+_NARROW = str.maketrans("，、；｜\u3000", ",,;| ")  # As East Asian keyboards type the usual marks.
+_TWINS = {",": "，、", ";": "；", "|": "｜"}
+_NEVER_IN_NAMES, _RARE_IN_NAMES, _COMMON_IN_NAMES = "#", "\t^~+/&·|;,", " _-:"
 
 
 def stated_separator(flag: str) -> str:
@@ -27,9 +29,11 @@ def _flag(mark: str) -> str:
 
 
 def split_text(text: str, separator: str) -> list[str]:
-    """A new line always separates. Of several marks, each one does."""
+    """A new line always separates. Of several marks, each one does, and so does its wide form."""
     if separator == " ":
         return text.split()
+    if not text.isascii():
+        separator += "".join(_TWINS.get(mark, "") for mark in separator)
     if len(separator) == 1:
         parts = text.replace("\n", separator).split(separator)
     else:
@@ -89,6 +93,18 @@ def warn_of_joined_tags(where: object, tags: Collection[str]) -> None:
             return
 
 
+def warn_of_other_marks(where: object, tags: Collection[str], stated: str) -> None:
+    """Warns where the stated separator leaves whole what another mark would make known tags of."""
+    for mark in _USUAL if stated != NONE and not stated.strip().isalpha() else ():
+        lists = ((tag, split_text(tag, mark)) for tag in tags)
+        if joined := [t for t, parts in lists if parts[1:] and all(p in tags for p in parts)]:
+            log.warning(
+                "%s: %s is taken as one tag. If it is several, give %s",
+                *(where, quoted(min(joined)), _flag(stated + mark)),
+            )
+            return
+
+
 def _warn_of_split_names(where: object, texts: Collection[str], mark: str, promised: bool) -> None:
     """Of cells that were split, though their parts never part. A title's promise counts too."""
     lists = {text: split_text(text, mark) for text in texts}
@@ -102,12 +118,33 @@ def _warn_of_split_names(where: object, texts: Collection[str], mark: str, promi
         )
 
 
+def _separating(marks: dict[str, str], counts: dict[str, int]) -> dict[str, str]:
+    """Leaves out the marks that belong to names, as the bar of the rare tag ":|" does."""
+    cells = {mark: sum(n for text, n in counts.items() if mark in text) for mark in marks}
+    plain = (text for text in counts if not any(mark in text for mark in _USUAL))
+    cells[" "] = sum(counts[text] for text in plain if " " in text)
+    main = max(marks, key=cells.__getitem__, default="")
+    rare = [mark for mark in _USUAL if mark in marks and 3 * cells[mark] <= cells[main]]
+    usual = [text for text in counts if not any(mark in text for mark in rare)]
+    leads = bool(rare) and splits_well(usual, main)
+    tags = {tag for text in counts for tag in split_text(text, main)} if leads else set()
+    kept = {mark: where for mark, where in marks.items() if mark != " "}
+    for mark in rare if leads else ():
+        lists = (split_text(tag, mark) for tag in tags if mark in tag)
+        if not any(parts[1:] and not tags.isdisjoint(parts) for parts in lists):
+            del kept[mark]
+    if len(kept) > 1 and not (leads and main == ","):
+        kept.pop(",", None)  # Beside another separator, commas belong to the names.
+    return kept
+
+
 def _survey(cells: Cells) -> tuple[dict[str, str], dict[str, int]]:
-    """Where each usual mark is first seen, and how often the first different cells are."""
+    """Where each mark that separates is first seen, and how often the first different cells are."""
     marks: dict[str, str] = {}
     counts: dict[str, int] = {}
     unseen: re.Pattern[str] | None = re.compile(f"[{''.join(_USUAL)} ]")
     for where, cell in cells:
+        cell = cell if cell.isascii() else cell.translate(_NARROW)
         if cell in counts:
             counts[cell] += 1
             continue
@@ -117,10 +154,7 @@ def _survey(cells: Cells) -> tuple[dict[str, str], dict[str, int]]:
             unseen = re.compile(f"[{left}]") if left else None
         if is_new or len(counts) < MOST_REMEMBERED:
             counts[cell] = 1
-    marks.pop(" ", None)
-    if len(marks) > 1:
-        marks.pop(",", None)  # Beside another separator, commas belong to the names.
-    return marks, counts
+    return _separating(marks, counts), counts
 
 
 def separator_by_evidence(path: object, cells: Cells, several: bool | None) -> str:
