@@ -20,7 +20,7 @@ _NO_ANNOTATIONS = re.compile(
     re.IGNORECASE,
 )
 _PICTURE_FOLDERS = ("images", "JPEGImages", "img", "imgs", "image", "photos", "data")
-_LABEL_FOLDERS = ("labels", "annotations", "ann", "anns", "annotation", "captions")
+_LABEL_FOLDERS = ("labels", "annotations", "ann", "anns", "annotation", "captions", "labeltxt")
 
 
 def is_annotation(name: str) -> bool:

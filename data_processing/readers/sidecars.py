@@ -1,5 +1,7 @@
 """A caption or a JSON file for each picture, under the picture's name."""
 
+import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,9 +13,19 @@ from polytag.data_processing.readers.per_image import PerImageFiles
 from polytag.data_processing.readers.table_reader import TableReader
 from polytag.data_processing.readers.tables.objects import objects_table
 from polytag.data_processing.readers.tables.table import Row, Table
+from polytag.data_processing.readers.text import number
 from polytag.support.errors import UserError
 
 _NAME = "the file's name"
+
+
+def _class_of_box(line: str) -> str:
+    """Returns the name before, after or among a box's coordinates, or "" for any other line."""
+    runs = itertools.groupby(re.split(r"[\s,]+", line), lambda word: number(word) is None)
+    parts = [(is_name, list(words)) for is_name, words in runs]
+    names = [" ".join(words) for is_name, words in parts if is_name]
+    has_box = any(len(words) >= 4 for is_name, words in parts if not is_name)
+    return names[0] if has_box and len(names) == 1 else ""
 
 
 def _endings(probe: FormatProbe) -> tuple[str, ...]:
@@ -44,8 +56,9 @@ class SidecarReader(TableReader):
 
         def captions() -> Iterator[Row]:
             for path, stem in files:
-                lines = (text for _, text in self.text(path).lines())
-                yield str(path), [stem, line_end.join(lines)]
+                lines = [text for _, text in self.text(path).lines()]
+                boxes = list(filter(None, map(_class_of_box, lines)))
+                yield str(path), [stem, boxes or line_end.join(lines)]
 
         def objects() -> Iterator[tuple[str, Any]]:
             for path, stem in files:

@@ -19,7 +19,7 @@ _LEVELS_UP = 2  # From labels/train, or train/labels, to data.yaml.
 
 def _class_of(line: str) -> int | None:
     words = line.split()
-    if len(words) < 5 or any(number(word) is None for word in words[1:5]):
+    if len(words) < 5 or any(number(word) is None for word in words[1:]):
         return None
     index = whole_number(words[0])
     return index if index is not None and index >= 0 else None
