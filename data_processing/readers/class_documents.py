@@ -58,12 +58,12 @@ def _name_and_id(item: Any) -> tuple[Any, Any]:
 
 
 def _listing_in(content: Any) -> Any:
-    for _ in range(2):
+    for _ in range(3):
         if isinstance(content, dict):
             inner = {
                 header_key(str(k)): v for k, v in content.items() if isinstance(v, dict | list)
             }
-            content = next((inner[key] for key in CLASS_KEYS if key in inner), content)
+            content = next((inner[key] for key in (*CLASS_KEYS, "label") if key in inner), content)
     return content
 
 

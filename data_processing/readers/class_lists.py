@@ -4,12 +4,13 @@ import collections
 import functools
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from polytag.data_processing.records.labels import UNKNOWN
 
 Tag = str | int  # A class by name or by index.
+TagPath = tuple[str, ...]  # The names in a hierarchy, from its root down to a tag.
 # Joiners are invisible too, but within a word they change emoji, and Persian and Indic script.
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\u2066-\u2069\ufeff]")
 
@@ -116,3 +117,9 @@ def numbered_classes(names: Mapping[int, str]) -> ClassList:
     numbers = sorted(number for number in names if number >= 0)
     ids = [] if numbers == list(range(len(numbers))) else [str(number) for number in numbers]
     return plain_classes([names[number] for number in numbers], ids)
+
+
+def names_of_paths(paths: Collection[TagPath]) -> dict[TagPath, str]:
+    """A tag in a hierarchy has its own last name. Where several share that, each has its path."""
+    counts = collections.Counter(path[-1].casefold() for path in paths)
+    return {path: "/".join(path) if counts[path[-1].casefold()] > 1 else path[-1] for path in paths}

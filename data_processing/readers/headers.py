@@ -32,18 +32,22 @@ class Topic(enum.Enum):
 _ONE_TAG = "label|tag|class|category|genre|keyword|choice|target|cls|taxonomy"
 _SEVERAL_TAGS = "labels|tags|classes|categories|genres|keywords|choices|targets"
 _OF_A_TAG = "names?|ids?|index|idx|indices|list|string|str|text|title|en|\\d+"
+_ANNOTATOR = (
+    "(annotator|labell?er|rater|worker)( id| name| email)?|(labell?ed|annotated|completed) by( id)?"
+)
 # Each is matched with a title's words, joined by spaces. The first that fits counts.
 _PATTERNS = {
     Topic.NEVER_A_CLASS: r"((n|num|nb|no of|number of|count|count of) .+|(.+ )?(count|counts|cnt))"
     r"|id|index|idx|unnamed \d+|row( id| number)?|(data |label |image )?(source|src|origin)"
-    r"|annotator|annotation id|labeler|labeled by|completed by",
+    rf"|{_ANNOTATOR}|annotation id|(.+ )?shape attributes( .+)?",
     Topic.SPLIT: r"((data|dataset|train test|cv|k|official|eval|strat\w*) )?"
     r"(split|subset|partition|fold|kfold)( (id|name|type|set|index|\d+))?|ml use|(is|in|for) "
     r"(train|training|val|valid|validation|test|testing|holdout)( .+)?",
     Topic.VALUE: r"(.+ )?(confidence|conf|score|value|probability|prob|weight|certainty)s?"
     r"|present|presence",
     Topic.TAGS: rf"(.+ )?({_ONE_TAG}|{_SEVERAL_TAGS})( ({_OF_A_TAG}))*|(label|class|tag)name"
-    r"|(label|tag) [a-z]|(objects?|annotations?|shapes|regions|detections|concepts) names?",
+    r"|(label|tag) [a-z]|(.+ )?(objects?|annotations?|shapes|regions|detections|concepts|answers?) "
+    r"names?|(.+ )?(region|file) attributes( .+)?",
     Topic.FACT: r"(.+ )?(id|uuid|hash|md 5|sha\w*|checksum|url|uri|link|path|file|filename|date|"
     r"time|timestamp|datetime|year|at|by|width|height|size|area|bytes|license|licence|author|"
     r"photographer|owner|user|username|bbox|box|boxes|points|segmentation|mask|embedding|"
@@ -65,12 +69,23 @@ def _words(title: str) -> str:
 def topic_of(title: str) -> Topic:
     if header_key(title) in TAG_HEADERS:
         return Topic.TAGS
+    if title.rpartition(".")[2] in ("_cls", "_media_type", "_rand", "label_kind"):  # Tools' own.
+        return Topic.NEVER_A_CLASS
     words = _words(title[:200])
     leaf = _words(title[:200].rpartition(".")[2])
     for topic, pattern in _COMPILED.items():
         if pattern.fullmatch(words) or pattern.fullmatch(leaf):
             return topic
     return Topic.UNKNOWN
+
+
+def names_annotators(title: str) -> bool:
+    return bool(re.fullmatch(_ANNOTATOR, _words(title[:200])))
+
+
+def names_annotations(title: str) -> bool:
+    """Says whether a column is blank for the tasks that nobody has done."""
+    return bool(re.fullmatch("annotation id|.+ labels id", _words(title[:200])))
 
 
 def expects_several(title: str) -> bool | None:

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from polytag.data_processing.readers.class_lists import ClassList, Tag
+from polytag.data_processing.readers.class_lists import ClassList, Tag, TagPath
 from polytag.data_processing.readers.columns.cell_values import CellValues, cell_key, is_label_value
 from polytag.data_processing.readers.columns.separators import MOST_REMEMBERED, NONE, split_text
+from polytag.data_processing.readers.columns.tag_objects import TAXONOMY, as_paths, tag_field
 from polytag.data_processing.readers.headers import Topic, topic_of
 from polytag.data_processing.readers.json_files import too_deep
 from polytag.data_processing.readers.tables.table import Cell, as_text
-from polytag.data_processing.readers.text import header_key, number
+from polytag.data_processing.readers.text import number
 from polytag.support.errors import quoted
 
 Labels = list[tuple[Tag, float]]
@@ -142,13 +143,16 @@ class TagCells:
     boxes: bool = False
     vector: Sequence[Tag] = ()  # The class of each place, if the cells are vectors.
     typed: bool = False
+    has_words: bool = False  # A number among them, such as a year, is then no class index.
+    values_are_tags: bool = False  # As in {"plant": "fern"}.
+    path_names: dict[TagPath, str] = field(default_factory=dict)  # Of a taxonomy.
     whole_tags: set[str] = field(default_factory=set)  # Some of those that came from plain text.
 
     def _value(self, tag: object, value: Any) -> float:
         if isinstance(value, dict | list) or (found := self.stated.value(as_text(value))) is None:
             raise BadCell(
                 f"the label value {quoted(value)} of {quoted(tag)} must be from 0 to 1, or -1 for "
-                "unknown"
+                "unknown; --cell_values says what it means, and --label_columns where the tags are"
             )
         return found
 
@@ -165,24 +169,29 @@ class TagCells:
             self.whole_tags.update(tags)
         return [(tag, 1.0) for tag in tags]
 
+    def _keyed(self, item: dict[Any, Any]) -> Iterator[tuple[Tag, float]]:
+        """The keys are tags with their values, or else fields whose values are tags."""
+        for key, value in item.items():
+            is_word = isinstance(value, str) and (not value or self.stated.value(value) is None)
+            if isinstance(value, dict | list) or (is_word and self.values_are_tags):
+                yield from self._structure(value)
+            else:
+                yield self._tag(key), self._value(key, value)
+
     def _object(self, item: dict[Any, Any]) -> Iterator[tuple[Tag, float]]:
-        """Either it has its tags in a field, as {"name": "cat", "score": 0.9}, or they are keys."""
-        texts = [key for key, value in item.items() if isinstance(value, str | list | dict)]
-        holders = [key for key in texts if header_key(str(key)) in ("name", "description")]
-        holders += [key for key in texts if str(key).endswith("labels")]
-        holders += [key for key in texts if topic_of(str(key)) is Topic.TAGS]
-        holders += [key for key in item if key in ("category_id", "class_id", "label_id")]
-        if not holders:
-            yield from ((self._tag(tag), self._value(tag, value)) for tag, value in item.items())
+        if (holder := tag_field(item)) is None:
+            yield from self._keyed(item)
             return
         scores = [value for key, value in item.items() if topic_of(str(key)) is Topic.VALUE]
-        inner = item[holders[0]]
-        if holders[0] == "taxonomy":  # Paths from the root, of which the last step is the tag.
-            inner = [path[-1] if isinstance(path, list) and path else path for path in inner]
+        inner = item[holder]
+        if holder == TAXONOMY and isinstance(inner, list):
+            inner = [self.path_names.get(path, path[-1]) for path in as_paths(inner)]
         for tag, value in self._structure(inner):
             yield tag, self._value(tag, scores[0]) if scores and scores[0] is not None else value
 
     def _tag(self, value: Any) -> Tag:
+        if self.has_words and type(value) in (int, float):
+            return as_text(value)
         if isinstance(value, float) and value.is_integer():
             value = int(value)
         if isinstance(value, bool) or not isinstance(value, str | int):

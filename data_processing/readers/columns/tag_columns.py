@@ -1,10 +1,11 @@
 """Reads the columns whose cells name classes, with the row's value if there is one."""
 
 import collections
+import contextlib
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from polytag.data_processing.readers.class_lists import Tag
+from polytag.data_processing.readers.class_lists import Tag, names_of_paths
 from polytag.data_processing.readers.columns.cell_values import cell_key
 from polytag.data_processing.readers.columns.roles import Roles
 from polytag.data_processing.readers.columns.separators import (
@@ -13,6 +14,7 @@ from polytag.data_processing.readers.columns.separators import (
     separator_by_evidence,
     stated_separator,
     warn_of_joined_tags,
+    warn_of_other_marks,
 )
 from polytag.data_processing.readers.columns.tag_cells import (
     BadCell,
@@ -25,6 +27,7 @@ from polytag.data_processing.readers.columns.tag_cells import (
     vector_length,
     without_values,
 )
+from polytag.data_processing.readers.columns.tag_objects import are_fields, taxonomy_paths
 from polytag.data_processing.readers.headers import Topic, expects_several, topic_of, without_number
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.tables.table import ABSENT, SAMPLE_ROWS, Cell, as_text, cell_at
@@ -49,6 +52,12 @@ def _getters(roles: Roles) -> list[tuple[str, Getter]]:
         return [" ".join(found)] if joins else found
 
     return [("", cells_of)] if columns or roles.open_ended else []
+
+
+def _parsed(cells: Iterable[Cell]) -> Iterator[Cell]:
+    for cell in cells:
+        with contextlib.suppress(BadCell):  # Reading its row names the place.
+            yield parsed(cell)
 
 
 class TagColumns:
@@ -112,6 +121,17 @@ class TagColumns:
             return NONE
         return self._separators.setdefault(title, found)
 
+    def _look_at_structures(self, reader: TagCells, get: Getter, cells: list[Cell]) -> None:
+        """Decides what only a whole column of lists or objects can tell."""
+        sample = list(_parsed(cells))
+        reader.values_are_tags = are_fields(sample, self._options.cell_values)
+        if self._table.typed and not (self._options.classes or self._table.classes):
+            items = (item for c in sample for item in (c if isinstance(c, list) else [c]))
+            reader.has_words = any(isinstance(i, str) and not i.isdecimal() for i in items)
+        if any(taxonomy_paths(sample)):
+            every = _parsed(cell for _, row in self._table.rows() for cell in get(row))
+            reader.path_names = names_of_paths(set(taxonomy_paths(every)))
+
     def _reader(self, title: str, get: Getter) -> TagCells:
         table, options = self._table, self._options
         cells = [cell for row in table.sample for cell in get(row) if cell not in ("", None, [])]
@@ -125,6 +145,7 @@ class TagColumns:
                     f"classes{count}; give their names, in that order, as --classes"
                 )
             return reader
+        self._look_at_structures(reader, get, cells)
         texts = [cell for cell in cells if isinstance(cell, str) and not is_structure(cell)]
         known = options.classes
         reader.pairs = has_pairs([t for t in texts if not (known and known.find(t) is not None)])
@@ -240,8 +261,10 @@ class TagColumns:
             )
         stated.warn_of_doubts(path, self._values)
         known = self._options.classes
-        if not (
-            self._options.tag_separator or self._roles.only_verified or (known and known.named)
-        ):
-            for _, reader in self._readers:
+        if self._roles.only_verified or (known and known.named):
+            return
+        for _, reader in self._readers:
+            if self._options.tag_separator:
+                warn_of_other_marks(path, reader.whole_tags, reader.separator)
+            else:
                 warn_of_joined_tags(path, reader.whole_tags)

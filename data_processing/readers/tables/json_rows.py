@@ -81,7 +81,9 @@ def mapping_table(path: Path, mapping: Objects, options: ReadOptions) -> Table:
                 yield where, {"image": key, "label" if flat else "labels": value}
 
     table = objects_table(path, objects, options)
-    if not records or table.column(NAME_HEADERS[:-2]) is None:
+    first = next(iter(table.sample), [])[1:]
+    names_files = any(isinstance(cell, str) and looks_like_image(cell) for cell in first)
+    if not records or not (names_files or table.column(NAME_HEADERS[:-2]) is not None):
         table.image_column = 0
     return table
 
@@ -137,6 +139,18 @@ def _has_tags(item: dict[str, Any]) -> bool:
     return any(topic_of(key) is Topic.TAGS for key in item)
 
 
+def _names_an_image(value: Any) -> bool:
+    inner = value.values() if isinstance(value, dict) else ()
+    return any(map(_names_an_image, inner)) or (isinstance(value, str) and looks_like_image(value))
+
+
+def _keyed_records(file: TextFile, kinds: dict[str, str]) -> list[str]:
+    """Returns the keys that hold a record for each image, whatever those records' keys are."""
+    firsts = {key: _first(pairs(file, key)) for key, kind in kinds.items() if kind == "object"}
+    records = {key: first[1] for key, first in firsts.items() if first}
+    return [k for k, record in records.items() if is_record(record) and _names_an_image(record)]
+
+
 def _own_classes(file: TextFile, kinds: dict[str, str], used: list[str]) -> ClassList | None:
     keys = {header_key(key): key for key, kind in kinds.items() if kind != "value"}
     for key in (keys[name] for name in CLASS_KEYS if name in keys and keys[name] not in used):
@@ -157,6 +171,8 @@ def document_table(file: TextFile, top: Outline, options: ReadOptions) -> Table:
     splits = [key for key in lists if split_meant(key)]
     keyed = [k for k, kind in kinds.items() if kind == "object" and topic_of(k) is Topic.TAGS]
     keyed = [key for key in keyed if header_key(key) in ("labels", "tags", "annotations")]
+    if not keyed and len(kinds) <= _MOST_FIELDS and not any(map(looks_like_image, kinds)):
+        keyed = _keyed_records(file, kinds)
     facts = [header_key(key) for key, kind in named.items() if kind == "value"]
     has_rows = lists or (keyed and facts == ["name"])  # The name may be the data set's.
     is_one_row = set(facts) & set(NAME_HEADERS[:-2]) or (facts and not has_rows)

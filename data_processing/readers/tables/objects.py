@@ -15,6 +15,7 @@ from polytag.support.limits import MAX_FIELDS
 
 Objects = Callable[[], Iterator[tuple[str, Any]]]  # Each with its place.
 Field = tuple[str, ...]
+_ABOUT = "-metadata"
 
 
 def is_record(value: Any) -> bool:
@@ -25,6 +26,31 @@ def is_record(value: Any) -> bool:
     return nested or any(header_key(key) in TAG_HEADERS[:3] for key in value)
 
 
+def _holds_tags(fields: list[tuple[str, Any]]) -> bool:
+    """Under a key such as `labels`, records that name no tag have the tags further down."""
+    keys = {header_key(key) for key, _ in fields}
+    has_tag = keys & {"name", "description", *TAG_HEADERS}
+    return bool(has_tag) or not any(is_record(value) for _, value in fields)
+
+
+def _with_class_map(item: dict[str, Any]) -> dict[str, Any]:
+    """In SageMaker's manifests, `job-metadata` has the names of the classes that `job` numbers."""
+    item = dict(item)
+    for key in [key for key in item if key.endswith(_ABOUT) and isinstance(item[key], dict)]:
+        about, job = item.pop(key), key.removesuffix(_ABOUT)
+        if isinstance(names := about.get("class-map"), dict):
+            boxes = item[job].get("annotations") if isinstance(item.get(job), dict) else None
+            found = boxes if isinstance(boxes, list) else item.get(job)
+            numbers = found if isinstance(found, list) else list(names)
+            numbers = [each.get("class_id") if isinstance(each, dict) else each for each in numbers]
+            item[job] = [names.get(str(number), number) for number in numbers]
+        elif "class-name" in about:
+            item[job] = [about["class-name"]]
+        if job in item:
+            item["annotation_id"] = job
+    return item
+
+
 def _fields(value: Any, above: Field = ()) -> Iterator[Field]:
     """Labels stay one cell, however they are nested; so does an object of names and values."""
     if isinstance(value, list) and value and all(isinstance(item, dict) for item in value):
@@ -33,7 +59,7 @@ def _fields(value: Any, above: Field = ()) -> Iterator[Field]:
         inner = list(value.items())
     else:
         inner = []
-    if above and (not inner or header_key(above[-1]) in TAG_HEADERS):
+    if above and (not inner or (header_key(above[-1]) in TAG_HEADERS and _holds_tags(inner))):
         yield above
     else:
         yield from (field for key, item in inner for field in _fields(item, (*above, key)))
@@ -81,6 +107,7 @@ def objects_table(path: Path, objects: Objects, options: ReadOptions) -> Table:
     def respelt(where: str, item: Any) -> dict[str, Any]:
         if not isinstance(item, dict):
             raise UserError(f"{where}: expected an object, not {quoted(item)}")
+        item = _with_class_map(item) if "source-ref" in item else item
         if item.keys() <= exact:
             return item
         for key in [key for key in item if key not in spellings]:
