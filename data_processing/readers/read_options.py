@@ -43,8 +43,9 @@ class ReadOptions:
     @property
     def named_columns(self) -> list[str]:
         """Those that flags name by their title."""
-        others = self.image_column, self.value_column, self.split_column, self.group_column
-        names = (name.strip() for name in (*self.label_columns.split(","), *others))
+        lists = f"{self.label_columns},{self.image_column}".split(",")
+        others = self.value_column, self.split_column, self.group_column
+        names = (name.strip() for name in (*lists, *others))
         return [name for name in names if name.strip("-0123456789") not in ("", "none")]
 
     @property

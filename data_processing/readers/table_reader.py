@@ -111,9 +111,11 @@ class TableReader(Reader):
                 if as_text(cell_at(cells, at)) != first:
                     raise self._unsettled_split(at)
             group = "" if roles.group is None else as_text(cell_at(cells, roles.group))
-            yield Entry(
-                name, labels, where, UNKNOWN if is_open else unlisted, group, None, split, near
-            )
+            more = [other for at in roles.more_images if (other := as_text(cell_at(cells, at)))]
+            group = group or (name if more else "")  # Views of one thing are held out together.
+            rest = UNKNOWN if is_open else unlisted
+            for each in (name, *more):
+                yield Entry(each, labels, where, rest, group, None, split, near)
         tags.finish()
         self.one_of = tags.groups()
         classes.finish()

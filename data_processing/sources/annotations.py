@@ -63,7 +63,7 @@ class Annotations:
         help="The annotations' format. Unset: detected.")
     encoding: str = string("", "The text encoding. Unset: Unicode, or else Windows-1252.")
     sheet: str = string("", "The sheet of a workbook. Unset: the first that holds a table.")
-    image_column: str = string("", "The column of image names. Unset: detected.")
+    image_column: str = string("", "The column of image names, or several. Unset: detected.")
     label_columns: str = comma_separated("The columns that hold labels: titles, dotted JSON paths, "
         "or positions from 1 such as 2,5-9 or 3-. Unset: detected.")
     value_column: str = string("", "The column with the confidence of each row's tags, or `none`.")

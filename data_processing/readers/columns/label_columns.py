@@ -1,5 +1,6 @@
 """Chooses the columns that hold labels. What is not certain gets an error or a warning."""
 
+import re
 from collections.abc import Sequence
 
 from polytag.data_processing.readers.class_lists import Tag, canonical
@@ -16,6 +17,8 @@ from polytag.data_processing.readers.tables.table import Table, as_text, cell_at
 from polytag.data_processing.readers.text import header_key
 from polytag.support.console import log
 from polytag.support.errors import UserError
+
+_NO_PHOTOS = re.compile("mask|seg|depth|thumb|preview|label|annotation", re.IGNORECASE)
 
 
 def _of_kind(columns: Sequence[Column], *kinds: Kind) -> list[Column]:
@@ -78,10 +81,10 @@ def _open_images(roles: Roles) -> tuple[int, int | None] | None:
 def _titled_tags(columns: list[Column]) -> list[Column]:
     """The column that is most surely of tags, with those that continue it, as label2 does."""
 
-    def rank(column: Column) -> tuple[bool, int, bool]:
+    def rank(column: Column) -> tuple[bool, bool, int, bool]:
         key = header_key(column.title.rpartition(".")[2] or column.title)
         place = TAG_HEADERS.index(key) if key in TAG_HEADERS else len(TAG_HEADERS)
-        return column.title.lower().startswith("pred"), place, column.all_numbers
+        return column.title.lower().startswith("pred"), not column.values, place, column.all_numbers
 
     titled = [c for c in columns if c.topic is Topic.TAGS and c.kind in (Kind.TAGS, Kind.FLAGS)]
     best = min(_of_kind(titled, Kind.TAGS) or titled, key=rank, default=None)
@@ -203,6 +206,27 @@ def _warn_of_dropped(roles: Roles, ignored: list[Column]) -> None:
     )
 
 
+def _warn_of_other_images(roles: Roles, ignored: list[Column], options: ReadOptions) -> None:
+    """A mask or a thumbnail is no picture to learn from, and nor is the same one's address."""
+    find, rows = options.locator.find, roles.table.sample[:20]
+
+    def has_others(column: Column) -> bool:
+        pairs = (
+            [find(as_text(cell_at(r, at))) for at in (roles.image, column.index)] for r in rows
+        )
+        return any(other.size >= 0 and other.name != own.name for own, other in pairs)
+
+    pictures = (c for c in ignored if c.all_images and not _NO_PHOTOS.search(c.title))
+    if others := _indices(list(filter(has_others, pictures))):
+        log.warning(
+            "%s: the pictures in %s are left out. %s gives them their row's labels too, and %s "
+            "keeps it so",
+            *(roles.table.path, shown(roles.table, others)),
+            roles.flag([roles.image, *others], "image_column"),
+            roles.flag([roles.image], "image_column"),
+        )
+
+
 def decide_roles(table: Table, options: ReadOptions, form: str = "") -> Roles:
     """`form` is "tags", "columns" or "openimages", if the user has said so."""
     roles = stated_roles(table, options)
@@ -234,6 +258,8 @@ def decide_roles(table: Table, options: ReadOptions, form: str = "") -> Roles:
         raise UserError(f"{table.path}: --value_column needs a column of tags in --label_columns")
     ignored = [columns[at] for at in roles.others()]
     _settle_value(roles, ignored, options)
+    if not options.image_column:
+        _warn_of_other_images(roles, ignored, options)
     if table.header and not (options.label_columns or roles.only_verified):
         _warn_of_dropped(roles, ignored)
     if roles.split is None and not options.split_column:

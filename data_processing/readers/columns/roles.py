@@ -4,13 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from polytag.data_processing.readers.class_lists import Tag
-from polytag.data_processing.readers.columns.naming import as_flag, column_named, shown
+from polytag.data_processing.readers.columns.naming import (
+    as_flag,
+    column_named,
+    columns_named,
+    shown,
+)
 from polytag.data_processing.readers.columns.profile import Column
 from polytag.data_processing.readers.headers import NAME_HEADERS, looks_like_image
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.tables.table import Table, as_text, cell_at
 from polytag.data_processing.readers.text import header_key
 from polytag.support.errors import UserError
+
+_MOST_TRIED = 8
 
 
 class NoLabels(UserError):
@@ -24,6 +31,7 @@ class Roles:
     group: int | None = None
     split: int | None = None
     value: int | None = None
+    more_images: list[int] = field(default_factory=list)  # They get the row's labels too.
     tags: list[int] = field(default_factory=list)  # Columns whose cells name classes.
     classes: dict[int, Tag] = field(default_factory=dict)  # Columns that are a class each.
     open_ended: bool = False  # Cells beyond the table's width are tags too.
@@ -32,6 +40,7 @@ class Roles:
 
     def others(self) -> list[int]:
         used = {self.image, self.group, self.split, self.value, *self.tags, *self.classes}
+        used.update(self.more_images)
         return [at for at in range(self.table.width) if at not in used]
 
     def flag(self, columns: list[Column] | list[int], name: str = "label_columns") -> str:
@@ -40,7 +49,7 @@ class Roles:
 
     def description(self) -> str:
         parts: dict[str, Sequence[int | None]] = {
-            "image": [self.image],
+            "image": [self.image, *self.more_images],
             "tags": self.tags,
             "one class each": list(self.classes),
             "value": [self.value],
@@ -49,6 +58,12 @@ class Roles:
         }
         named = {role: [at for at in ats if at is not None] for role, ats in parts.items()}
         return "; ".join(f"{role}: {shown(self.table, ats)}" for role, ats in named.items() if ats)
+
+
+def _is_found(table: Table, column: int, options: ReadOptions) -> bool:
+    names = [as_text(cell_at(cells, column)) for cells in table.sample[:20]]
+    found = (options.locator.find(name) for name in names if name)
+    return any(each.size >= 0 or each.problem for each in found)
 
 
 def _image_column(table: Table, options: ReadOptions) -> int:
@@ -63,17 +78,26 @@ def _image_column(table: Table, options: ReadOptions) -> int:
     candidates = list(dict.fromkeys([best, *endings, *titled]))
     if len(candidates) > 1:
         for column in candidates:
-            names = [as_text(cell_at(cells, column)) for cells in table.sample[:20]]
-            found = (options.locator.find(name) for name in names if name)
-            if any(each.size >= 0 or each.problem for each in found):
+            if _is_found(table, column, options):
                 return column
+    if not (endings or titled or _is_found(table, best, options)):
+        others = (at for at in range(min(table.width, _MOST_TRIED)) if at != best)
+        return next((at for at in others if _share_in_place(table, at, options) > 0.5), best)
     return best if titled or not endings or best in endings else endings[0]
+
+
+def _share_in_place(table: Table, column: int, options: ReadOptions) -> float:
+    """Returns the share of the first rows that name a file of their own."""
+    names = [as_text(cell_at(cells, column)) for cells in table.sample[:20]]
+    found = {name for name in names if options.locator.is_in_place(name)}
+    return len(found) / max(len(names), 1)
 
 
 def stated_roles(table: Table, options: ReadOptions) -> Roles:
     """Those that the flags or the format state, and the images' column. Labels come later."""
-    image = column_named(table, options.image_column, "--image_column")
-    image = table.image_column if image is None else image
+    stated = options.image_column not in ("", "none")
+    images = columns_named(table, options.image_column, "--image_column") if stated else []
+    image = images[0] if images else table.image_column
     split = column_named(table, options.split_column, "--split_column")
     return Roles(
         table,
@@ -81,4 +105,5 @@ def stated_roles(table: Table, options: ReadOptions) -> Roles:
         column_named(table, options.group_column, "--group_column"),
         split if options.split_column else table.split_column,
         column_named(table, options.value_column, "--value_column"),
+        images[1:],
     )
