@@ -8,6 +8,7 @@ from polytag.data_processing.readers.class_lists import ClassList, canonical, di
 from polytag.data_processing.readers.headers import Topic, topic_of
 from polytag.data_processing.readers.json_files import items
 from polytag.data_processing.readers.text import TextFile
+from polytag.data_processing.readers.undone_work import EmptyPictures
 from polytag.support.errors import UserError, quoted
 
 
@@ -78,12 +79,14 @@ class CocoReader(Reader):
             if category not in tags.setdefault(image, []):
                 tags[image].append(ids[category])
         names = self._names(categories, root, {key for keys in tags.values() for key in keys})
-        files: dict[str, str] = {}
+        files, empty = dict[str, str](), EmptyPictures(self.path, self.options.cell_values)
         for where, image, name in _section(file, "images", "id", "file_name"):
             if files.setdefault(image, name) != name:
                 raise UserError(f"{where}: two images have the id {image}")
-            yield Entry(name, [(names[key], 1.0) for key in tags.get(image, ())], where)
+            if not empty.leaves_out(image not in tags, where):
+                yield Entry(name, [(names[key], 1.0) for key in tags.get(image, ())], where)
         strays = tags.keys() - files.keys()
         for where, image in _section(file, "annotations", "image_id") if strays else ():
             if image in strays:
                 raise UserError(f"{where}: no image has the id {quoted(image)}")
+        self.notes += empty.finish()

@@ -54,7 +54,9 @@ class CvatReader(TableReader):
                 cells = [image.get("name", ""), tags, image.get("subset", "")]
                 yield f"{self.path}, image {number}", cells + [own.get(a, []) for a in attributes]
 
-        table = Table(self.path, [*_FIRST_COLUMNS, *attributes], rows, typed=True)
+        table = Table(
+            self.path, [*_FIRST_COLUMNS, *attributes], rows, typed=True, hides_undone=True
+        )
         table.image_column, table.label_columns = 0, [1]
         if (listed := list(filter(None, names))) and not self.options.label_columns:
             table.classes = plain_classes(listed)

@@ -11,7 +11,7 @@ from polytag.data_processing.readers.json_files import items
 from polytag.data_processing.readers.table_reader import TableReader
 from polytag.data_processing.readers.tables.json_rows import listed, values
 from polytag.data_processing.readers.tables.table import Row, Table, as_text
-from polytag.support.console import log, progress
+from polytag.support.console import progress
 from polytag.support.errors import UserError
 
 
@@ -19,12 +19,14 @@ def _objects(value: Any) -> list[dict[str, Any]]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def _answers(task: dict[str, Any]) -> dict[str, list[Any]] | None:
-    """The tags by control; None if nobody has done the task. Predictions are no annotations."""
+def _answers(task: dict[str, Any]) -> dict[str, dict[str, list[Any]]]:
+    """Returns each annotator's tags by control. Predictions are no annotations."""
     done = _objects(task.get("annotations") or task.get("completions"))
     done = [each for each in done if not (each.get("was_cancelled") or each.get("skipped"))]
-    answers: dict[str, list[Any]] = collections.defaultdict(list)
+    found: dict[str, dict[str, list[Any]]] = {}
     for annotation in [each for each in done if each.get("ground_truth")] or done:
+        who = as_text(annotation.get("completed_by")) or "unnamed"
+        answers = found.setdefault(who, collections.defaultdict(list))
         for result in _objects(annotation.get("result")):
             value = result["value"] if isinstance(result.get("value"), dict) else {}
             for key, tags in value.items():
@@ -33,7 +35,7 @@ def _answers(task: dict[str, Any]) -> dict[str, list[Any]] | None:
                     answers[control].append({key: tags})
                 elif key == "choices" or key.endswith("labels"):
                     answers[control] += tags if isinstance(tags, list) else [tags]
-    return answers if done else None
+    return found
 
 
 class LabelStudioReader(TableReader):
@@ -56,35 +58,32 @@ class LabelStudioReader(TableReader):
     def open(self) -> Table:
         fields: dict[str, bool] = {}  # Of the tasks' data, and whether they name pictures.
         controls: dict[str, bool] = {}  # And whether all their answers are yes or no.
-        undone, example, says = 0, "", self.options.cell_values.value
-        for where, task in progress(self._tasks(), desc="looking at the tasks", unit="task"):
+        says = self.options.cell_values.value
+        for _, task in progress(self._tasks(), desc="looking at the tasks", unit="task"):
             for key, value in task["data"].items():
                 fields.setdefault(key, looks_like_image(as_text(value)))
-            if (answers := _answers(task)) is None:
-                undone, example = undone + 1, example or where
-            for control, tags in (answers or {}).items():
+            for control, tags in (
+                pair for each in _answers(task).values() for pair in each.items()
+            ):
                 is_flag = (
                     len(tags) == 1 and str(tags[0]).isalpha() and says(str(tags[0])) is not None
                 )
                 controls[control] = controls.get(control, True) and is_flag
-        keeps_undone = self.options.cell_values.missing_means_none(usually=False)
-        if undone and "missing" not in self.options.cell_values.labels:
-            log.warning(
-                "%d tasks, such as %s, have no annotation and are left out. If they have no tags, "
-                "give --cell_values=missing=no; missing=unknown keeps it so",
-                *(undone, example),
-            )
 
         def rows() -> Iterator[Row]:
+            """They are as in its CSV export: one for each annotator, or one without any."""
             for where, task in self._tasks():
-                if (answers := _answers(task)) is not None or keeps_undone:
-                    found = [(answers or {}).get(control, []) for control in controls]
+                for who, answers in (_answers(task) or {"": {}}).items():
+                    found = [answers.get(control, []) for control in controls]
                     pairs = zip(found, controls.values(), strict=True)
                     cells = [next(iter(tags), "") if flag else tags for tags, flag in pairs]
-                    yield where, [*map(task["data"].get, fields), *cells, *[[]] * (not controls)]
+                    yield (
+                        where,
+                        [*map(task["data"].get, fields), *cells, *[[]] * (not controls), who],
+                    )
 
-        header = [*fields, *(controls or ["labels"])]
+        header = [*fields, *(controls or ["labels"]), "completed_by"]
         table = Table(self.path, header, rows, typed=True)
         table.image_column = next((at for at, names in enumerate(fields.values()) if names), None)
-        table.label_columns = list(range(len(fields), len(header)))
+        table.label_columns = list(range(len(fields), len(header) - 1))
         return table

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from polytag.data_processing.readers.base import Entry, FormatProbe, Reader
 from polytag.data_processing.readers.class_lists import ClassList
+from polytag.data_processing.readers.columns.cell_values import EMPTY
 from polytag.data_processing.readers.columns.class_cells import ClassCells
 from polytag.data_processing.readers.columns.label_columns import decide_roles
 from polytag.data_processing.readers.columns.naming import shown
@@ -13,7 +14,9 @@ from polytag.data_processing.readers.columns.splits import split_in_path, split_
 from polytag.data_processing.readers.columns.tag_cells import BadCell
 from polytag.data_processing.readers.columns.tag_columns import TagColumns
 from polytag.data_processing.readers.tables.json_rows import lines_table
-from polytag.data_processing.readers.tables.table import Cell, Table, as_text, cell_at
+from polytag.data_processing.readers.tables.table import Cell, Row, Table, as_text, cell_at
+from polytag.data_processing.readers.undone_work import EmptyPictures, UndoneTasks
+from polytag.data_processing.readers.votes import Signed, Votes
 from polytag.data_processing.records.labels import UNKNOWN
 from polytag.support.errors import UserError, quoted
 
@@ -77,7 +80,35 @@ class TableReader(Reader):
         has_folders = split_in_path(as_text(cell_at(self.table.sample[0], self.roles.image)))
         return self.roles.flag([self.roles.image], "split_column") if has_folders else ""
 
+    def _done_rows(self) -> Iterator[Row]:
+        """Leaves out the tasks that nobody has done, or has only skipped."""
+        table, roles, stated = self.table, self.roles, self.options.cell_values
+        undone, empty = UndoneTasks(stated), EmptyPictures(self.path, stated)
+        skipped, labels = table.column(["wascancelled"]), [*roles.tags, *roles.classes]
+        for where, cells in table.rows():
+            is_empty = all(_is_blank(cell_at(cells, at)) for at in labels)
+            if table.hides_undone and empty.leaves_out(is_empty, where):
+                continue
+            is_unsigned = roles.annotation is not None and _is_blank(
+                cell_at(cells, roles.annotation)
+            )
+            is_skipped = as_text(cell_at(cells, skipped)).lower() == "true"
+            if not (is_empty and (is_unsigned or is_skipped) and undone.leaves_out(where)):
+                yield where, cells
+        undone.finish()
+        self.notes += empty.finish()
+
     def entries(self) -> Iterator[Entry]:
+        if self.roles.annotator is None:
+            yield from (entry for _, entry in self._signed_entries())
+            return
+        votes = Votes(silence_is_no=self.roles.value is None)
+        yield from votes.settled(self._signed_entries())
+        self.notes += votes.notes()
+        if votes.has_repeats and votes.shared:  # The vote hides that a column has several values.
+            self.one_of = {}
+
+    def _signed_entries(self) -> Iterator[Signed]:
         table, roles = self.table, self.roles
         tags = TagColumns(roles, self.options, self.separators)
         classes = ClassCells(roles, self.options)
@@ -90,7 +121,8 @@ class TableReader(Reader):
         split_of_text = functools.lru_cache(256)(lambda text: split_of(text, title, stated))
         image, near = roles.image, self.near
         firsts = {at: as_text(cell_at(table.sample[0], at)) for at in roles.like_splits}
-        for where, cells in table.rows():
+        has_tasks = roles.annotation is not None or table.hides_undone
+        for where, cells in self._done_rows() if has_tasks else table.rows():
             try:
                 name = cells[image] if image < len(cells) else ""
                 if not (name := name.strip() if type(name) is str else _name(name)):
@@ -114,11 +146,16 @@ class TableReader(Reader):
             more = [other for at in roles.more_images if (other := as_text(cell_at(cells, at)))]
             group = group or (name if more else "")  # Views of one thing are held out together.
             rest = UNKNOWN if is_open else unlisted
+            who = "" if roles.annotator is None else as_text(cell_at(cells, roles.annotator))
             for each in (name, *more):
-                yield Entry(each, labels, where, rest, group, None, split, near)
+                yield who, Entry(each, labels, where, rest, group, None, split, near)
         tags.finish()
         self.one_of = tags.groups()
         classes.finish()
+
+
+def _is_blank(cell: Cell) -> bool:
+    return as_text(cell).lower() in (*EMPTY, "[]")
 
 
 def _name(cell: Cell) -> str:

@@ -11,7 +11,13 @@ from polytag.data_processing.readers.columns.headerless import (
 from polytag.data_processing.readers.columns.naming import columns_named, shown
 from polytag.data_processing.readers.columns.profile import SOURCES, Column, Kind
 from polytag.data_processing.readers.columns.roles import NoLabels, Roles, stated_roles
-from polytag.data_processing.readers.headers import TAG_HEADERS, Topic, without_number
+from polytag.data_processing.readers.headers import (
+    TAG_HEADERS,
+    Topic,
+    names_annotations,
+    names_annotators,
+    without_number,
+)
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.tables.table import Table, as_text, cell_at
 from polytag.data_processing.readers.text import header_key
@@ -256,6 +262,9 @@ def decide_roles(table: Table, options: ReadOptions, form: str = "") -> Roles:
         choose_without_header(roles, list(columns.values()), form, options)
     if roles.value is not None and not roles.tags:
         raise UserError(f"{table.path}: --value_column needs a column of tags in --label_columns")
+    about = [columns[at] for at in reversed(roles.others())]
+    roles.annotator = next((c.index for c in about if names_annotators(c.title)), None)
+    roles.annotation = next((c.index for c in about if names_annotations(c.title)), roles.annotator)
     ignored = [columns[at] for at in roles.others()]
     _settle_value(roles, ignored, options)
     if not options.image_column:

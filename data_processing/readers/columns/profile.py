@@ -7,7 +7,13 @@ from dataclasses import dataclass
 
 from polytag.data_processing.readers.class_lists import canonical
 from polytag.data_processing.readers.columns.cell_values import BLANKS, cell_key
-from polytag.data_processing.readers.headers import TAG_HEADERS, Topic, looks_like_image, topic_of
+from polytag.data_processing.readers.headers import (
+    TAG_HEADERS,
+    Topic,
+    looks_like_image,
+    names_annotators,
+    topic_of,
+)
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.split_names import split_meant
 from polytag.data_processing.readers.tables.table import SAMPLE_ROWS, Table, as_text, cell_at
@@ -139,7 +145,8 @@ class Column:
 
     def _kind_of_flags(self) -> Kind:
         if self.topic is Topic.NEVER_A_CLASS:
-            is_key = header_key(self.title) in ("id", "index", "unnamed0", "annotator")
+            is_key = header_key(self.title) in ("id", "index", "unnamed0", "annotationid")
+            is_key |= names_annotators(self.title)
             return Kind.SUSPECT if self.is_binary and self.values and not is_key else Kind.FACT
         if self.topic is Topic.VALUE:
             return Kind.VALUE

@@ -32,6 +32,8 @@ class Roles:
     split: int | None = None
     value: int | None = None
     more_images: list[int] = field(default_factory=list)  # They get the row's labels too.
+    annotator: int | None = None
+    annotation: int | None = None  # It is blank for a task that nobody has done.
     tags: list[int] = field(default_factory=list)  # Columns whose cells name classes.
     classes: dict[int, Tag] = field(default_factory=dict)  # Columns that are a class each.
     open_ended: bool = False  # Cells beyond the table's width are tags too.
@@ -40,7 +42,7 @@ class Roles:
 
     def others(self) -> list[int]:
         used = {self.image, self.group, self.split, self.value, *self.tags, *self.classes}
-        used.update(self.more_images)
+        used.update([*self.more_images, self.annotator])
         return [at for at in range(self.table.width) if at not in used]
 
     def flag(self, columns: list[Column] | list[int], name: str = "label_columns") -> str:
@@ -55,6 +57,7 @@ class Roles:
             "value": [self.value],
             "split": [self.split],
             "group": [self.group],
+            "annotator": [self.annotator],
         }
         named = {role: [at for at in ats if at is not None] for role, ats in parts.items()}
         return "; ".join(f"{role}: {shown(self.table, ats)}" for role, ats in named.items() if ats)

@@ -73,6 +73,7 @@ class TagColumns:
         self._blank_is_open = stated.get("") == UNKNOWN and not roles.classes
         self._one_is_yes = options.cell_values.value("1") == 1
         self._needs_field = len(roles.tags) == 1 and not options.label_columns
+        self._needs_field &= roles.annotation is None  # An empty answer then has no field.
         self._values: collections.Counter[str] = collections.Counter()
         # The tags of each column that has had one at most in every row, by its place in `_readers`.
         is_plain = self._table.header and roles.value is None and not roles.only_verified

@@ -35,6 +35,7 @@ class Table:
     image_column: int | None = None
     label_columns: list[int] = field(default_factory=list)
     split_column: int | None = None
+    hides_undone: bool = False  # A picture that nobody has looked at is like one without tags.
 
     @functools.cached_property
     def sample(self) -> list[list[Cell]]:
