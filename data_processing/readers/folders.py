@@ -14,13 +14,15 @@ from polytag.data_processing.readers.annotation_folders import (
     split_folders,
 )
 from polytag.data_processing.readers.base import Entry, Reader
+from polytag.data_processing.readers.class_lists import Tag
 from polytag.data_processing.readers.columns.separators import (
     NONE,
     split_text,
     stated_separator,
     warn_of_joined_tags,
 )
-from polytag.data_processing.readers.listing import is_clutter, subfolders, walk_files
+from polytag.data_processing.readers.listing import is_clutter, subfolders, walk_folders
+from polytag.data_processing.readers.photo_files import COMPANION_ENDINGS, photos_among
 from polytag.support.console import log
 from polytag.support.errors import UserError
 
@@ -72,13 +74,23 @@ class FolderReader(Reader):
             )
         if not self.options.tag_separator:
             warn_of_joined_tags(self.path, tags)
-        sidecars = 0
-        for name in walk_files(self.path):
-            folder, slash, _ = name.partition("/")
-            if name.lower().endswith(ENDINGS_READ) and self._is_sidecar(name):
-                sidecars += 1
-            elif slash:
-                yield Entry(name, [(tag, 1.0) for tag in tags[folder]], str(self.path / folder))
+        sidecars = companions = 0
+        for prefix, names in walk_folders(self.path):
+            if not (folder := prefix.partition("/")[0]):
+                continue
+            second = {name for files in photos_among(names) for name in files.pictures[1:]}
+            for name in names:
+                if name in second or name.lower().endswith(COMPANION_ENDINGS):
+                    companions += 1
+                elif name.lower().endswith(ENDINGS_READ) and self._is_sidecar(prefix + name):
+                    sidecars += 1
+                else:
+                    labels: list[tuple[Tag, float]] = [(tag, 1.0) for tag in tags[folder]]
+                    yield Entry(prefix + name, labels, str(self.path / folder))
+        if companions:
+            self.notes.append(
+                f"passed over: {companions:,} videos, sidecars and RAW files beside their JPEGs"
+            )
         if sidecars:
             log.warning(
                 "the folders' names are taken as the labels, and %d files beside the pictures are "

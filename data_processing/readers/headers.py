@@ -32,7 +32,10 @@ class Topic(enum.Enum):
 _ONE_TAG = "label|tag|class|category|genre|keyword|choice|target|cls|taxonomy"
 _SEVERAL_TAGS = "labels|tags|classes|categories|genres|keywords|choices|targets"
 _OF_A_TAG = "names?|ids?|index|idx|indices|list|string|str|text|title|en|\\d+"
-_ANNOTATOR = "(annotator|labell?er|rater)( id| name| email)?|worker id|(labell?ed|annotated|completed) by( id)?"
+_ANNOTATOR = (
+    "(annotator|labell?er|rater)( id| name| email)?|worker id"
+    "|(labell?ed|annotated|completed) by( id)?"
+)
 # Each is matched with a title's words, joined by spaces. The first that fits counts.
 _PATTERNS = {
     Topic.NEVER_A_CLASS: r"((n|num|nb|no of|number of|count|count of) .+|(.+ )?(count|counts|cnt))"

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from polytag.support.console import log
+
 # What Windows, macOS, Linux and the storage systems of Synology, QNAP and NetApp leave behind.
 _CLUTTER = {
     *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "recycler"),
@@ -36,6 +38,27 @@ def subfolders(folder: Path) -> list[Path]:
 def files_in(folder: Path, endings: tuple[str, ...]) -> list[Path]:
     names = (name for name in _names_in(str(folder)) if name.lower().endswith(endings))
     return [folder / name for name in sorted(names)]
+
+
+def walk_folders(
+    root: Path, above: frozenset[str] = frozenset()
+) -> Iterator[tuple[str, list[str]]]:
+    """Yields each folder's relative path, with a slash at its end, and the names of its files.
+
+    A closed folder is passed over, with a warning. Links are followed, but not in circles.
+    """
+    if (real := os.path.realpath(root)) in above:
+        return
+    try:
+        names = sorted(_names_in(str(root)))
+    except PermissionError:
+        if not above:
+            raise
+        log.warning("%s is passed over, since you may not read it", root)
+        return
+    yield "", [name for name in names if name[-1] != "/"]
+    for name in (name for name in names if name[-1] == "/"):
+        yield from ((name + at, files) for at, files in walk_folders(root / name, above | {real}))
 
 
 def walk_files(root: Path, endings: Sequence[str] = (), *, browsing: bool = False) -> Iterable[str]:
