@@ -45,6 +45,7 @@ setup(
         "ijson>=3.2",
         "importlib_resources",  # TFDS imports it without declaring it.
         "Jinja2>=3.1",
+        "lxml>=5",
         "matplotlib>=3.7",
         "numpy>=1.24",
         "openpyxl>=3.1,<4",

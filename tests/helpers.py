@@ -4,11 +4,13 @@ import contextlib
 import csv
 import dataclasses
 import functools
+import html
 import io
 import json
 import os
 import re
 import resource
+import shutil
 import socket
 import subprocess
 import sys
@@ -286,3 +288,32 @@ if __name__ == "__main__":
     shortcuts.skip_stack_traces()
     shrink_network(pytest.MonkeyPatch())
     sys.exit(cli.run(main))
+
+
+def exiftool(*arguments):
+    """Runs it, and returns what it printed. It must have no warning to give."""
+    if not shutil.which("exiftool"):
+        unavailable("ExifTool is not installed")
+    flags = ["exiftool", "-q", "-overwrite_original", *map(str, arguments)]
+    done = subprocess.run(flags, capture_output=True, text=True, check=True)
+    assert not done.stderr
+    return done.stdout
+
+
+def xmp_of(**lists):
+    """A sidecar with these of `subject`, `hierarchicalSubject` and `TagsList`."""
+    spaces = {
+        "subject": "http://purl.org/dc/elements/1.1/",
+        "hierarchicalSubject": "http://ns.adobe.com/lightroom/1.0/",
+        "TagsList": "http://www.digikam.org/ns/1.0/",
+    }
+    inner = "".join(
+        f'<n{len(name)}:{name} xmlns:n{len(name)}="{spaces[name]}"><rdf:Bag>'
+        + "".join(f"<rdf:li>{html.escape(text)}</rdf:li>" for text in texts)
+        + f"</rdf:Bag></n{len(name)}:{name}>"
+        for name, texts in lists.items()
+    )
+    return (
+        '<x:xmpmeta xmlns:x="adobe:ns:meta/"><rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-'
+        f'syntax-ns#"><rdf:Description rdf:about="">{inner}</rdf:Description></rdf:RDF></x:xmpmeta>'
+    ).encode()

@@ -28,7 +28,7 @@ def _opened(data: bytes) -> Profile | None:
         transform = ImageCms.buildTransform(source, target, "RGB", "RGB", intent)
     except (ImageCms.PyCMSError, OSError):
         return None  # Viewers ignore a broken profile too.
-    moved = np.int16(transform.apply(Image.fromarray(PROBE_COLOURS)))
+    moved = np.asarray(transform.apply(Image.fromarray(PROBE_COLOURS)), np.int16)
     if abs(moved - PROBE_COLOURS).max() <= SRGB_TOLERANCE:
         return None
     is_simple = source.profile.is_matrix_shaper and b"A2B0" not in data

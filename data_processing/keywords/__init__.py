@@ -1,0 +1,1 @@
+"""The keywords of photo managers: within photos, and in XMP sidecars."""
