@@ -32,6 +32,7 @@ READERS: Registry[Reader] = Registry(
     labelme="polytag.data_processing.readers.labelme:LabelMeReader",
     voc="polytag.data_processing.readers.voc:VocReader",
     cvat="polytag.data_processing.readers.cvat:CvatReader",
+    xmp="polytag.data_processing.readers.keywords:KeywordReader",
     splits="polytag.data_processing.readers.parts:SplitsReader",
     npz="polytag.data_processing.readers.arrays:ArrayReader",
     tfds="polytag.data_processing.readers.tfds:TfdsReader",

@@ -23,6 +23,7 @@ class WithAdded(Reader):
         super().__init__(main.path, main.options)
         self._main, self._paths = main, paths
         self.merges_copies, self.holds_images = main.merges_copies, main.holds_images
+        self.lacks_tags = main.lacks_tags
 
     def keeps_splits(self) -> bool:
         return self._main.keeps_splits()

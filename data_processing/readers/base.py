@@ -37,6 +37,7 @@ class Reader:
     separators: dict[str, str] = field(default_factory=dict)  # Of tags, by the column's title.
 
     merges_copies = False  # Files with the same bytes are one image.
+    lacks_tags = False  # A tag that an image does not list may still apply.
     has_columns = False
     holds_images = False
     _has_warned = False

@@ -18,6 +18,7 @@ from polytag.data_processing.readers.class_files import read_class_list
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.readers.columns.cell_values import CellValues
 from polytag.data_processing.readers.edit_files import read_corrections, read_renamings
+from polytag.data_processing.readers.library_detection import is_a_library
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.split_names import split_meant
 from polytag.data_processing.readers.text import TextFile
@@ -150,7 +151,9 @@ class Annotations:
             name, reader = open_reader(Path(self.tfds_name).expanduser(), options, "tfds")
         else:
             source = local_path(self.labels, "--labels") if self.labels else images
-            name, reader = open_reader(source, options, self.format, of_pictures=not self.labels)
+            is_open = not (self.format or self.labels) and source.is_dir()
+            form = "xmp" if is_open and is_a_library(source, options) else self.format
+            name, reader = open_reader(source, options, form, of_pictures=not self.labels)
         log.info("reading %s in the format `%s`", reader.path, name)
         if name == "tfds" and options.split == "val" and not self.split:
             options.split = "validation"

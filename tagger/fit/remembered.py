@@ -47,7 +47,7 @@ class Request:
 
     @property
     def missing_tags(self) -> bool:
-        return bool(self.memory.flags.get("missing_tags"))
+        return bool(self.memory.flags.get("missing_tags", self.memory.lacks_tags))
 
     @property
     def has_stored_labels(self) -> bool:
@@ -75,8 +75,8 @@ def is_gone(path: str) -> bool:
 
 
 def as_flags(name: str, value: Any) -> list[str]:
-    if value is True:
-        return [f"--{name}"]
+    if isinstance(value, bool):
+        return [f"--{name}" if value else f"--no{name}"]
     if value == STORED:
         return [f"the stored {name}"]
     values = value if isinstance(value, list) else [value]
@@ -96,7 +96,7 @@ def _given_flags(
     values |= {name: as_place(values[name]) for name in PLACE_FLAGS}
     usual = {name: None for name, value in values.items() if value == getattr(Annotations, name)}
     values |= usual | {name: config.explicit().get(name) for name in _OF_CONFIG}
-    values["missing_tags"] = options.missing_tags or None
+    values["missing_tags"] = options.missing_tags if "missing_tags" in stated.given else None
     given = {name: v for name, v in values.items() if name in stated.given | stated.cleared}
     if annotations.in_memory:
         given["labels"] = STORED

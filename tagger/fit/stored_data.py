@@ -140,7 +140,7 @@ def _update(
     sources = Sources(request, store, None if "images" in _gone(request) and not main else library)
     sources.read_renamings()
     if main:
-        library.root = main[0].images
+        library.root, memory.lacks_tags = main[0].images, main[1].lacks_tags
         sources.read_annotations(*main, budget, chooses_range)
         if not main[1].holds_images:  # Python's paths may be relative to the working folder.
             memory.flags.setdefault("images", as_place(str(library.root)))

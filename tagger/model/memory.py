@@ -66,6 +66,7 @@ class Memory:
     library: str = ""  # What the store calls `--images`, wherever it has moved since.
     copies: CopySettings = field(default_factory=CopySettings)
     expands: bool = False  # Each image gets the ancestors of its tags.
+    lacks_tags: bool = False  # The annotations are of a kind that lists only some tags.
 
     def of_kind(self, kind: str) -> list[Source]:
         return [source for source in self.sources if source.kind == kind]
