@@ -49,7 +49,8 @@ class CalibrateOptions(TargetOptions):
 
 @dataclass(frozen=True)
 class FitOptions(TargetOptions):
-    missing_tags: bool = boolean("A tag that a photo does not list may still apply to it.")
+    missing_tags: bool = boolean(
+        "A tag that a photo does not list may still apply to it. Keywords imply this.")
     fresh: bool = boolean("Start without what the folder remembers. `revert` undoes that.")
 
 
@@ -101,6 +102,12 @@ class TagOptions:
     hierarchy: bool = boolean("Raise each class's score to the highest among its descendants.")
     dictionary: str = string("", "A class list, for the names and parents that a model lacks.")
     uncertain: int | None = integer(None, "Write a sheet of this many photos to label next.", low=1)
+    xmp: bool = boolean("Write the tags as keywords into XMP sidecars. --result is then optional.")
+
+
+@dataclass(frozen=True)
+class LibraryOptions:
+    images: str = string("", "The folder of photos.")
 
 
 @dataclass(frozen=True)
@@ -182,8 +189,9 @@ EXPORT = CommandFlags(
 )
 PREDICT = CommandFlags(
     [JobOptions, TagOptions], [*_MODEL, *DEVICE_FLAGS, "prior_adjust", *_OF_ML_IMAGES], _PICTURES,
-    required=["model_dir", "images", "result"], without=["ten_crop"],
+    required=["model_dir", "images"], without=["ten_crop"],
 )
+REMOVE_GUESSES = CommandFlags([LibraryOptions], required=["images"])
 EXTRACT_FEATURES = CommandFlags(
     [JobOptions], [*_MODEL, *DEVICE_FLAGS, *_OF_ML_IMAGES],
     _PICTURES | {"result": "The file to write: an .npy array, or else text."},

@@ -12,6 +12,7 @@ from polytag.data_processing.readers.columns.roles import stated_roles
 from polytag.data_processing.readers.headers import NAME_HEADERS, looks_like_image
 from polytag.data_processing.readers.listing import ANNOTATION_ENDINGS, is_clutter, walk_files
 from polytag.data_processing.readers.locator import Locator
+from polytag.data_processing.readers.photo_files import library_photos
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.tables.delimited import split_entry, text_table
 from polytag.data_processing.readers.tables.table import Table, cell_at
@@ -27,7 +28,7 @@ from polytag.data_processing.sources.bucket_copies import local_copy
 from polytag.data_processing.sources.picture import Box, Picture
 from polytag.support.buckets import BucketPath, Location, locate, requests_at_a_time
 from polytag.support.console import progress
-from polytag.support.errors import UserError, quoted
+from polytag.support.errors import UsageError, UserError, quoted
 from polytag.support.ownership import beginning
 from polytag.support.parallel import in_batches, parallel_map
 
@@ -153,6 +154,25 @@ def in_records(split: Split) -> Pictures:
         return (Picture(r.name, data=r.image, record=r) for r in split.read(positions))
 
     return Pictures(lambda: range(len(split)), len(split), look_up, functools.cache(split.content))
+
+
+def _in_library(folder: Path) -> Pictures:
+    def entries() -> Iterator[str]:
+        return (files.pictures[0] for files in library_photos(folder))
+
+    total = sum(1 for _ in progress(entries(), desc="listing", unit="photo"))
+    return Pictures(entries, total, lambda part: (Picture(name, folder / name) for name in part))
+
+
+def library_pictures(source: str, root: str = "") -> Pictures:
+    """Returns photos that can have sidecars. Of a folder, it takes each once, and nothing else."""
+    if isinstance(path := locate(source), Path) and path.is_dir() and any(library_photos(path)):
+        return _in_library(path)
+    found = find_pictures(source, root)
+    first = next(iter(found), None)
+    if first and (first.data or first.image or type(first.path) not in (type(Path()), type(None))):
+        raise UsageError(f"--xmp needs photos that are files on a disk, and {source} has none")
+    return found
 
 
 def find_pictures(source: str, root: str = "") -> Pictures:

@@ -2,18 +2,21 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+import xxhash
+
 from polytag.data_processing.images.pixel_range import from_flag
-from polytag.data_processing.sources.pictures import find_pictures, with_boxes
+from polytag.data_processing.sources.pictures import Pictures, find_pictures, with_boxes
 from polytag.settings.commands import JobOptions
 from polytag.settings.config import Config
 from polytag.support.console import log
 from polytag.support.errors import UsageError, UserError
-from polytag.support.files import atomic_table, is_stream
+from polytag.support.files import atomic_table, cache_folder, is_stream
 from polytag.support.ownership import Kind, claim, table_kind
 from polytag.support.replacement import replacing
 from polytag.tagger.inference.batch_job import BatchJob
@@ -58,16 +61,21 @@ class ResultWriter:
     config: Config
     options: JobOptions
     form: ResultFormat
+    find: Callable[[str, str], Pictures] = find_pictures
 
     def __post_init__(self) -> None:
         options, self._result = self.options, Path(self.options.result)
         self._pixel_range, self._piped = from_flag(options.pixel_range), is_stream(self._result)
+        if not options.result:  # Sidecars are no one file. Only their pieces need a place.
+            key = xxhash.xxh3_64_hexdigest(os.fsencode(os.path.abspath(options.images)))
+            self._result, self._piped = cache_folder() / "sidecars" / key, False
+        self._has_listing = bool(options.result) and not self._piped
         self._listing = self._result.with_name(self._result.name + ".unreadable.tsv")
         if options.task_index >= options.task_count:
             raise UsageError(f"--task_index must be from 0 to {options.task_count - 1}")
         if "://" in options.result:
             raise UsageError("--result must be a local or mounted file")
-        if options.task_count > 1 and self._piped:
+        if options.task_count > 1 and not self._has_listing:
             raise UsageError("with --task_count, --result must be a file that all tasks see")
 
     def _start(self) -> tuple[BatchJob, Pieces]:
@@ -78,16 +86,16 @@ class ResultWriter:
         network = model.trained and model.trained.content()
         decisive = model.digest, network, vars(about.preprocessing), pixel_range, about.softmax
         pieces = Pieces(self._result, (*decisive, self.form.prepare(model), options.ten_crop))
-        pictures = find_pictures(options.images, options.image_root)
+        pictures = self.find(options.images, options.image_root)
         if regions:
             pictures = with_boxes(pictures, Path(options.boxes))
         batches = Batches(about, config.batch_size, pictures.readers, options.ten_crop, regions)
         return BatchJob(model.runtime, batches, pictures, self.form.encode), pieces
 
     def _write(self, made: Iterable[bytes | Note], paths: list[Path]) -> None:
-        """The last of `paths` is for the list of unreadable images, unless the result is a pipe."""
+        """The last of `paths` is for the list of unreadable images, if the result is a file."""
         images = failed = 0
-        listing = None if self._piped else paths.pop()
+        listing = paths.pop() if self._has_listing else None
 
         def chunks(stack: contextlib.ExitStack) -> Iterator[bytes]:
             nonlocal images, failed
@@ -128,7 +136,10 @@ class ResultWriter:
 
     def run(self, inputs: Sequence[str] = ()) -> None:
         """Does this task's share, and writes the result if no other task is still at work."""
-        outputs = {**self.form.outputs, **({} if self._piped else {self._listing: _UNREADABLE})}
+        outputs = {
+            **self.form.outputs,
+            **({self._listing: _UNREADABLE} if self._has_listing else {}),
+        }
         inputs, task = (self.options.images, self.options.boxes, *inputs), self.options.task_index
         if self.options.task_count == 1:
             with replacing(outputs, inputs) as paths:
@@ -142,4 +153,5 @@ class ResultWriter:
             if not self._share(outputs, *self._start()):
                 log.info("task %d is done; the last task to finish writes %s", task, self._result)
                 return
-        log.info("results are in %s", self._result)
+        if self.options.result:
+            log.info("results are in %s", self._result)
