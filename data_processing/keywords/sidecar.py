@@ -32,8 +32,10 @@ from polytag.support.limits import MAX_DOCUMENT_BYTES
 
 _NAMESPACE = "urn:polytag:xmp:1/"
 _GUESSED, _DELETED = (Property("polytag", _NAMESPACE, name) for name in ("Guessed", "Deleted"))
+_OF_DARKTABLE = Property("darktable", "http://darktable.sf.net/", "xmp_version")
 _COPIED = {
-    field: Property("polytag", _NAMESPACE, f"CopiedTo{field.xmp.prefix}") for field in FIELDS
+    field: Property("polytag", _NAMESPACE, f"CopiedTo{field.xmp.prefix.title()}")
+    for field in FIELDS
 }
 
 
@@ -55,6 +57,7 @@ class Sidecar:
         self._lists, self.guessed = lists_in(self._xmp), self._paths(_GUESSED)
         self._listed = {f: {folded(f.path(text)) for text in self._lists[f]} for f in FIELDS}
         gone = [path for path in self.guessed if not self._is_listed(path)]
+        gone = [] if self._is_stale() else gone
         self.deleted = list(dict.fromkeys(self._paths(_DELETED) + gone))
         self._own = self._without_guesses()
         for field in FIELDS:  # Once the user has added to a list, the copies in it are theirs too.
@@ -68,6 +71,15 @@ class Sidecar:
     def _is_listed(self, guess: TagPath) -> bool:
         texts = ((field, field.text((GUESS_ROOT, *guess))) for field in FIELDS)
         return all(folded(field.path(text)) in self._listed[field] for field, text in texts)
+
+    def _is_stale(self) -> bool:
+        """darktable writes its own list over the guesses, even if it has not read them.
+
+        That list then lacks the keyword `polytag` itself, or has an earlier run's guesses.
+        """
+        expected = {folded((GUESS_ROOT, *path)) for path in self.guessed}
+        found = set(filter(is_a_guess, self._listed[LIGHTROOM]))
+        return bool(self._xmp.values(_OF_DARKTABLE)) and found - expected != {(GUESS_ROOT,)}
 
     def _without_guesses(self) -> dict[Field, list[str]]:
         """In the flat list, a guess is its last name, and some programs add those above it."""
@@ -97,6 +109,7 @@ class Sidecar:
         ]
         for text in (field.text((GUESS_ROOT, *path)) for path in guesses):
             values += [text] * (text not in values)
+        values += [GUESS_ROOT] if guesses and field == LIGHTROOM else []
         self._xmp.set_values(field.xmp, values)
         self._xmp.set_values(_COPIED[field], copies)
 

@@ -8,10 +8,11 @@ from hypothesis import strategies as st
 from lxml import etree
 from PIL import Image
 
-from polytag.data_processing.keywords.fields import plain_name
+from polytag.data_processing.keywords.fields import LIGHTROOM, plain_name
 from polytag.data_processing.keywords.keyword_classes import KeywordClasses, as_keywords
 from polytag.data_processing.keywords.photo_keywords import GuessWriter, PhotoKeywords
 from polytag.data_processing.keywords.sidecar import Sidecar
+from polytag.data_processing.keywords.xmp import Property, Xmp
 from polytag.data_processing.readers.photo_files import library_photos
 from tests.helpers import command, contents, exiftool, xmp_of
 
@@ -53,7 +54,11 @@ def test_exiftool_reads_the_guesses_beside_the_photos_own_keywords():
     guess(DOG, ("Animals",), ("<R&D>",), ("AC/DC",), ("a|b",), ("犬",), ("Own",))
     assert seen() == [
         ["own", "Dog", "<R&D>", "AC/DC", "a|b", "犬"],
-        ["own", *(f"polytag|{t}" for t in ("Animals|Dog", "<R&D>", "AC/DC", "a¦b", "犬"))],
+        [
+            "own",
+            *(f"polytag|{t}" for t in ("Animals|Dog", "<R&D>", "AC/DC", "a¦b", "犬")),
+            "polytag",
+        ],
         ["own", *(f"polytag/{t}" for t in ("Animals/Dog", "<R&D>", "AC\u2215DC", "a|b", "犬"))],
     ]
     assert learned() == ([("own",)], [])
@@ -66,7 +71,7 @@ def test_a_rerun_replaces_only_the_guesses_and_all_can_be_taken_back():
     assert guess(FERN)["changed"] == 1
     assert guess(FERN)["changed"] == 0
     guess(DOG)
-    assert seen(sidecar)[:2] == [["moss", "Dog"], ["own", "moss", "polytag|Animals|Dog"]]
+    assert seen(sidecar)[:2] == [["moss", "Dog"], ["own", "moss", "polytag", "polytag|Animals|Dog"]]
     assert learned() == ([("own",), ("moss",)], [])
     assert command("remove_guesses", images=".") == 0
     parser = etree.XMLParser(remove_blank_text=True)
@@ -106,6 +111,19 @@ def test_a_deleted_guess_stays_deleted_and_is_a_negative(deletion):
     assert seen()[::2] == [["own", "fern"], ["own", "polytag/fern"]]
     assert command("remove_guesses", images=".") == 0
     assert learned() == ([("own",)], [DOG])
+
+
+@pytest.mark.parametrize(
+    ("kept", "deleted"),
+    [([], []), (["polytag", "polytag|earlier"], []), (["polytag"], [FERN])],
+    ids=["unread", "an earlier run's", "read"],
+)
+def test_darktable_deletes_only_the_guesses_that_it_has_read(kept, deleted):
+    guess(FERN)
+    (xmp := Xmp(Path("a.jpg.xmp").read_bytes())).set_values(LIGHTROOM.xmp, ["own", *kept])
+    xmp.set_values(Property("darktable", "http://darktable.sf.net/", "xmp_version"), ["5"])
+    Path("a.jpg.xmp").write_bytes(xmp.encoded())
+    assert learned() == ([("own",)], deleted)
 
 
 @pytest.mark.parametrize("flag", ["-subject+=fern", "-tagslist+=fern"])
