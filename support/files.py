@@ -56,7 +56,7 @@ def remove_unfinished(folder: Location, names: str = ".*") -> None:
 
 def file_digest(path: Path) -> str:
     digest = xxhash.xxh3_128()
-    with open(path, "rb") as stream:
+    with path.open("rb") as stream:
         while block := stream.read(1 << 20):
             digest.update(block)
     return digest.hexdigest()

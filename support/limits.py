@@ -17,7 +17,13 @@ MAX_DOCUMENT_BYTES = 64 << 20  # Of XML, and of JSON that cannot be streamed.
 MAX_YAML_BYTES = 4 << 20
 MAX_WORKBOOK_BYTES = 256 << 20  # Unpacked.
 MAX_SHEET_CELLS = 20_000_000
+# An archive or a member may unpack to this many times its size, plus these bytes.
+MAX_EXPANSION, ANY_EXPANSION_BYTES = 100, 64 << 20
 MAX_FIELDS = 20_000  # Of the objects in a JSON file.
+
+
+def expands_too_far(unpacked: int, packed: int) -> bool:
+    return unpacked > MAX_EXPANSION * packed + ANY_EXPANSION_BYTES
 
 
 @contextlib.contextmanager

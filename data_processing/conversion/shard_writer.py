@@ -38,6 +38,7 @@ from polytag.data_processing.records.manifest import (
 )
 from polytag.data_processing.records.split import open_split
 from polytag.data_processing.records.tally import Tally
+from polytag.support import archives
 from polytag.support.buckets import Location, requests_at_a_time
 from polytag.support.console import progress
 from polytag.support.errors import DamagedError, UserError, working_on
@@ -128,10 +129,10 @@ def write_shard(job: ShardJob) -> int:
 
 def _touched_since(path: str, moment: float) -> bool:
     try:
-        status = os.stat(path)
+        status = archives.status(path)
     except (OSError, ValueError):
         return False  # The conversion's digest covers which files exist.
-    return max(status.st_mtime, status.st_ctime) > moment
+    return max(status.st_mtime_ns, status.st_ctime_ns) / 1e9 > moment
 
 
 def has_edited_images(job: ShardJob, fingerprints: Sequence[int]) -> bool:

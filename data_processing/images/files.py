@@ -2,7 +2,6 @@
 
 import calendar
 import io
-import os
 import stat
 import time
 from collections.abc import Callable
@@ -21,6 +20,7 @@ from polytag.data_processing.images.formats import (
 )
 from polytag.data_processing.images.jpeg_files import is_closed, with_end_marker
 from polytag.data_processing.images.pixel_range import PixelRange, eight_bits, in_bands
+from polytag.support import archives
 from polytag.support.limits import MAX_IMAGE_BYTES, MAX_PIXELS
 
 Result = TypeVar("Result")
@@ -55,13 +55,13 @@ class Decoded(NamedTuple):
 
 def read_file(path: str | Path) -> bytes:
     try:
-        status = os.stat(path)
+        status = archives.status(path)
         if not stat.S_ISREG(status.st_mode):
             raise BadImage("not a regular file")
         if status.st_size > MAX_IMAGE_BYTES:
             raise BadImage(f"above the limit of {MAX_IMAGE_BYTES:,} bytes")
-        with open(path, "rb", buffering=0) as stream:
-            return stream.read()
+        with archives.open_file(path) as stream:
+            return stream.read(status.st_size + 1)
     except FileNotFoundError:
         raise BadImage("missing file") from None
     except UnicodeEncodeError:

@@ -9,14 +9,16 @@ from pathlib import Path
 from polytag.data_processing.images.formats import ENDINGS
 from polytag.data_processing.readers.listing import subfolders, walk_files
 from polytag.data_processing.readers.split_names import split_meant
+from polytag.support.archives import archive_stem
 
 TABLE_ENDINGS = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".xlsx", ".parquet")
 CAPTION_ENDINGS = (".txt", ".caption", ".tags")
-ENDINGS_READ = (*TABLE_ENDINGS, *CAPTION_ENDINGS, ".xml", ".lst", ".list")
+ENDINGS_READ = (*TABLE_ENDINGS, *CAPTION_ENDINGS, ".cls", ".xml", ".lst", ".list")
 # In order of preference.
 CLASS_FILES = ("classes.txt", "obj.names", "data.yaml", "dataset.yaml", "data.yml", "notes.json")
 _NO_ANNOTATIONS = re.compile(
-    r"(readme|licen[cs]e|sample_submission)(\..*)?\.\w+|(classes|label_?map|notes)\.\w+",
+    r"(readme|licen[cs]e|sample_submission)(\..*)?\.\w+|(classes|label_?map|notes)\.\w+"
+    r"|(\d+_stats|_info|sizes)\.json",
     re.IGNORECASE,
 )
 _PICTURE_FOLDERS = ("images", "JPEGImages", "img", "imgs", "image", "photos", "data")
@@ -33,13 +35,13 @@ def annotation_files(folder: Path, endings: tuple[str, ...] = ENDINGS_READ) -> I
 
 def holds_only_pictures(folder: Path) -> bool:
     """Whether it is named for that, and so is no class."""
-    return folder.name.lower() in map(str.lower, _PICTURE_FOLDERS)
+    return archive_stem(folder.name).lower() in map(str.lower, _PICTURE_FOLDERS)
 
 
 def labels_folder(folder: Path) -> Path | None:
     """As labels/ beside images/."""
     inside = subfolders(folder)
-    labels = (each for each in inside if each.name.lower() in _LABEL_FOLDERS)
+    labels = (each for each in inside if archive_stem(each.name).lower() in _LABEL_FOLDERS)
     found = next((each for each in labels if any(annotation_files(each))), None)
     has_pictures = any(holds_only_pictures(each) or split_meant(each.name) for each in inside)
     return found if has_pictures else None
@@ -63,7 +65,7 @@ def split_folders(folder: Path) -> list[Path]:
 
 def near_of(folder: Path, images: Path) -> str:
     """The folder below `images` whose pictures the annotations in `folder` most likely mean."""
-    whole, root = Path(os.path.abspath(folder)), Path(os.path.abspath(images))
+    whole, root = Path(os.path.abspath(folder)), type(images)(os.path.abspath(images))
     is_inside = whole.is_relative_to(root)
     parts = whole.relative_to(root).parts if is_inside else whole.parts[1:]
     options = [

@@ -1,6 +1,7 @@
 """Class folders: each sub-folder's name labels all files below it."""
 
 import os
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -21,8 +22,10 @@ from polytag.data_processing.readers.columns.separators import (
     stated_separator,
     warn_of_joined_tags,
 )
-from polytag.data_processing.readers.listing import is_clutter, subfolders, walk_folders
+from polytag.data_processing.readers.listing import files_in, is_clutter, subfolders, walk_folders
+from polytag.data_processing.readers.packed_pictures import are_shards, is_archive, packed_files
 from polytag.data_processing.readers.photo_files import COMPANION_ENDINGS, photos_among
+from polytag.support.archives import archive_stem, kind_of
 from polytag.support.console import log
 from polytag.support.errors import UserError
 
@@ -31,7 +34,11 @@ def holds_class_folders(folder: Path) -> bool:
     """Or nothing else to read, which FolderReader then says."""
     if split_folders(folder):
         return False
-    return not (all(map(holds_only_pictures, subfolders(folder))) and any(annotation_files(folder)))
+    inside = subfolders(folder)
+    if packed_files(folder, (".parquet",)) and not any(map(is_archive, inside)):
+        return False
+    hold_no_class = all(map(holds_only_pictures, inside)) or are_shards(inside)
+    return not (hold_no_class and any(annotation_files(folder)))
 
 
 class FolderReader(Reader):
@@ -55,15 +62,27 @@ class FolderReader(Reader):
     def _is_sidecar(self, name: str) -> bool:
         stem = os.path.join(self.path, os.path.splitext(name)[0])
         endings = ("", *ENDINGS, *map(str.upper, ENDINGS))
-        return name.lower().endswith(ENDINGS_READ) and any(
-            os.path.isfile(stem + e) for e in endings
-        )
+        return any(kind_of(stem + ending) == stat.S_IFREG for ending in endings)
+
+    def _class_folders(self) -> dict[str, str]:
+        """Returns each one's name by its path. Shards have theirs within them."""
+        inside = subfolders(self.path)
+        if not are_shards(inside) or (self.options.format and not any(map(subfolders, inside))):
+            return {f.name: archive_stem(f.name) if is_archive(f) else f.name for f in inside}
+        if bare := [shard for shard in inside if files_in(shard, ENDINGS)]:
+            raise UserError(
+                f"{bare[0]} has pictures without labels; give the annotations as --labels, or "
+                "--format=folders if each archive is a class"
+            )
+        return {f"{shard.name}/{f.name}": f.name for shard in inside for f in subfolders(shard)}
 
     def entries(self) -> Iterator[Entry]:
         separator = stated_separator(self.options.tag_separator) or NONE
-        tags = {each.name: split_text(each.name, separator) for each in subfolders(self.path)}
-        if not tags:
-            raise UserError(f"{self.path} has no class folders; give the annotations as --labels")
+        if not (folders := self._class_folders()):
+            raise UserError(
+                f"{self.path} has no class folders or keywords; give the annotations as --labels"
+            )
+        tags = {path: split_text(name, separator) for path, name in folders.items()}
         self._warn_of_loose_files()
         only = self.path / next(iter(tags))
         if len(tags) == 1 and self.path == self.options.images and len(subfolders(only)) > 1:
@@ -73,10 +92,11 @@ class FolderReader(Reader):
                 *(only.name, only),
             )
         if not self.options.tag_separator:
-            warn_of_joined_tags(self.path, tags)
+            warn_of_joined_tags(self.path, set(folders.values()))
         sidecars = companions = 0
         for prefix, names in walk_folders(self.path):
-            if not (folder := prefix.partition("/")[0]):
+            starts = ("/".join(prefix.split("/")[:depth]) for depth in (1, 2))
+            if not (folder := next(filter(tags.__contains__, starts), "")):
                 continue
             second = {name for files in photos_among(names) for name in files.pictures[1:]}
             for name in names:

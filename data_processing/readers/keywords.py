@@ -16,6 +16,7 @@ from polytag.data_processing.readers.class_lists import Tag, TagPath
 from polytag.data_processing.readers.listing import walk_files
 from polytag.data_processing.readers.photo_files import PhotoFiles, is_raw_name, library_photos
 from polytag.data_processing.records.labels import UNKNOWN
+from polytag.support.archives import ArchivePath
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError
 from polytag.support.parallel import in_batches, parallel_map
@@ -35,6 +36,7 @@ def _read(root: Path, files: PhotoFiles) -> Keyworded:
     name = files.pictures[0] if files.pictures else posixpath.splitext(files.sidecars[0])[0]
     photo = PhotoKeywords(root, files)
     is_raw = bool(files.pictures) and is_raw_name(name) and name not in photo.problems
+    is_raw &= not isinstance(root, ArchivePath)
     if is_raw and (photo.keywords or photo.deleted) and not has_preview(root / name):
         return Keyworded(name, [], [], {name: "it is a RAW file without a JPEG preview"})
     return Keyworded(name, photo.keywords, photo.deleted, photo.problems)

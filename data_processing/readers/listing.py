@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from polytag.support.archives import ArchivePath
 from polytag.support.console import log
 
 # What Windows, macOS, Linux and the storage systems of Synology, QNAP and NetApp leave behind.
@@ -17,6 +18,7 @@ _CLUTTER = {
 ANNOTATION_ENDINGS = (
     *(".txt", ".csv", ".tsv", ".lst", ".list", ".xml", ".json", ".jsonl", ".ndjson", ".md"),
     *(".xlsx", ".parquet", ".yaml", ".yml", ".caption", ".tags", ".names", ".xmp", ".aae"),
+    ".cls",
 )
 
 
@@ -25,18 +27,25 @@ def is_clutter(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _CLUTTER
 
 
-def _names_in(folder: str) -> Iterator[str]:
+def every_name_in(folder: Path) -> Iterator[str]:
+    """A slash marks the folders; plain strings keep millions of names small."""
+    if isinstance(folder, ArchivePath):
+        yield from folder.names()
+        return
     with os.scandir(folder) as found:
-        # A slash marks the folders; plain strings keep millions of names small.
-        yield from (e.name + "/" * e.is_dir() for e in found if not is_clutter(e.name))
+        yield from (entry.name + "/" * entry.is_dir() for entry in found)
+
+
+def _names_in(folder: Path) -> Iterator[str]:
+    return (name for name in every_name_in(folder) if not is_clutter(name.removesuffix("/")))
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [folder / name for name in sorted(n for n in _names_in(str(folder)) if n[-1] == "/")]
+    return [folder / name for name in sorted(n for n in _names_in(folder) if n[-1] == "/")]
 
 
 def files_in(folder: Path, endings: tuple[str, ...]) -> list[Path]:
-    names = (name for name in _names_in(str(folder)) if name.lower().endswith(endings))
+    names = (name for name in _names_in(folder) if name.lower().endswith(endings))
     return [folder / name for name in sorted(names)]
 
 
@@ -50,7 +59,7 @@ def walk_folders(
     if (real := os.path.realpath(root)) in above:
         return
     try:
-        names = sorted(_names_in(str(root)))
+        names = sorted(_names_in(root))
     except PermissionError:
         if not above:
             raise
@@ -61,6 +70,10 @@ def walk_folders(
         yield from ((name + at, files) for at, files in walk_folders(root / name, above | {real}))
 
 
+def _is_closed(folder: Path) -> bool:
+    return os.path.isdir(folder) and not os.access(folder, os.R_OK | os.X_OK)
+
+
 def walk_files(root: Path, endings: Sequence[str] = (), *, browsing: bool = False) -> Iterable[str]:
     """Relative paths below `root`, in a fixed order. Links are followed, but not in circles.
 
@@ -68,14 +81,14 @@ def walk_files(root: Path, endings: Sequence[str] = (), *, browsing: bool = Fals
     """
     wanted = tuple(endings)
 
-    def walk(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
+    def walk(folder: Path, prefix: str, above: frozenset[str]) -> Iterator[str]:
         real = os.path.realpath(folder)
-        if real in above or (browsing and not os.access(folder, os.R_OK | os.X_OK)):
+        if real in above or (browsing and _is_closed(folder)):
             return
         for name in _names_in(folder) if browsing else sorted(_names_in(folder)):
             if name.endswith("/"):
-                yield from walk(os.path.join(folder, name), prefix + name, above | {real})
+                yield from walk(folder / name, prefix + name, above | {real})
             elif not wanted or name.lower().endswith(wanted):
                 yield prefix + name
 
-    return walk(str(root), "", frozenset())
+    return walk(root, "", frozenset())

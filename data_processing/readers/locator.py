@@ -19,8 +19,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from polytag.data_processing.images.formats import ENDINGS, OTHER_ENDINGS
-from polytag.data_processing.readers.listing import ANNOTATION_ENDINGS, walk_files
+from polytag.data_processing.readers.listing import ANNOTATION_ENDINGS, every_name_in, walk_files
 from polytag.data_processing.readers.split_names import split_meant
+from polytag.support import archives
 from polytag.support.console import progress
 from polytag.support.errors import UserError
 
@@ -56,7 +57,8 @@ def _plain(text: str) -> str:
 
 @functools.lru_cache(256)
 def _folders(path: str) -> tuple[str, ...]:
-    return tuple(part for part in reversed(path.split("/")) if part not in ("", ".", ".."))
+    parts = reversed(archives.archive_stem(path).split("/"))
+    return tuple(part for part in parts if part not in ("", ".", ".."))
 
 
 def _spelling(path: str, endings: tuple[str, ...] = ENDINGS) -> _Spelling:
@@ -131,7 +133,7 @@ class Locator:
 
     def _status(self, name: str) -> os.stat_result | None:
         try:
-            return os.stat(name if name.startswith("/") else self._prefix + name)
+            return archives.status(name if name.startswith("/") else self._prefix + name)
         except (OSError, ValueError):
             return None
 
@@ -139,9 +141,8 @@ class Locator:
         """What may follow a name there, which spares trying all endings. "" is for other files."""
         if folder not in self._endings:
             try:
-                with os.scandir(os.path.join(self._prefix, folder)) as found:
-                    endings = (entry.name[entry.name.rfind(".") :] for entry in found)
-                    known = {ending if ending.lower() in ENDINGS else "" for ending in endings}
+                endings = (name[name.rfind(".") :] for name in every_name_in(self.root / folder))
+                known = {ending if ending.lower() in ENDINGS else "" for ending in endings}
             except (OSError, ValueError):
                 return ("",)
             self._endings[folder] = tuple(sorted(known))
@@ -182,7 +183,7 @@ class Locator:
         """Loosely spelt names to real ones; None where two files would fit."""
         found: dict[str, str | None] = {}
         try:
-            for name in os.listdir(os.path.join(self._prefix, folder)):
+            for name in (each.removesuffix("/") for each in every_name_in(self.root / folder)):
                 found[_plain(name)] = None if _plain(name) in found else name
         except (OSError, ValueError):
             pass

@@ -1,6 +1,5 @@
 """What the formats with a file for each picture share."""
 
-import os
 import posixpath
 from collections.abc import Iterator
 from pathlib import Path
@@ -54,7 +53,7 @@ class PerImageFiles:
         found = []
         for folder in sorted({posixpath.dirname(name) for name in self._names if self._is_whole}):
             pictures = self._options.images / self.near / folder
-            for path in files_in(pictures, ENDINGS) if os.path.isdir(pictures) else ():
+            for path in files_in(pictures, ENDINGS) if pictures.is_dir() else ():
                 name = posixpath.join(folder, path.name)
                 if not {name.casefold(), posixpath.splitext(name)[0].casefold()} & stems:
                     found.append(name)

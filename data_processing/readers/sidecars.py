@@ -31,7 +31,7 @@ def _class_of_box(line: str) -> str:
 def _endings(probe: FormatProbe) -> tuple[str, ...]:
     """Of the kind of file that most pictures have; none if these are lists or tables."""
     kinds = sorted([(".json",), CAPTION_ENDINGS], key=lambda e: -len(probe.inside_ending(*e)))
-    for endings in kinds:
+    for endings in [(".cls",), *kinds]:  # WebDataset's class, beside which the others are notes.
         files = probe.inside_ending(*endings)
         words = (each.start.split(maxsplit=1) for each in files[:5])
         lists = sum(looks_like_image(first[0]) for first in words if first)
@@ -66,7 +66,7 @@ class SidecarReader(TableReader):
                 fields = content if isinstance(content, dict) else {"labels": content}
                 yield str(path), {_NAME: stem} | fields
 
-        if endings == CAPTION_ENDINGS:
+        if endings != (".json",):
             return Table(self.path, [_NAME, "tags"], captions, image_column=0)
         table = objects_table(self.path, objects, self.options)
         table.image_column = 0

@@ -13,10 +13,13 @@ _FILLERS = {
     *("set", "split", "data", "dataset", "images", "image", "imgs", "img", "photos", "seg"),
     *("labels", "label", "annotations", "instances", "list", "metadata", "classes", "obj", "v"),
 }
+_SHARD = re.compile(r"\d-of-\d|\.(tar|zip|tgz)\b", re.IGNORECASE)
 
 
 @functools.lru_cache(1024)
 def split_meant(name: str) -> str:
     """The split that "Training", "val2017" or "test_set" means. "test tube" means none."""
     words = [word for word in re.findall(r"[^\W\d_]+", name.lower()) if word not in _FILLERS]
+    if _SHARD.search(name):  # It may have the data set's name too, or a hash.
+        words = [word for word in words if word in _MEANINGS]
     return _MEANINGS.get(words[0], "") if len(words) == 1 else ""

@@ -42,7 +42,7 @@ def header_key(cell: str) -> str:
 def _evidence(path: Path) -> bytes:
     """The start of a file and its first line that is not ASCII, which may come gigabytes later."""
     sample = b""
-    with open(path, "rb") as stream:
+    with path.open("rb") as stream:
         while (line := stream.readline(1 << 16)) and line.isascii():
             sample += line if len(sample) < 4096 else b""
         line += b"" if line.endswith(b"\n") else stream.readline(MAX_LINE_CHARACTERS)
@@ -81,7 +81,7 @@ class TextFile:
         return UserError(f"{self.path}, line {line}: {cause}")
 
     def open(self) -> IO[str]:
-        return open(self.path, encoding=self.encoding, errors="surrogateescape")
+        return self.path.open(encoding=self.encoding, errors="surrogateescape")
 
     def _all_lines(self) -> Iterator[str]:
         line = 0

@@ -33,7 +33,7 @@ class YoloReader(Reader):
         return sum(_class_of(line) is not None for line in boxes) * 2 > len(lines)
 
     def _class_file(self) -> Path | None:
-        folder = Path(os.path.abspath(self.path))
+        folder = type(self.path)(os.path.abspath(self.path))
         places = [folder, *folder.parents][: _LEVELS_UP + 1]
         return next((p / n for p in places for n in CLASS_FILES if (p / n).is_file()), None)
 

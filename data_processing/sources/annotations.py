@@ -19,10 +19,12 @@ from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.readers.columns.cell_values import CellValues
 from polytag.data_processing.readers.edit_files import read_corrections, read_renamings
 from polytag.data_processing.readers.library_detection import is_a_library
+from polytag.data_processing.readers.packed_pictures import pictures_root
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.split_names import split_meant
 from polytag.data_processing.readers.text import TextFile
 from polytag.data_processing.sources.bucket_copies import local_copy
+from polytag.support.archives import into_archives
 from polytag.support.buckets import Location
 from polytag.support.console import log
 from polytag.support.errors import UsageError, UserError
@@ -40,11 +42,12 @@ from polytag.support.options import (
 
 PIXEL_RANGE = "LOW,HIGH: the values that become black and white, in pictures of more than 8 bits."
 NOWHERE = Path(os.devnull)  # The folder of splits that are read but not written.
+_HOLD_IMAGES = (".npz", ".parquet")
 _EDITS = ("add_labels", "rename", "min_count", "corrections", "one_of")
 
 
 def local_path(path: str, flag: str) -> Path:
-    return Path(local_copy(path, flag)).expanduser()
+    return into_archives(Path(local_copy(path, flag)).expanduser())
 
 
 class Openable(Protocol):
@@ -55,7 +58,8 @@ class Openable(Protocol):
 @dataclass(frozen=True)
 class Annotations:
     # fmt: off
-    images: str = string("", "The folder that the listed names are relative to, or an .npz file.")
+    images: str = string("",
+        "The folder or archive that the listed names are relative to, or a Parquet or .npz file.")
     labels: str = string("", "An annotation file or a folder of them. Unset: what --images holds.")
     classes: str = string("", "A class list. Unset: the labels' own.")
     class_num: int = integer(0, high=MAX_CLASSES,
@@ -134,9 +138,14 @@ class Annotations:
         shared = {name: value for name, value in vars(self).items() if name in names}
         return kind(**shared | {"pixel_range": from_flag(self.pixel_range)} | stated)
 
+    def images_root(self) -> Path:
+        """Returns what the images' names are relative to."""
+        path, is_listed = local_path(self.images, "--images"), self.labels or self.in_memory
+        return pictures_root(path, unwraps=not is_listed) if self.images else path
+
     def _reader(self, split: str) -> Reader:
-        images = local_path(self.images, "--images")
-        if self.images and not self.images.lower().endswith(".npz"):
+        images = self.images_root()
+        if self.images and not (images.is_dir() or self.images.lower().endswith(_HOLD_IMAGES)):
             existing_folder(images, "--images")
         try:
             cell_values = CellValues.parse(self.cell_values)

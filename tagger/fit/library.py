@@ -24,6 +24,7 @@ from polytag.data_processing.images.small_copy import (
 )
 from polytag.data_processing.readers.listing import walk_files
 from polytag.data_processing.readers.locator import Found, Locator
+from polytag.support import archives
 from polytag.support.console import progress
 from polytag.support.errors import working_on
 from polytag.support.parallel import parallel_map
@@ -70,7 +71,7 @@ class Library:
 
     def stamp(self, name: str) -> Stamp | None:
         try:
-            status = os.stat(os.path.join(self.root, name))
+            status = archives.status(os.path.join(self.root, name))
         except (OSError, ValueError):
             return None
         return status.st_size, status.st_mtime_ns, status.st_ctime_ns

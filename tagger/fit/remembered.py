@@ -2,9 +2,9 @@
 
 import copy
 import dataclasses
-import os
 import shlex
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from polytag.data_processing.conversion.tag_groups import NO_COLUMNS, stated_tags
@@ -13,6 +13,7 @@ from polytag.evaluation.operating_point import Target
 from polytag.settings.command_flags import Stated
 from polytag.settings.commands import FitOptions
 from polytag.settings.config import Config
+from polytag.support.archives import into_archives
 from polytag.support.errors import UserError
 from polytag.tagger.model.folder import TaggerFolder
 from polytag.tagger.model.label_store import ADDED, CORRECTIONS, RENAME
@@ -71,7 +72,9 @@ class Request:
 
 
 def is_gone(path: str) -> bool:
-    return path == STORED or bool(path and "://" not in path and not os.path.exists(path))
+    return path == STORED or bool(
+        path and "://" not in path and not into_archives(Path(path)).exists()
+    )
 
 
 def as_flags(name: str, value: Any) -> list[str]:

@@ -16,7 +16,7 @@ from polytag.data_processing.readers.base import Reader
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.records.manifest import read_manifest
 from polytag.data_processing.records.split import Split
-from polytag.data_processing.sources.annotations import NOWHERE, Annotations, local_path
+from polytag.data_processing.sources.annotations import NOWHERE, Annotations
 from polytag.support.console import log
 from polytag.support.errors import UsageError, UserError
 from polytag.support.files import atomic_table
@@ -99,7 +99,7 @@ def _library(request: Request, folder: TaggerFolder, store: LabelStore) -> tuple
     stated = from_flag(memory.flags.get("pixel_range", ""))
     keeps = is_same and bool(memory.changes(ANNOTATIONS)) and "pixel_range" not in before.flags
     pixel_range = stated or (before.copies.pixel_range if keeps else None)
-    root = local_path(shown(annotations.images), "--images")
+    root = dataclasses.replace(annotations, images=shown(annotations.images)).images_root()
     settings = CopySettings(side, annotations.max_side, pixel_range)
     library = Library(store, root, memory.library, settings, annotations.workers or cores())
     return library, not (stated or keeps)

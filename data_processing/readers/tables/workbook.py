@@ -23,7 +23,11 @@ _MERGED_ROWS = re.compile(rb'mergeCell ref="([A-Z]+(\d+):[A-Z]+(?!\2")\d+)"')
 
 
 def is_workbook(path: Path) -> bool:
-    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+    with (
+        contextlib.suppress(zipfile.BadZipFile),
+        path.open("rb") as stream,
+        zipfile.ZipFile(stream) as archive,
+    ):
         return "xl/workbook.xml" in archive.namelist()
     return False
 
@@ -33,14 +37,14 @@ def _opened(path: Path, formulas: bool = False) -> Iterator[Any]:
     import openpyxl  # Slow to import.
 
     try:
-        with zipfile.ZipFile(path) as archive:
+        with path.open("rb") as stream, zipfile.ZipFile(stream) as archive:
             parts = (part for part in archive.infolist() if "/media/" not in part.filename)
             if sum(part.file_size for part in parts) > MAX_WORKBOOK_BYTES:
                 raise UserError(
                     f"{path} is above the limit of {MAX_WORKBOOK_BYTES:,} bytes for an unpacked "
                     "workbook; save it as CSV"
                 )
-        with open(path, "rb") as stream:
+        with path.open("rb") as stream:
             with warnings.catch_warnings():  # They are about styles, which do not matter here.
                 warnings.simplefilter("ignore")
                 book = openpyxl.load_workbook(

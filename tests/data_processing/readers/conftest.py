@@ -60,9 +60,8 @@ def read(tmp_path, capsys, monkeypatch):
             Path(name).write_bytes(text.encode() if isinstance(text, str) else text)
         first = f"--labels={next(iter(files), '')}"
         capsys.readouterr()
-        status = command(
-            "convert", "--output=out/train", first, *shlex.split(flags), images="images", workers=1
-        )
+        usual = "--output=out/train", "--images=images", "--workers=1"
+        status = command("convert", *usual, first, *shlex.split(flags))
         said = capsys.readouterr()
         written = [] if status else sorted(Path("out").glob("*"))
         return Outcome({path.name: labels_in(path) for path in written}, said.err + said.out)

@@ -28,7 +28,7 @@ def test_case(name, encoding, read):
     files = {path.relative_to(CASES / name).as_posix(): path.read_bytes() for path in paths}
     case = json.loads(files.pop("case.json"))
     for file in files:
-        if encoding and not file.endswith((".heic", ".xlsx")):
+        if encoding and not file.endswith((".heic", ".xlsx", ".parquet", ".tar", ".MOV")):
             files[file] = saved_on_windows(files[file], encoding)
     flags, asked = [f"--labels={case['labels'] or ''}", *case["flags"]], case.get("may_ask_for")
     found = read(files, shlex.join(flags), case["images"])
