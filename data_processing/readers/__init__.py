@@ -16,6 +16,7 @@ from polytag.support.registry import Registry
 READERS: Registry[Reader] = Registry(
     folders="polytag.data_processing.readers.folders:FolderReader",
     table="polytag.data_processing.readers.table_reader:TableReader",
+    parquet="polytag.data_processing.readers.parquet_pictures:ParquetReader",
     sheet="polytag.data_processing.readers.sheet:SheetReader",
     store="polytag.data_processing.readers.label_table:LabelTableReader",
     tags="polytag.data_processing.readers.table_reader:TagsReader",

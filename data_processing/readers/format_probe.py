@@ -11,7 +11,7 @@ from polytag.data_processing.readers.json_files import Outline, outline
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.tables.delimited import text_table
 from polytag.data_processing.readers.tables.json_rows import document_table, lines_table
-from polytag.data_processing.readers.tables.parquet import parquet_table
+from polytag.data_processing.readers.tables.parquet import ParquetTable
 from polytag.data_processing.readers.tables.table import Table
 from polytag.data_processing.readers.tables.workbook import is_workbook, workbook_table
 from polytag.data_processing.readers.text import TextFile
@@ -81,6 +81,10 @@ class FormatProbe:
         return self.outline.keys if is_document else {}
 
     @cached_property
+    def parquet(self) -> ParquetTable:
+        return ParquetTable(self.path, self.options.images, self.options.image_column)
+
+    @cached_property
     def text_table(self) -> Table:
         return text_table(self.file, self.options)
 
@@ -89,7 +93,7 @@ class FormatProbe:
         if self.container == "workbook":
             return workbook_table(self.path, self.options)
         if self.container == "parquet":
-            return parquet_table(self.path, self.options)
+            return self.parquet.table(self.options)
         if not self.is_json:
             return self.text_table
         if self.is_json_lines:

@@ -17,7 +17,9 @@ from polytag.data_processing.readers.annotation_folders import (
 from polytag.data_processing.readers.base import Entry, FormatProbe, Reader
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.readers.columns.roles import NoLabels
+from polytag.data_processing.readers.columns.splits import split_in_path
 from polytag.data_processing.readers.listing import files_in, subfolders
+from polytag.data_processing.readers.packed_pictures import packed_files
 from polytag.data_processing.readers.split_names import SPLITS, split_meant
 from polytag.data_processing.readers.table_reader import TableReader
 from polytag.data_processing.records.labels import UNKNOWN
@@ -50,6 +52,10 @@ class _PartsReader(Reader):
     @property
     def merges_copies(self) -> bool:  # type: ignore[override]
         return any(part.reader.merges_copies for part in self.parts)
+
+    @property
+    def holds_images(self) -> bool:  # type: ignore[override]
+        return all(part.reader.holds_images for part in self.parts)
 
     def keeps_splits(self) -> bool:
         keep = (part.split or part.reader.keeps_splits() for part in self.parts)
@@ -109,6 +115,8 @@ class FilesReader(_PartsReader):
 
     def _paths(self) -> list[Path]:
         every = [self.path / name for name in annotation_files(self.path)]
+        shards = [self.path / name for name in packed_files(self.path, (".parquet",))]
+        every = every if self.path != self.options.images else shards or every
         chosen = [path for path in every if path.stem.lower() == "metadata"]
         chosen = chosen or [path for path in every if split_meant(path.stem)] or every
         if others := sorted(set(every) - set(chosen)):
@@ -127,6 +135,8 @@ class FilesReader(_PartsReader):
         for path in paths:
             name, reader = open_reader(path, self.options)
             split = split_meant(path.stem) if len(paths) > 1 else ""
+            if reader.holds_images and len(paths) > 1:
+                split = split or split_in_path(path.relative_to(self.path).as_posix())
             if isinstance(reader, TableReader) and name == "table" and not split:
                 name = repr(reader.table.header)
                 if path.parent == self.path and len(split_folders(self.path)) > 1:

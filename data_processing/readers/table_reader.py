@@ -100,15 +100,15 @@ class TableReader(Reader):
 
     def entries(self) -> Iterator[Entry]:
         if self.roles.annotator is None:
-            yield from (entry for _, entry in self._signed_entries())
+            yield from (entry for _, entry in self.signed_entries())
             return
         votes = Votes(silence_is_no=self.roles.value is None)
-        yield from votes.settled(self._signed_entries())
+        yield from votes.settled(self.signed_entries())
         self.notes += votes.notes()
         if votes.has_repeats and votes.shared:  # The vote hides that a column has several values.
             self.one_of = {}
 
-    def _signed_entries(self) -> Iterator[Signed]:
+    def signed_entries(self) -> Iterator[Signed]:
         table, roles = self.table, self.roles
         tags = TagColumns(roles, self.options, self.separators)
         classes = ClassCells(roles, self.options)

@@ -35,6 +35,8 @@ class Picture:
         """Returns the file's bytes. Raises BadImage, as does `load`."""
         if self.path is not None:
             return _read(self.path)
+        if isinstance(self.image, bytes):
+            return self.image
         if self.data is None:
             raise BadImage(self.problem)
         return self.data
@@ -50,7 +52,8 @@ class Picture:
 
     def stamp(self) -> tuple[object, ...]:
         """Changes when the picture does, as far as that shows without reading its file."""
-        state: object = self.data and fingerprint(self.data)
+        data = self.image if isinstance(self.image, bytes) else self.data
+        state: object = data and fingerprint(data)
         if self.path is not None:
             with contextlib.suppress(OSError, ValueError):
                 status = self.path.stat()

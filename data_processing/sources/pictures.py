@@ -12,9 +12,11 @@ from polytag.data_processing.readers.columns.roles import stated_roles
 from polytag.data_processing.readers.headers import NAME_HEADERS, looks_like_image
 from polytag.data_processing.readers.listing import ANNOTATION_ENDINGS, is_clutter, walk_files
 from polytag.data_processing.readers.locator import Locator
+from polytag.data_processing.readers.packed_pictures import packed_files, pictures_root
 from polytag.data_processing.readers.photo_files import library_photos
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.tables.delimited import split_entry, text_table
+from polytag.data_processing.readers.tables.parquet import ParquetTable
 from polytag.data_processing.readers.tables.table import Table, cell_at
 from polytag.data_processing.readers.text import TextFile, header_key, number
 from polytag.data_processing.records.split import (
@@ -26,6 +28,7 @@ from polytag.data_processing.records.split import (
 )
 from polytag.data_processing.sources.bucket_copies import local_copy
 from polytag.data_processing.sources.picture import Box, Picture
+from polytag.support.archives import ArchivePath, into_archives
 from polytag.support.buckets import BucketPath, Location, locate, requests_at_a_time
 from polytag.support.console import progress
 from polytag.support.errors import UsageError, UserError, quoted
@@ -149,6 +152,17 @@ def _in_folder(folder: Location) -> Pictures:
     return Pictures(entries, total, look_up, readers=requests_at_a_time(folder))
 
 
+def _in_parquet(root: Path, paths: list[Path]) -> Pictures:
+    files = [ParquetTable(path, root) for path in paths]
+    if not (files := [file for file in files if file.picture_column()]):
+        raise UserError(f"{root} holds no pictures")
+
+    def entries() -> Iterator[Picture]:
+        return (Picture(name, image=data) for file in files for name, data in file.pictures())
+
+    return Pictures(entries, sum(file.length for file in files))
+
+
 def in_records(split: Split) -> Pictures:
     def look_up(positions: list[int]) -> Iterator[Picture]:
         return (Picture(r.name, data=r.image, record=r) for r in split.read(positions))
@@ -177,14 +191,24 @@ def library_pictures(source: str, root: str = "") -> Pictures:
 
 def find_pictures(source: str, root: str = "") -> Pictures:
     path = locate(source)
+    path = into_archives(path) if isinstance(path, Path) else path
     if not path.exists():
         raise UserError(f"--images {source} does not exist")
+    if isinstance(path, ArchivePath) and path.is_dir():
+        return _in_folder(path)
+    if isinstance(path, Path) and path.suffix.lower() == ".parquet" and path.is_file():
+        return _in_parquet(path, [path])
     if holds_records(path) or (path.is_file() and is_shard(path)):
         return in_records(open_split(path) if path.is_dir() else index_files([path]))
+    if isinstance(path, Path) and path.is_dir():
+        path = pictures_root(path)
+        tables = [] if isinstance(path, ArchivePath) else packed_files(path, (".parquet",))
+        return _in_parquet(path, [path / name for name in tables]) if tables else _in_folder(path)
     if path.is_dir():
         return _in_folder(path)
     if _is_list(path):
-        return _listed(path, locate(root) if root else None)
+        below = locate(root) if root else None
+        return _listed(path, pictures_root(below) if isinstance(below, Path) else below)
     return Pictures(lambda: [Picture(source, path)], 1)
 
 

@@ -48,18 +48,47 @@ def column_of(cells: Iterable[Any]) -> Column:
     return lambda: iter(kept)
 
 
-def _with_class_names(column: Column, feature: Any) -> Column:
-    """Hugging Face stores a `ClassLabel` as its index, and the names in the table's metadata."""
-    while isinstance(feature, list) or "feature" in feature:
+def features_of(schema: Any) -> dict[str, Any]:
+    """Returns Hugging Face's description of an Arrow table's columns, if it has one."""
+    try:
+        return dict(json.loads(schema.metadata[b"huggingface"])["info"]["features"])
+    except (LookupError, TypeError, ValueError):
+        return {}
+
+
+def _item_of(feature: Any) -> dict[str, Any]:
+    while feature and (
+        isinstance(feature, list) or (type(feature) is dict and "feature" in feature)
+    ):
         feature = feature[0] if isinstance(feature, list) else feature["feature"]
-    if feature.get("_type") != "ClassLabel":
-        return column
-    names = dict(enumerate(feature["names"]))
+    return feature if isinstance(feature, dict) else {}
+
+
+def class_names(feature: Any) -> list[str]:
+    """Hugging Face stores a `ClassLabel` as its index, and the names in the table's metadata."""
+    item = _item_of(feature)
+    return list(map(str, item.get("names", ()))) if item.get("_type") == "ClassLabel" else []
+
+
+def with_class_names(feature: Any) -> Callable[[Any], Any]:
+    """Returns a function that names the classes in a cell, at any depth. -1 becomes None."""
+    names, item = dict(enumerate(class_names(feature))), _item_of(feature)
+    fields = {
+        k: with_class_names(v) for k, v in item.items() if not names and "ClassLabel" in str(v)
+    }
 
     def named(cell: Any) -> Any:
-        return list(map(named, cell)) if isinstance(cell, list) else names.get(cell)
+        if isinstance(cell, list):
+            return list(map(named, cell))
+        if isinstance(cell, dict):
+            return {key: fields[key](v) if key in fields else v for key, v in cell.items()}
+        return names.get(cell) if names else cell
 
-    return lambda: map(named, column())
+    return named if "ClassLabel" in str(feature) else lambda cell: cell
+
+
+def _named_column(cells: Any, feature: Any) -> Column:
+    return lambda: map(with_class_names(feature), column_of(cells)())
 
 
 def _check_titles(titles: list[Any]) -> None:
@@ -76,13 +105,9 @@ def _arrow_columns(frame: Any) -> dict[Any, Column]:
         raise UserError(
             f"this {type(frame).__name__} is no table that Arrow can read: {error}"
         ) from None
-    about = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
-    features = about.get("info", {}).get("features", {})
+    features = features_of(table.schema)
     _check_titles(table.column_names)
-    return {
-        title: _with_class_names(column_of(table[title]), features.get(title, {}))
-        for title in table.column_names
-    }
+    return {title: _named_column(table[title], features.get(title)) for title in table.column_names}
 
 
 def _without_index(frame: Any) -> Any:
