@@ -34,7 +34,7 @@ def _grain() -> Image.Image:
     return ImageChops.add(coarse, Image.effect_noise(_SIZE, 4), offset=-128).convert("RGB")
 
 
-def _enlarge(paths: tuple[Path, Path]) -> None:
+def enlarge(paths: tuple[Path, Path]) -> None:
     if not paths[1].exists():
         paths[1].parent.mkdir(parents=True, exist_ok=True)
         large = Image.open(paths[0]).convert("RGB").resize(_SIZE, Image.Resampling.BILINEAR)
@@ -58,7 +58,7 @@ def main(argv: Sequence[str]) -> None:
     rows = np.random.RandomState(0).permutation(len(corel.names))[: values.photos + _NEW]
     library, model = scratch / "photos", scratch / "model"
     pairs = [(corel.source["images"] / corel.names[at], library / corel.names[at]) for at in rows]
-    for _ in progress(parallel_map(_enlarge, pairs, cores()), total=len(pairs), desc="enlarging"):
+    for _ in progress(parallel_map(enlarge, pairs, cores()), total=len(pairs), desc="enlarging"):
         pass
 
     def fitted(step: str, count: int, *given: object, **more: object) -> None:
