@@ -31,9 +31,7 @@ _PER_SHARD = 500
 
 def _pack(data: Path, scratch: Path) -> dict[str, dict[str, Path]]:
     """Returns the flags of each form."""
-    tags = {
-        row["image"]: row["tags"].split("|") for row in read_rows(data / "train.csv")
-    }
+    tags = {row["image"]: row["tags"].split("|") for row in read_rows(data / "train.csv")}
     classes = (data / "classes.txt").read_text().split()
     with zipfile.ZipFile(scratch / "all.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         for name in tags:

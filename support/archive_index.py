@@ -95,7 +95,9 @@ def _fill(index: sqlite3.Connection, path: Path, members: Members) -> None:
     find, add = "SELECT * FROM members WHERE folder = ? AND name = ?", "REPLACE INTO members VALUES"
     add += f" ({', '.join('?' * (2 + len(Member._fields)))})"
     total, count, last_folder, size = 0, 0, "", path.stat().st_size
-    for name, member in progress(members, desc=f"listing {path.name}", unit="file", leave=False):
+    for name, member in progress(
+        members, desc=f"listing {path.name}", unit="file", leave=False, miniters=1000
+    ):
         if not (name := _plain(name)):
             continue
         if isinstance(member, str):

@@ -13,15 +13,20 @@ import sqlite3
 import stat
 import struct
 import zipfile
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from polytag.support.archive_index import DAMAGE, Member, as_key, index_of
+from polytag.support.console import progress
+from polytag.support.parallel import parallel_map
+from polytag.support.process import cores
 
 ARCHIVE_ENDINGS = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz")
 _ENDING = re.compile(f"({'|'.join(map(re.escape, ARCHIVE_ENDINGS))})(?=[/\\\\]|$)", re.IGNORECASE)
 _ZIP_HEADER = struct.Struct("<26xHH")  # It ends with the lengths of a name and of extra fields.
+_DAMAGED, _SLACK_BYTES = "it is damaged within its archive", 1024
 if TYPE_CHECKING:
     _LocalPath = Path
 else:
@@ -32,17 +37,25 @@ def archive_stem(name: str) -> str:
     return _ENDING.sub("", name)
 
 
+def _start(file: IO[bytes], member: Member) -> IO[bytes]:
+    """Goes to the member's first byte. In a zip file, a header of its own comes before that."""
+    file.seek(member.offset)
+    if member.checksum is not None:
+        header = file.read(_ZIP_HEADER.size).ljust(_ZIP_HEADER.size)
+        file.seek(sum(_ZIP_HEADER.unpack(header)), os.SEEK_CUR)
+    return file
+
+
 class _MemberStream(io.RawIOBase):
     """It unpacks no more than the archive says that there is, and raises OSError for damage."""
 
     def __init__(self, data: Path, member: Member, name: str) -> None:
         info, self._name = zipfile.ZipInfo(), name
         info.file_size, info.compress_size = member.size, member.packed
-        info.compress_type, file = member.method, open(data, "rb")  # noqa: SIM115
-        file.seek(member.offset)
+        info.compress_type = member.method
         if member.checksum is not None:
-            info.CRC, header = member.checksum, file.read(_ZIP_HEADER.size)
-            file.seek(sum(_ZIP_HEADER.unpack(header.ljust(_ZIP_HEADER.size))), os.SEEK_CUR)
+            info.CRC = member.checksum
+        file = _start(open(data, "rb"), member)  # noqa: SIM115
         self._inner = zipfile.ZipExtFile(file, "r", info, None, True)
 
     @contextlib.contextmanager
@@ -50,7 +63,7 @@ class _MemberStream(io.RawIOBase):
         try:
             yield
         except DAMAGE:
-            raise OSError(errno.EIO, "it is damaged within its archive", self._name) from None
+            raise OSError(errno.EIO, _DAMAGED, self._name) from None
 
     def readinto(self, buffer: Any) -> int:
         with self._unpacking():
@@ -77,7 +90,7 @@ class _Archive:
     """If all lies in a folder that is named like the archive, that folder goes without saying."""
 
     def __init__(self, path: str, stamp: object) -> None:
-        database, self.data = index_of(Path(path), stamp)
+        database, self.data = index_of(Path(path).absolute(), stamp)
         address = f"{database.absolute().as_uri()}?immutable=1"
         self._index, self._top = sqlite3.connect(address, uri=True, check_same_thread=False), ""
         own = archive_stem(os.path.basename(path)) + "/"
@@ -112,8 +125,8 @@ def _within(path: str, or_itself: bool = False) -> tuple[_Archive, str, os.stat_
     for ending in _ENDING.finditer(path):
         outer, inner = path[: ending.end()], path[ending.end() :].replace("\\", "/").strip("/")
         if (inner or or_itself) and stat.S_ISREG((own := os.stat(outer)).st_mode):
-            stamp = own.st_size, own.st_mtime_ns, own.st_ctime_ns
-            return _opened(os.path.abspath(outer), stamp, os.getpid()), inner, own
+            stamp = own.st_ino, own.st_size, own.st_mtime_ns, own.st_ctime_ns
+            return _opened(outer, stamp, os.getpid()), inner, own
     return None
 
 
@@ -138,15 +151,36 @@ def kind_of(path: str | Path) -> int:
         return 0
 
 
+def _member(path: str) -> tuple[Path, Member] | None:
+    """Returns the file that has its bytes, unless `path` leads into no archive."""
+    if not (found := _within(path)):
+        return None
+    if not (member := found[0].member(found[1])):
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    if member.problem:
+        raise OSError(errno.EIO, member.problem, path)
+    return found[0].data, member
+
+
 def open_file(path: str | Path) -> IO[bytes]:
     """Opens a file or a member for reading."""
-    if not (found := _within(name := os.fspath(path))):
-        return open(path, "rb")
-    if not (member := found[0].member(found[1])):
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), name)
-    if member.problem:
-        raise OSError(errno.EIO, member.problem, name)
-    return io.BufferedReader(_MemberStream(found[0].data, member, name))
+    found = _member(name := os.fspath(path))
+    return io.BufferedReader(_MemberStream(*found, name)) if found else open(path, "rb")
+
+
+def read_member(path: str | Path, limit: int) -> bytes | None:
+    """Reads one in a single step. Returns None if `path` names none, or one above `limit` bytes."""
+    if not (found := _member(name := os.fspath(path))) or (member := found[1]).size > limit:
+        return None
+    with open(found[0], "rb", buffering=0) as file, contextlib.suppress(zlib.error):
+        data = _start(file, member).read(min(member.packed, 2 * member.size + _SLACK_BYTES))
+        if member.method == zipfile.ZIP_DEFLATED:
+            data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, member.size + 1)
+        if len(data) == member.size and (
+            member.checksum is None or zlib.crc32(data) == member.checksum
+        ):
+            return data
+    raise OSError(errno.EIO, _DAMAGED, name)
 
 
 class ArchivePath(_LocalPath):
@@ -180,6 +214,17 @@ class ArchivePath(_LocalPath):
 
     def iterdir(self) -> Any:
         return (self / name for name in self.names())
+
+
+def _list(path: Path) -> None:
+    status(ArchivePath(path))
+
+
+def list_archives(paths: Sequence[Path]) -> None:
+    """Scans them on all cores, ahead of their use."""
+    done = parallel_map(_list, paths, min(cores(), len(paths)), processes=True)
+    for _ in progress(done, total=len(paths), desc="listing archives", unit="file"):
+        pass
 
 
 def into_archives(path: Path) -> Path:

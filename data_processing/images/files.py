@@ -55,13 +55,15 @@ class Decoded(NamedTuple):
 
 def read_file(path: str | Path) -> bytes:
     try:
+        if (data := archives.read_member(path, MAX_IMAGE_BYTES)) is not None:
+            return data
         status = archives.status(path)
         if not stat.S_ISREG(status.st_mode):
             raise BadImage("not a regular file")
         if status.st_size > MAX_IMAGE_BYTES:
             raise BadImage(f"above the limit of {MAX_IMAGE_BYTES:,} bytes")
-        with archives.open_file(path) as stream:
-            return stream.read(status.st_size + 1)
+        with open(path, "rb", buffering=0) as stream:
+            return stream.read()
     except FileNotFoundError:
         raise BadImage("missing file") from None
     except UnicodeEncodeError:

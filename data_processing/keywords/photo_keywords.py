@@ -10,7 +10,7 @@ from polytag.data_processing.keywords.fields import folded, names_in
 from polytag.data_processing.keywords.sidecar import Sidecar
 from polytag.data_processing.keywords.xmp import BadXmp
 from polytag.data_processing.readers.class_lists import TagPath
-from polytag.data_processing.readers.listing import files_in
+from polytag.data_processing.readers.listing import file_names
 from polytag.data_processing.readers.photo_files import PhotoFiles, library_photos, photos_among
 from polytag.support.console import log, progress
 
@@ -63,8 +63,7 @@ class PhotoKeywords:
 
 
 def _photos_in(folder: Path) -> dict[str, PhotoFiles]:
-    names = (path.name for path in files_in(folder, ("",)))
-    return {name: files for files in photos_among(names) for name in files.pictures}
+    return {name: files for files in photos_among(file_names(folder)) for name in files.pictures}
 
 
 class GuessWriter:

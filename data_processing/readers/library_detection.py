@@ -10,9 +10,10 @@ from polytag.data_processing.readers import open_reader
 from polytag.data_processing.readers.annotation_folders import labels_folder, split_folders
 from polytag.data_processing.readers.folders import holds_class_folders
 from polytag.data_processing.readers.keywords import read_keywords
-from polytag.data_processing.readers.listing import files_in, subfolders
+from polytag.data_processing.readers.listing import file_names, files_in, subfolders
 from polytag.data_processing.readers.photo_files import PhotoFiles, library_photos, photos_among
 from polytag.data_processing.readers.read_options import ReadOptions
+from polytag.support.archives import ArchivePath
 from polytag.support.console import log, quietly
 from polytag.support.errors import UserError, quoted
 
@@ -51,7 +52,7 @@ def _is_described(root: Path, options: ReadOptions) -> bool:
 
 
 def _is_mostly_loose(root: Path, folders: list[Path]) -> bool:
-    loose = sum(1 for _ in photos_among(path.name for path in files_in(root, ("",))))
+    loose = sum(1 for _ in photos_among(file_names(root)))
     inside = itertools.chain.from_iterable(map(library_photos, folders))
     return loose > sum(1 for _ in itertools.islice(inside, loose))
 
@@ -61,7 +62,11 @@ def is_a_library(root: Path, options: ReadOptions) -> bool:
     if labels_folder(root) or split_folders(root):
         return False
     if not holds_class_folders(root):
-        return not _is_described(root, options) and _has_keywords(root)
+        if isinstance(root, ArchivePath):
+            return False  # Nobody packs stray notes with their photos, so they are annotations.
+        first = _spread(list(itertools.islice(library_photos(root), _MOST_LISTED)), _MOST_FOLDERS)
+        has_keywords = any(PhotoKeywords(root, files).keywords for files in first)
+        return has_keywords and not _is_described(root, options)
     if len(folders := subfolders(root)) < 2 or _is_mostly_loose(root, folders):
         return _has_keywords(root)
     sample = _sample(folders)

@@ -44,9 +44,12 @@ def subfolders(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(n for n in _names_in(folder) if n[-1] == "/")]
 
 
+def file_names(folder: Path, endings: tuple[str, ...] = ("",)) -> list[str]:
+    return sorted(n for n in _names_in(folder) if n[-1] != "/" and n.lower().endswith(endings))
+
+
 def files_in(folder: Path, endings: tuple[str, ...]) -> list[Path]:
-    names = (name for name in _names_in(folder) if name.lower().endswith(endings))
-    return [folder / name for name in sorted(names)]
+    return [folder / name for name in file_names(folder, endings)]
 
 
 def walk_folders(

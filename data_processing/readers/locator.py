@@ -31,6 +31,7 @@ _UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}(-|__)")
 _UPLOAD_SUFFIX = re.compile(r"(_(jpe?g|png))?\.rf\.[0-9a-f]{32}$|_(?=.*\d)(?=.*[a-z])[a-z\d]{7}$")
 _AS_UPLOADED = "\1"  # It starts the keys of files under the names that an upload would give them.
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(\.0)?", re.ASCII)
+_NO_PICTURES = (".json", ".txt", ".cls", ".xml", ".xmp")
 _MOST_COMPARED, _MOST_NAMED = 32, 5
 
 
@@ -142,7 +143,8 @@ class Locator:
         if folder not in self._endings:
             try:
                 endings = (name[name.rfind(".") :] for name in every_name_in(self.root / folder))
-                known = {ending if ending.lower() in ENDINGS else "" for ending in endings}
+                others = {ending for ending in set(endings) if ending.lower() not in _NO_PICTURES}
+                known = {ending if ending.lower() in ENDINGS else "" for ending in others}
             except (OSError, ValueError):
                 return ("",)
             self._endings[folder] = tuple(sorted(known))

@@ -7,8 +7,8 @@ from pathlib import Path
 from polytag.data_processing.images.formats import ENDINGS
 from polytag.data_processing.images.raw_files import RAW_ENDINGS
 from polytag.data_processing.readers.annotation_folders import ENDINGS_READ, is_annotation
-from polytag.data_processing.readers.listing import files_in, subfolders, walk_files
-from polytag.support.archives import ARCHIVE_ENDINGS, ArchivePath, into_archives
+from polytag.data_processing.readers.listing import file_names, subfolders, walk_files
+from polytag.support.archives import ARCHIVE_ENDINGS, ArchivePath, into_archives, list_archives
 
 
 def packed_files(folder: Path, endings: tuple[str, ...]) -> list[str]:
@@ -26,11 +26,13 @@ def pictures_root(path: Path, unwraps: bool = False) -> Path:
 
     `unwraps` goes on into an archive's folder for as long as there is nothing beside it.
     """
-    if path.is_dir() and not isinstance(path, ArchivePath) and packed_files(path, ARCHIVE_ENDINGS):
+    is_folder = path.is_dir() and not isinstance(path, ArchivePath)
+    if is_folder and (names := packed_files(path, ARCHIVE_ENDINGS)):
+        list_archives([path / name for name in names])
         path = ArchivePath(path)
     path = into_archives(path)
     while unwraps and isinstance(path, ArchivePath) and path.is_dir():
-        loose = (each.name for each in files_in(path, (*ENDINGS, *ENDINGS_READ)))
+        loose = file_names(path, (*ENDINGS, *ENDINGS_READ))
         if len(inside := subfolders(path)) != 1 or any(map(is_annotation, loose)):
             break
         path = inside[0]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from polytag.data_processing.images.formats import ENDINGS
 from polytag.data_processing.readers.annotation_folders import annotation_files, near_of
-from polytag.data_processing.readers.listing import files_in
+from polytag.data_processing.readers.listing import file_names
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.support.console import log
 
@@ -22,7 +22,10 @@ class PerImageFiles:
 
     def __iter__(self) -> Iterator[tuple[Path, str]]:
         """Each file, and its name without the ending."""
-        return ((self._folder / name, posixpath.splitext(name)[0]) for name in self._names)
+        return self.starting_at(0)
+
+    def starting_at(self, place: int) -> Iterator[tuple[Path, str]]:
+        return ((self._folder / name, posixpath.splitext(name)[0]) for name in self._names[place:])
 
     def choose(self, stem: str, stated: str) -> str:
         """Pictures get renamed after labelling, and then only the file's own name is right."""
@@ -49,12 +52,12 @@ class PerImageFiles:
 
     def pictures_without(self) -> list[str]:
         """Those that lie among the annotated pictures, and have no file. Relative to `near`."""
-        stems = {stem.casefold() for _, stem in self}
+        stems = {posixpath.splitext(name)[0].casefold() for name in self._names}
         found = []
         for folder in sorted({posixpath.dirname(name) for name in self._names if self._is_whole}):
             pictures = self._options.images / self.near / folder
-            for path in files_in(pictures, ENDINGS) if pictures.is_dir() else ():
-                name = posixpath.join(folder, path.name)
+            for own in file_names(pictures, ENDINGS) if pictures.is_dir() else ():
+                name = posixpath.join(folder, own)
                 if not {name.casefold(), posixpath.splitext(name)[0].casefold()} & stems:
                     found.append(name)
         return found

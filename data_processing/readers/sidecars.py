@@ -2,7 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 from polytag.data_processing.readers.annotation_folders import CAPTION_ENDINGS
@@ -12,8 +13,8 @@ from polytag.data_processing.readers.json_files import load_json
 from polytag.data_processing.readers.per_image import PerImageFiles
 from polytag.data_processing.readers.table_reader import TableReader
 from polytag.data_processing.readers.tables.objects import objects_table
-from polytag.data_processing.readers.tables.table import Row, Table
-from polytag.data_processing.readers.text import number
+from polytag.data_processing.readers.tables.table import SAMPLE_ROWS, Row, Table
+from polytag.data_processing.readers.text import TextFile, number
 from polytag.support.errors import UserError
 
 _NAME = "the file's name"
@@ -49,20 +50,27 @@ class SidecarReader(TableReader):
         if not (endings := _endings(self.probe)):
             raise UserError(f"{self.path} has no .txt or .json files that are named like pictures")
         files = self._files = PerImageFiles(self.path, endings, self.options)
-        self.near = files.near
+        self.near, first = files.near, list[Any]()
 
         # A file with a tag on each line needs no separator within the lines.
         line_end = "\n" if self.options.tag_separator else ","
 
+        def contents(read: Callable[[TextFile], Any]) -> Iterator[tuple[Path, str, Any]]:
+            """The first files are looked at several times, and read once."""
+            yield from (known := first[:])
+            for place, (path, stem) in enumerate(files.starting_at(len(known)), len(known)):
+                row = path, stem, read(self.text(path))
+                if place == len(first) < SAMPLE_ROWS:
+                    first.append(row)
+                yield row
+
         def captions() -> Iterator[Row]:
-            for path, stem in files:
-                lines = [text for _, text in self.text(path).lines()]
+            for path, stem, lines in contents(lambda file: [text for _, text in file.lines()]):
                 boxes = list(filter(None, map(_class_of_box, lines)))
                 yield str(path), [stem, boxes or line_end.join(lines)]
 
         def objects() -> Iterator[tuple[str, Any]]:
-            for path, stem in files:
-                content = load_json(self.text(path))
+            for path, stem, content in contents(load_json):
                 fields = content if isinstance(content, dict) else {"labels": content}
                 yield str(path), {_NAME: stem} | fields
 

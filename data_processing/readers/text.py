@@ -1,6 +1,7 @@
 """The layer under every text reader: encodings, lines, separators, headers and numbers."""
 
 import csv
+import io
 import itertools
 import re
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import IO
 
 import chardet
 
+from polytag.support.archives import read_member
 from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.limits import MAX_LINE_CHARACTERS
@@ -18,7 +20,7 @@ SEPARATORS = ("\t", ",", ";", "|")
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?", re.ASCII)
 _UNDECODED = re.compile("[\udc80-\udcff\0]")
-_SAMPLE_LINES = 200
+_SAMPLE_LINES, _SMALL_BYTES = 200, 1 << 16
 
 
 def number(text: str) -> float | None:
@@ -39,10 +41,10 @@ def header_key(cell: str) -> str:
     return re.sub(r"[\W_]+", "", cell.casefold())
 
 
-def _evidence(path: Path) -> bytes:
+def _evidence(stream: IO[bytes]) -> bytes:
     """The start of a file and its first line that is not ASCII, which may come gigabytes later."""
     sample = b""
-    with path.open("rb") as stream:
+    with stream:
         while (line := stream.readline(1 << 16)) and line.isascii():
             sample += line if len(sample) < 4096 else b""
         line += b"" if line.endswith(b"\n") else stream.readline(MAX_LINE_CHARACTERS)
@@ -53,7 +55,9 @@ class TextFile:
     """In the stated encoding, or else Unicode or Windows-1252."""
 
     def __init__(self, path: Path, encoding: str = "", warns: bool = True) -> None:
-        if not path.is_file():
+        # A shard has a small file for each picture, and finding one takes longer than reading it.
+        self._data = read_member(path, _SMALL_BYTES)
+        if self._data is None and not path.is_file():
             raise UserError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
         self.path, self.is_windows = path, False
         self.encoding = encoding or self._encoding()
@@ -64,8 +68,13 @@ class TextFile:
         except LookupError:
             raise UserError(f"--encoding={encoding} is not a known text encoding") from None
 
+    def _bytes(self) -> IO[bytes]:
+        return self.path.open("rb") if self._data is None else io.BytesIO(self._data)
+
     def _encoding(self) -> str:
-        data = _evidence(self.path).rstrip(b"\x1a")
+        data = _evidence(self._bytes()).rstrip(b"\x1a")
+        if self._data and data.isascii() and data.decode().strip().isprintable():
+            return "ascii"
         found = chardet.detect(
             data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, compat_names=False
         )
@@ -81,7 +90,7 @@ class TextFile:
         return UserError(f"{self.path}, line {line}: {cause}")
 
     def open(self) -> IO[str]:
-        return self.path.open(encoding=self.encoding, errors="surrogateescape")
+        return io.TextIOWrapper(self._bytes(), self.encoding, "surrogateescape")
 
     def _all_lines(self) -> Iterator[str]:
         line = 0
@@ -108,7 +117,7 @@ class TextFile:
 
     def whole(self, limit: int, kind: str) -> str:
         """All of the text, however long its lines are, if the file has at most `limit` bytes."""
-        if self.path.stat().st_size > limit:
+        if self._data is None and self.path.stat().st_size > limit:
             raise UserError(f"{self.path} is above the limit of {limit:,} bytes for {kind}")
         try:
             with self.open() as stream:

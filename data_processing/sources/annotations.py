@@ -140,8 +140,8 @@ class Annotations:
 
     def images_root(self) -> Path:
         """Returns what the images' names are relative to."""
-        path, is_listed = local_path(self.images, "--images"), self.labels or self.in_memory
-        return pictures_root(path, unwraps=not is_listed) if self.images else path
+        path = local_path(self.images, "--images")
+        return pictures_root(path, unwraps=True) if self.images else path
 
     def _reader(self, split: str) -> Reader:
         images = self.images_root()
@@ -159,7 +159,8 @@ class Annotations:
         elif self.tfds_name:
             name, reader = open_reader(Path(self.tfds_name).expanduser(), options, "tfds")
         else:
-            source = local_path(self.labels, "--labels") if self.labels else images
+            is_apart = self.labels not in ("", self.images)
+            source = local_path(self.labels, "--labels") if is_apart else images
             is_open = not (self.format or self.labels) and source.is_dir()
             form = "xmp" if is_open and is_a_library(source, options) else self.format
             name, reader = open_reader(source, options, form, of_pictures=not self.labels)
