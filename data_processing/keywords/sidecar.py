@@ -108,7 +108,7 @@ class Sidecar:
             text for text in copies if text in self._lists[field] or text not in earlier
         ]
         for text in (field.text((GUESS_ROOT, *path)) for path in guesses):
-            values += [text] * (text not in values)
+            values += [text] * (text.casefold() not in map(str.casefold, values))
         values += [GUESS_ROOT] if guesses and field == LIGHTROOM else []
         self._xmp.set_values(field.xmp, values)
         self._xmp.set_values(_COPIED[field], copies)
