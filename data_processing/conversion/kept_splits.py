@@ -28,7 +28,8 @@ def _refuse_picture_folders(settings: Conversion, catalog: Catalog) -> None:
 def refuse_mixed_splits(reader: Reader, catalog: Catalog) -> None:
     """Stops if the annotations have no splits, but their images lie in folders of splits."""
     found = [catalog.in_split_folders.get(name) for name in SPLITS]
-    if found[0] and (held_out := found[2] or found[1]) and not reader.options.split_column:
+    is_settled = reader.options.split_column or reader.options.format == "folders"
+    if found[0] and (held_out := found[2] or found[1]) and not is_settled:
         flag = reader.flag_for_split_folders()
         keep = f"{flag} keeps the splits" if flag else "List each split in a file of its own"
         raise UserError(

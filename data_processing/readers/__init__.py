@@ -44,7 +44,7 @@ def _detect(probe: FormatProbe) -> str:
     for name in reversed(READERS):
         if READERS.load(name).claims(probe):
             return name
-    raise UserError(f"{probe.path} holds no annotations in a known format; see --format")
+    raise UserError(f"{probe.path} holds no annotations in a known format")
 
 
 def _described_by(path: Path, options: ReadOptions) -> Path:

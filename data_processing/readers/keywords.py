@@ -82,7 +82,7 @@ class KeywordReader(Reader):
         if not (with_keywords := sum(bool(photo.keywords) for photo in found)):
             raise UserError(
                 f"none of the {count:,} photos in {self.path} has a keyword. Have your photo "
-                "manager save them to the files, or give the annotations as --labels"
+                "manager save them to the files"
             )
         self.notes.append(f"{with_keywords:,} of {count:,} photos have keywords")
         if deleted := sum(len(photo.deleted) for photo in found):

@@ -40,7 +40,7 @@ class _PartsReader(Reader):
     @functools.cached_property
     def parts(self) -> list[_Part]:
         if not (parts := list(self._open_parts())):
-            raise UserError(f"{self.path} holds no annotations; give them as --labels")
+            raise UserError(f"{self.path} holds no annotations")
         for part in parts:
             part.reader.separators = self.separators
         return sorted(parts, key=lambda part: ("", *SPLITS).index(part.split))

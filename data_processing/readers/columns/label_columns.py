@@ -64,7 +64,8 @@ def _take_stated(roles: Roles, columns: list[Column], form: str, options: ReadOp
             return form == "columns"
         if len(columns) == 1:
             return column.all_flags and column.topic is not Topic.TAGS and bool(column.title)
-        if column.topic is Topic.TAGS or not column.title:
+        comes_later = roles.table.typed and not column.values
+        if column.topic is Topic.TAGS or not column.title or comes_later:
             return all(other.all_flags for other in columns)
         return column.mostly_flags or are_marks
 

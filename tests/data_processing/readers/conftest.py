@@ -44,9 +44,10 @@ def read(tmp_path, capsys, monkeypatch):
     """Writes files and pictures into a new working folder, and converts them.
 
     `--labels` is the first file unless the flags have it; `--labels=` leaves it out.
+    `before` is given a function that converts in the same folder.
     """
 
-    def convert(files, flags="", images=FOUR):
+    def convert(files, flags="", images=FOUR, before=None):
         folder = tmp_path / str(len(list(tmp_path.iterdir())))
         (folder / "images").mkdir(parents=True)
         monkeypatch.chdir(folder)
@@ -59,8 +60,10 @@ def read(tmp_path, capsys, monkeypatch):
             text = content if isinstance(content, str | bytes) else json.dumps(content)
             Path(name).write_bytes(text.encode() if isinstance(text, str) else text)
         first = f"--labels={next(iter(files), '')}"
-        capsys.readouterr()
         usual = "--output=out/train", "--images=images", "--workers=1"
+        if before:
+            before(lambda *more: command("convert", *usual, first, *more))
+        capsys.readouterr()
         status = command("convert", *usual, first, *shlex.split(flags))
         said = capsys.readouterr()
         written = [] if status else sorted(Path("out").glob("*"))
