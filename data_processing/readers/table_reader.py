@@ -155,7 +155,7 @@ class TableReader(Reader):
 
 
 def _is_blank(cell: Cell) -> bool:
-    return as_text(cell).lower() in (*EMPTY, "[]")
+    return as_text(cell).strip("[], ").lower() in EMPTY
 
 
 def _name(cell: Cell) -> str:

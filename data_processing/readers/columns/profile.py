@@ -62,7 +62,7 @@ class Column:
         """Of the sample's cells that say anything."""
         index = self.index
         cells = (as_text(row[index]) for row in self.table.sample if index < len(row))
-        return [cell for cell in cells if cell.lower() not in BLANKS and cell not in ("[]", "{}")]
+        return [cell for cell in cells if cell.lower() not in BLANKS and cell.strip("[]{}, ")]
 
     @functools.cached_property
     def values(self) -> set[str]:

@@ -114,7 +114,10 @@ SITUATIONS = {
         table("year,width", "2019,8", "2020,8"), ("--label_columns=year",)
     ),
     "may be each row's value, 0 being a no": S(table("label,score", "fern,1", "moss,0.2")),
-    "(beside ": S({"t.csv": "image,label,score\np1.jpg,fern,1\np1.jpg,moss,0\np2.jpg,moss,1"}),
+    "(beside ": S(
+        {"t.csv": "image,label,score\np1.jpg,fern,1\np1.jpg,moss,0\np2.jpg,moss,1"},
+        beside="--label_columns=label",
+    ),
     "gives them their row's labels too": S(table("back,tags", "p3.jpg,fern", "p4.jpg,moss")),
     "cannot be among": S(
         {"t.csv": "name,shot\nfern,p1\nmoss,p2"}, ("--image_column=shot",), "--label_columns=name"
@@ -276,7 +279,7 @@ def test_each_flag_that_a_message_names_cures_it(words, read):
     text = message(found := read(files, flags, images, before), words)
     assert text, found.said
     named = [match[0] for match in _FLAG.finditer(text) if match[2] != "NAME"]
-    named = [flag for flag in named if flag not in flags.split()]
+    named = [flag for flag in named if flag not in (*flags.split(), beside)]
     assert all(shlex.split(cure)[0].partition("=")[0] in text for cure in cures)
     assert named or cures
     for cure in (*named, *cures):
