@@ -36,6 +36,7 @@ _ANNOTATOR = (
     "(annotator|labell?er|rater)( id| name| email)?|worker id"
     "|(labell?ed|annotated|completed) by( id)?"
 )
+_OF_TOOLS = ("_cls", "_media_type", "_rand", "$oid", "$date", "label_kind")  # Their bookkeeping.
 # Each is matched with a title's words, joined by spaces. The first that fits counts.
 _PATTERNS = {
     Topic.NEVER_A_CLASS: r"((n|num|nb|no of|number of|count|count of) .+|(.+ )?(count|counts|cnt))"
@@ -70,7 +71,7 @@ def _words(title: str) -> str:
 def topic_of(title: str) -> Topic:
     if header_key(title) in TAG_HEADERS:
         return Topic.TAGS
-    if title.rpartition(".")[2] in ("_cls", "_media_type", "_rand", "label_kind"):  # Tools' own.
+    if title.rpartition(".")[2] in _OF_TOOLS:
         return Topic.NEVER_A_CLASS
     words = _words(title[:200])
     leaf = _words(title[:200].rpartition(".")[2])

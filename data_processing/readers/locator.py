@@ -81,8 +81,8 @@ def _path_in(listed: str) -> str:
 
 
 def _as_uploaded(stem: str) -> str:
-    """Servers turn a name's spaces into _ or -, and drop its brackets and other signs."""
-    return re.sub(r"[ _.-]+", "_", re.sub(r"[^\w .-]", "", stem)).strip("_")
+    """Servers turn a name's spaces into _, and drop its brackets and other signs."""
+    return re.sub(r"[^\w.-]", "", stem.strip().replace(" ", "_"))
 
 
 def _before_upload(wanted: _Spelling) -> list[str]:
@@ -93,6 +93,8 @@ def _before_upload(wanted: _Spelling) -> list[str]:
         stems.append(wanted.stem[prefix.end() :])
     if is_upload or ".rf." in wanted.stem:
         stems.append(_UPLOAD_SUFFIX.sub("", stems[-1]))
+    if ".rf." in wanted.stem:
+        stems.append(stems[-1].strip("-").replace("-", "_"))
     spellings = ((_spelling(stem).stem, _AS_UPLOADED + _as_uploaded(stem)) for stem in stems)
     return list(dict.fromkeys(each for pair in spellings for each in pair))
 

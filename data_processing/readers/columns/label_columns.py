@@ -19,7 +19,7 @@ from polytag.data_processing.readers.headers import (
     without_number,
 )
 from polytag.data_processing.readers.read_options import ReadOptions
-from polytag.data_processing.readers.tables.table import Table, as_text, cell_at
+from polytag.data_processing.readers.tables.table import SAMPLE_ROWS, Table, as_text, cell_at
 from polytag.data_processing.readers.text import header_key
 from polytag.support.console import log
 from polytag.support.errors import UserError
@@ -193,9 +193,12 @@ def _restates(roles: Roles, column: Column) -> bool:
 
 
 def _warn_of_dropped(roles: Roles, ignored: list[Column]) -> None:
+    def may_fill(column: Column) -> bool:
+        return column.kind is Kind.TAGS and len(roles.table.sample) == SAMPLE_ROWS
+
     kinds = [Kind.TAGS, Kind.TEXT, Kind.FLAGS]
     kinds += [Kind.NUMBERS, Kind.SUSPECT, Kind.VALUE] if roles.classes else []
-    dropped = [c for c in _of_kind(ignored, *kinds) if c.values or c.kind is Kind.TAGS]
+    dropped = [c for c in _of_kind(ignored, *kinds) if c.values or may_fill(c)]
     dropped = [c for c in dropped if c.topic is not Topic.FACT or roles.classes]
     dropped = [c for c in dropped if c.topic is not Topic.TAGS or not _restates(roles, c)]
     if not dropped:

@@ -128,5 +128,16 @@ def test_one_odd_tag_does_not_choose_the_separator(mark, odd, read):
     assert read({"a.csv": table}, images=names).labels["p4.jpg"] == {"scarf": 1, odd: 1}
 
 
-def test_a_date_before_a_name_is_no_uploads_prefix(read):
-    assert not read({"a.csv": "image,tags\n20190101-p1.jpg,fern"}).labels
+@pytest.mark.parametrize(
+    ("listed", "file", "is_found"),
+    [
+        ("/data/upload/1/0a1b2c3d-bog_1.jpg", "bog (1).jpg", True),
+        ("/data/upload/1/bog_x7Kd9Qa.jpg", "bog.jpg", True),
+        (f"bog-1-_jpg.rf.{'0a' * 16}.jpg", "bog (1).jpg", True),
+        ("20190101-bog.jpg", "bog.jpg", False),
+        ("tile_1.jpg", "tile_-1.jpg", False),
+    ],
+)
+def test_only_what_an_upload_does_to_a_name_is_undone(listed, file, is_found, read):
+    found = read({"a.csv": f"image,tags\n{listed},fern"}, images=[file])
+    assert list(found.labels) == [file] * is_found
