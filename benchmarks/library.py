@@ -6,6 +6,7 @@ A third of Corel-5k's photos get their tags as keywords. The speeds are of its p
 megapixels, each under several names.
 """
 
+import collections
 import json
 import os
 import shutil
@@ -23,6 +24,7 @@ from polytag.benchmarks.harness import ROOT
 from polytag.benchmarks.own_flags import Definer
 from polytag.benchmarks.refit import enlarge
 from polytag.benchmarks.second_round import Corel
+from polytag.data_processing.keywords.sidecar import Sidecar
 from polytag.data_processing.readers.keywords import read_keywords
 from polytag.data_processing.readers.photo_files import library_photos
 from polytag.support import cli
@@ -30,7 +32,8 @@ from polytag.support.files import file_digest
 from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
 
-_LARGE_PHOTOS, _TAGGED, _WHOLE_LIBRARY = 200, (400, 2000), 50_000
+_LARGE_PHOTOS, _TAGGED, _WHOLE_LIBRARY = 200, (200, 800), 50_000
+Tags = dict[Path, set[str]]
 
 
 def _write_keywords(keywords: dict[Path, set[str]], scratch: Path) -> None:
@@ -57,18 +60,37 @@ def _labels(model: Path) -> set[tuple[str, ...]]:
     return {(row["image"], row["tag"], row["value"]) for row in read_rows(table)}
 
 
-def _round_trip(corel: Corel, scratch: Path, fit_flags: Sequence[str]) -> None:
-    library, model, truth = scratch / "library", scratch / "model", dict[Path, set[str]]()
-    for at, name in enumerate(corel.names):
-        path = library / str(2015 + at % 8) / f"Trip {at % 5}" / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(corel.source["images"] / name, path)
-        truth[path] = set(np.array(corel.classes)[corel.labels[at]])
-    lots = np.random.RandomState(0).permutation(len(truth)) < len(truth) // 3
-    own = {
-        path: tags for (path, tags), lot in zip(truth.items(), lots, strict=True) if lot and tags
+def _library(corel: Corel, library: Path) -> tuple[Tags, Tags]:
+    """Returns the true tags of all its photos, and of those that are to have them as keywords."""
+    truth = {
+        library / str(2015 + at % 8) / f"Trip {at % 5}" / name: set(np.array(corel.classes)[row])
+        for at, (name, row) in enumerate(zip(corel.names, corel.labels, strict=True))
     }
-    _write_keywords(own, scratch)
+    lots = np.random.RandomState(0).permutation(len(truth)) < len(truth) // 3
+    return truth, {
+        p: tags for (p, tags), lot in zip(truth.items(), lots, strict=True) if lot and tags
+    }
+
+
+def _judge(library: Path, truth: Tags, own: Tags) -> None:
+    guesses = collections.defaultdict(set, _guesses(library))
+    written = {path: {tag for (tag,) in Sidecar(Path(f"{path}.xmp")).guessed} for path in truth}
+    print(f"ExifTool reads every guess: {all(guesses[path] == written[path] for path in truth)}")
+    others = [path for path in truth if path not in own]
+    right = sum(len(guesses[path] & truth[path]) for path in others)
+    made, wanted = (sum(len(tags[path]) for path in others) for tags in (guesses, truth))
+    print(
+        f"{made:,} guesses on the others: precision {right / made:.3f}, recall {right / wanted:.3f}"
+    )
+    print(f"{sum(len(guesses[path]) for path in own):,} further guesses on photos with keywords")
+
+
+def _round_trip(corel: Corel, library: Path, model: Path, fit_flags: Sequence[str]) -> None:
+    truth, own = _library(corel, library)
+    for path in truth:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(corel.source["images"] / path.name, path)
+    _write_keywords(own, corel.scratch)
     digests = list(map(file_digest, truth))
     seconds = run_command("fit", *fit_flags, images=library, model_dir=model)
     choice = json.loads((model / "fit.json").read_text())["choice"]
@@ -76,21 +98,8 @@ def _round_trip(corel: Corel, scratch: Path, fit_flags: Sequence[str]) -> None:
     labels = _labels(model)
     seconds = run_command("predict", "--xmp", images=library, model_dir=model)
     print(f"predict --xmp on {len(truth):,} photos: {seconds:.0f} s")
-    guesses = _guesses(library)
     print(f"originals unchanged: {digests == list(map(file_digest, truth))}")
-    run_command("predict", images=library, model_dir=model, result=scratch / "tags.jsonl")
-    rows = map(json.loads, (scratch / "tags.jsonl").read_text().splitlines())
-    given = {
-        library / r["name"]: set(r["tags"]) - own.get(library / r["name"], set()) for r in rows
-    }
-    print(f"ExifTool reads every guess: {guesses == {p: t for p, t in given.items() if t}}")
-    others = [path for path in truth if path not in own]
-    right = sum(len(given[path] & truth[path]) for path in others)
-    made, wanted = (sum(len(tags[path]) for path in others) for tags in (given, truth))
-    print(
-        f"{made:,} guesses on the others: precision {right / made:.3f}, recall {right / wanted:.3f}"
-    )
-    print(f"{sum(len(given[path]) for path in own):,} further guesses on photos with keywords")
+    _judge(library, truth, own)
     seconds = run_command("fit", images=library, model_dir=model)
     print(f"a second fit sees the same labels: {labels == _labels(model)}, in {seconds:.0f} s")
 
@@ -102,28 +111,33 @@ def _linked(photos: list[Path], folder: Path, count: int) -> Path:
     return folder
 
 
-def _speeds(corel: Corel, scratch: Path) -> None:
-    pairs = [
-        (corel.source["images"] / n, scratch / "large" / n) for n in corel.names[:_LARGE_PHOTOS]
-    ]
+def _large_photos(corel: Corel) -> list[Path]:
+    names = corel.names[:_LARGE_PHOTOS]
+    pairs = [(corel.source["images"] / name, corel.scratch / "large" / name) for name in names]
     list(parallel_map(enlarge, pairs, cores()))
-    photos = [path for _, path in pairs]
-    _write_keywords({path: {"sky", "sea", "sun"} for path in photos}, scratch)
+    _write_keywords({path: {"sky", "sea", "sun"} for _, path in pairs}, corel.scratch)
+    return [path for _, path in pairs]
+
+
+def _reading_speed(photos: list[Path], scratch: Path) -> None:
     whole, start = _linked(photos, scratch / "whole", _WHOLE_LIBRARY), time.perf_counter()
     found = sum(len(each.keywords) == 3 for each in read_keywords(whole, library_photos(whole)))
     print(f"keywords of {found:,} photos: {found / (time.perf_counter() - start):,.0f} a second")
+
+
+def _tagging_speed(photos: list[Path], model: Path) -> None:
+    """The difference between two sizes leaves the start out."""
     times = []
     for count in _TAGGED:
-        folder, start = _linked(photos, scratch / str(count), count), time.perf_counter()
-        words = ["tools.predict", "--xmp", f"--images={folder}", f"--model_dir={scratch / 'model'}"]
-        process = subprocess.Popen(
-            [sys.executable, "-m", *words], cwd=ROOT, stderr=subprocess.DEVNULL
-        )
+        folder = _linked(photos, model.with_name(f"{model.name} {count}"), count)
+        words = ["-m", "tools.predict", "--xmp", f"--images={folder}", f"--model_dir={model}"]
+        start = time.perf_counter()
+        process = subprocess.Popen([sys.executable, *words], cwd=ROOT, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             raise RuntimeError(f"predict failed on {folder}")
         times.append(time.perf_counter() - start)
-        print(f"tagging {count:,}: {times[-1]:.0f} s, {usage.ru_maxrss / 1e6:.2f} GB at most")
+        print(f"{model.name}, {count:,}: {times[-1]:.0f} s, {usage.ru_maxrss / 1e6:.2f} GB at most")
     each = (times[1] - times[0]) / (_TAGGED[1] - _TAGGED[0])
     print(
         f"{1 / each:.1f} a second, or {_WHOLE_LIBRARY * each / 3600:.1f} h for {_WHOLE_LIBRARY:,}"
@@ -138,8 +152,11 @@ def main(argv: Sequence[str]) -> None:
     fit_flags = cli.parse(values, argv, __doc__, required=["corel", "scratch"], positional=20)
     (scratch := Path(values.scratch).resolve()).mkdir(parents=True)
     corel = Corel(Path(values.corel).resolve(), scratch, ())
-    _round_trip(corel, scratch, fit_flags)
-    _speeds(corel, scratch)
+    _round_trip(corel, scratch / "library", model := scratch / "model", fit_flags)
+    _reading_speed(photos := _large_photos(corel), scratch)
+    run_command("export", "--quantize", model_dir=model, output=scratch / "int8", format="onnx")
+    for each in (model, scratch / "int8"):
+        _tagging_speed(photos, each)
 
 
 if __name__ == "__main__":
