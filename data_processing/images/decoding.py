@@ -58,7 +58,7 @@ def decode_photo(
     def decode(file: bytes) -> Photo:
         picture = open_photo(file)
         width, height = picture.size
-        is_shrunk = settings.shrink == "jpeg" or width * height > MOST_WHOLE_JPEG_PIXELS
+        is_shrunk = settings.shrink != "blocks" or width * height > MOST_WHOLE_JPEG_PIXELS
         if picture.format != "JPEG" or not is_shrunk:
             return _shown(picture, file, pixel_range, turns)
         ratio = settings.ratio(height, width)

@@ -25,6 +25,8 @@ CHOICES = {
     "interpolation": ("bilinear", "bicubic", *_FILTERS),
     "shrink": ("blocks", "jpeg"),
 }
+# A `shrink` that no model is saved with: a JPEG by its decoder, and any other picture in blocks.
+QUICKEST_SHRINK = "either"
 _CENTRE = (0.5, 0.5)
 _ROWS_AT_A_TIME = 256
 
@@ -81,7 +83,7 @@ def _part(photo: Photo, settings: Preprocessing, place: tuple[float, float]) -> 
     height, width = settings.extent(photo.height, photo.width)
     top, left = int((photo.height - height) * place[0]), int((photo.width - width) * place[1])
     top, left, height, width = (each // photo.shrunk for each in (top, left, height, width))
-    in_blocks = settings.shrink == "blocks" and photo.shrunk == 1
+    in_blocks = settings.shrink != "jpeg" and photo.shrunk == 1
     ratio = settings.ratio(photo.height, photo.width) if in_blocks else 1
     box = left, top, left + width - width % ratio, top + height - height % ratio
     if ratio > 1:

@@ -37,7 +37,10 @@ class ResultFormat(Protocol):
     outputs: Mapping[Path, Kind]
 
     def prepare(self, model: OpenedModel) -> object:
-        """Returns whatever decides the bytes beside the model and the pictures. It comes first."""
+        """Returns whatever decides the bytes beside the model and the pictures.
+
+        It comes first, and may change the model's description.
+        """
 
     def encode(self, batch: Predicted) -> bytes: ...
     def write(self, chunks: Iterable[bytes], paths: list[Path]) -> None: ...
@@ -89,7 +92,9 @@ class ResultWriter:
         pictures = self.find(options.images, options.image_root)
         if regions:
             pictures = with_boxes(pictures, Path(options.boxes))
-        batches = Batches(about, config.batch_size, pictures.readers, options.ten_crop, regions)
+        batches = Batches(
+            model.description, config.batch_size, pictures.readers, options.ten_crop, regions
+        )
         return BatchJob(model.runtime, batches, pictures, self.form.encode), pieces
 
     def _write(self, made: Iterable[bytes | Note], paths: list[Path]) -> None:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from polytag.data_processing.images.preprocessing import QUICKEST_SHRINK
 from polytag.data_processing.keywords.keyword_classes import as_keywords
 from polytag.data_processing.keywords.photo_keywords import GuessWriter
 from polytag.settings.commands import JobOptions, TagOptions
@@ -38,6 +39,9 @@ class SidecarFiles(TagFile):
             # The top five are for reading beside their scores, and most of them are wrong.
             rule = {"top_k_pred": 1} if about.softmax else {"threshold": _WITHOUT_THRESHOLDS}
             self._options = dataclasses.replace(options, **rule)  # type: ignore[arg-type]
+        if about.preprocessing.shrink == "blocks":  # A fit's small copies are decoded so too.
+            quick = dataclasses.replace(about.preprocessing, shrink=QUICKEST_SHRINK)
+            model.description = dataclasses.replace(about, preprocessing=quick)
         decisive = super().prepare(model)
         self._keywords = as_keywords(self._select.names, self._select.structure.parents)
         return "xmp", bool(self.outputs), decisive

@@ -14,6 +14,7 @@ from polytag.data_processing.images.files import clean_image
 from polytag.data_processing.images.formats import BadImage
 from polytag.data_processing.images.preprocessing import (
     CHOICES,
+    QUICKEST_SHRINK,
     Preprocessing,
     preprocess,
     ten_crops,
@@ -140,3 +141,10 @@ def test_ten_squares_are_the_corners_and_the_centre_and_their_mirrors():
     corners = [pixels[top:, left:][:56, :56] for top in (0, 8) for left in (0, 24)]
     assert np.array_equal(squares[:5], [*corners, pixels[4:60, 12:68]])
     assert np.array_equal(squares[5:], squares[:5, :, ::-1])
+
+
+def test_the_quickest_shrink_is_the_decoders_for_a_jpeg_and_blocks_for_the_rest():
+    picture, quick = Image.effect_noise((160, 130), 60), Preprocessing(16, shrink=QUICKEST_SHRINK)
+    for kind, shrink in {"JPEG": "jpeg", "PNG": "blocks"}.items():
+        data = encoded(picture, kind)
+        assert np.array_equal(of_file(data, quick), of_file(data, Preprocessing(16, shrink=shrink)))
