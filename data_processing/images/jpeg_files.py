@@ -12,6 +12,7 @@ Content = bytes | mmap.mmap
 _SEGMENT = re.compile(rb"\xff+([\xc0-\xcf\xda-\xdd\xe0-\xef\xfe])(..)", re.DOTALL)
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
 _START_OF_SCAN, _END = 0xDA, b"\xff\xd9"
+_MOST_EMBEDDED = 10_000  # The largest sensors have a few thousand tiles.
 _LAST_PASS = b"\x3f"  # A scan's header ends with its last coefficient, and the bits it leaves out.
 # A decoder that lacks pixels takes them from this, whichever restart marker it waits for.
 _NOISE = b"".join(b"\xa5" * 64 + bytes([0xFF, 0xD0 + number % 8]) for number in range(9))
@@ -39,7 +40,9 @@ def is_closed(data: bytes) -> bool:
 def embedded_jpegs(data: Content) -> Iterator[bytes]:
     """Yields the whole JPEGs that lie within another file, but not those within them."""
     end = 0
-    while (start := data.find(b"\xff\xd8\xff", end)) >= 0:
+    for _ in range(_MOST_EMBEDDED):
+        if (start := data.find(b"\xff\xd8\xff", end)) < 0:
+            return
         end = max((part.stop for part in _parts(data, start)), default=start + 2)
         if data[end : end + 2] == _END:
             yield data[start : end + 2]
