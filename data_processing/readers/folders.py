@@ -1,5 +1,6 @@
 """Class folders: each sub-folder's name labels all files below it."""
 
+import functools
 import os
 import stat
 from collections.abc import Iterator
@@ -15,16 +16,21 @@ from polytag.data_processing.readers.annotation_folders import (
     split_folders,
 )
 from polytag.data_processing.readers.base import Entry, Reader
-from polytag.data_processing.readers.class_lists import Tag
 from polytag.data_processing.readers.columns.separators import (
     NONE,
     split_text,
     stated_separator,
     warn_of_joined_tags,
 )
-from polytag.data_processing.readers.listing import files_in, is_clutter, subfolders, walk_folders
+from polytag.data_processing.readers.listing import (
+    file_names,
+    files_in,
+    is_clutter,
+    subfolders,
+    walk_files,
+)
 from polytag.data_processing.readers.packed_pictures import are_shards, is_archive, packed_files
-from polytag.data_processing.readers.photo_files import COMPANION_ENDINGS, photos_among
+from polytag.data_processing.readers.photo_files import COMPANION_ENDINGS, is_raw_name, photos_among
 from polytag.support.archives import archive_stem, kind_of
 from polytag.support.console import log
 from polytag.support.errors import UserError
@@ -64,6 +70,11 @@ class FolderReader(Reader):
         endings = ("", *ENDINGS, *map(str.upper, ENDINGS))
         return any(kind_of(stem + ending) == stat.S_IFREG for ending in endings)
 
+    def _twins(self, folder: str) -> set[str]:
+        """Returns the RAW files there that have a JPEG of the same photo."""
+        photos = photos_among(file_names(self.path / folder))
+        return {name for files in photos for name in files.pictures[1:]}
+
     def _class_folders(self) -> dict[str, str]:
         """Returns each one's name by its path. Shards have theirs within them."""
         inside = subfolders(self.path)
@@ -94,19 +105,19 @@ class FolderReader(Reader):
         if not self.options.tag_separator:
             warn_of_joined_tags(self.path, set(folders.values()))
         sidecars = companions = 0
-        for prefix, names in walk_folders(self.path):
-            starts = ("/".join(prefix.split("/")[:depth]) for depth in (1, 2))
+        twins = functools.lru_cache(16)(self._twins)
+        for name in walk_files(self.path):
+            *above, own = name.split("/")
+            starts = ("/".join(above[:depth]) for depth in (1, 2))
             if not (folder := next(filter(tags.__contains__, starts), "")):
                 continue
-            second = {name for files in photos_among(names) for name in files.pictures[1:]}
-            for name in names:
-                if name in second or name.lower().endswith(COMPANION_ENDINGS):
-                    companions += 1
-                elif name.lower().endswith(ENDINGS_READ) and self._is_sidecar(prefix + name):
-                    sidecars += 1
-                else:
-                    labels: list[tuple[Tag, float]] = [(tag, 1.0) for tag in tags[folder]]
-                    yield Entry(prefix + name, labels, str(self.path / folder))
+            is_twin = is_raw_name(own) and own in twins("/".join(above))
+            if is_twin or own.lower().endswith(COMPANION_ENDINGS):
+                companions += 1
+            elif own.lower().endswith(ENDINGS_READ) and self._is_sidecar(name):
+                sidecars += 1
+            else:
+                yield Entry(name, [(tag, 1.0) for tag in tags[folder]], str(self.path / folder))
         if companions:
             self.notes.append(
                 f"passed over: {companions:,} videos, sidecars and RAW files beside their JPEGs"

@@ -21,7 +21,8 @@ def _by_image(entries: Iterable[Signed]) -> Iterator[list[Signed]]:
         rows.execute("CREATE TABLE rows (name, signed)")
         pairs = ((ascii(signed[1].name), pickle.dumps(signed)) for signed in entries)
         rows.executemany("INSERT INTO rows VALUES (?, ?)", pairs)
-        found = rows.execute("SELECT name, signed FROM rows ORDER BY name, rowid")
+        order = "MIN(rowid) OVER (PARTITION BY name), rowid"
+        found = rows.execute(f"SELECT name, signed FROM rows ORDER BY {order}")
         for _, same in itertools.groupby(found, lambda row: row[0]):
             yield [pickle.loads(signed) for _, signed in same]
 

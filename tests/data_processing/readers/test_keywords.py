@@ -6,6 +6,8 @@ from PIL import Image
 from tests.awkward import raw_file
 from tests.helpers import encoded, xmp_of
 
+RAWS = ["images/cat/red.dng", "images/dog/tan.dng"]
+
 
 def photo(name, *keywords):
     picture = Image.frombytes("RGB", (8, 8), hashlib.sha256(name.encode()).digest() * 6)
@@ -67,6 +69,12 @@ def test_where_folders_and_keywords_are_both_plausible_a_flag_decides(read):
 def test_class_folders_stay_classes_though_a_picture_came_with_keywords(read):
     found = read(library(["cat", "dog"], every=16), "--labels=", [])
     assert found.labels["0-0.jpg"] == {"cat": 1}
+
+
+def test_in_class_folders_a_raw_file_beside_its_jpeg_counts_once(read):
+    files = {name: raw_file(Image.new("RGB", (8, 8), name[-7:-4])) for name in RAWS}
+    found = read(files, "--labels=", ["cat/red.jpg"])
+    assert found.labels == {"red.jpg": {"cat": 1}, "tan.dng": {"dog": 1}}
 
 
 def test_two_keywords_with_one_last_name_stay_apart(read):
