@@ -74,16 +74,18 @@ def main(argv: Sequence[str]) -> None:
     cli.parse(values, argv, __doc__, required=["data"])
     with tempfile.TemporaryDirectory() as folder:
         forms = _pack(Path(values.data).resolve(), scratch := Path(folder))
-        seconds: dict[str, list[float]] = {form: [] for form in forms}
+        seconds, again = ({form: list[float]() for form in forms} for _ in range(2))
         for number in range(values.rounds):
             for form, given in forms.items():
                 os.environ["XDG_CACHE_HOME"] = str(own := scratch / form / str(number))
                 seconds[form].append(run_command("convert", output=own / "train", **given))
+                again[form].append(run_command("convert", output=own / "again/train", **given))
         expected, usual = _content(scratch / "Files/0/train"), statistics.median(seconds["Files"])
-        print("| From | Seconds | Speed | The same labels and bytes |")
+        print("| From | Seconds | Speed | With its members listed | The same labels and bytes |")
         for form in forms:
             median, found = statistics.median(seconds[form]), _content(scratch / form / "0/train")
-            print(f"| {form} | {median:.2f} | {usual / median:.0%} | {found == expected} |")
+            speeds = f"{usual / median:.0%} | {usual / statistics.median(again[form]):.0%}"
+            print(f"| {form} | {median:.2f} | {speeds} | {found == expected} |")
 
 
 if __name__ == "__main__":

@@ -38,6 +38,8 @@ class Member(NamedTuple):
     problem: str = ""  # Why it cannot be read.
 
 
+FIND_MEMBER = f"SELECT {', '.join(Member._fields)} FROM members WHERE folder = ? AND name = ?"
+_ADD_MEMBER = f"REPLACE INTO members VALUES (?, ?{', ?' * len(Member._fields)})"
 Members = Iterator[tuple[str, Member | str]]  # A hard link has the name of its target.
 
 
@@ -92,8 +94,6 @@ def _of_a_tar(path: Path, copy: IO[bytes] | None) -> Members:
 
 
 def _fill(index: sqlite3.Connection, path: Path, members: Members) -> None:
-    find, add = "SELECT * FROM members WHERE folder = ? AND name = ?", "REPLACE INTO members VALUES"
-    add += f" ({', '.join('?' * (2 + len(Member._fields)))})"
     total, count, last_folder, size = 0, 0, "", path.stat().st_size
     for name, member in progress(
         members, desc=f"listing {path.name}", unit="file", leave=False, miniters=1000
@@ -101,15 +101,15 @@ def _fill(index: sqlite3.Connection, path: Path, members: Members) -> None:
         if not (name := _plain(name)):
             continue
         if isinstance(member, str):
-            target = index.execute(find, as_key(_plain(member))).fetchone()
-            member = Member(*target[2:]) if target else Member(problem="it is a broken link")
+            target = index.execute(FIND_MEMBER, as_key(_plain(member))).fetchone()
+            member = Member(*target) if target else Member(problem="it is a broken link")
         elif not member.problem and expands_too_far(total := total + member.size, size):
             raise UserError(f"{path} is refused: {_TOO_LARGE}")
-        index.execute(add, (*as_key(name), *member))
+        index.execute(_ADD_MEMBER, (*as_key(name), *member))
         count, folder = count + 1, name[: name.rfind("/") + 1]
         if folder != last_folder:
             above = (folder[: at + 1] for at, sign in enumerate(folder) if sign == "/")
-            index.executemany(add, ((*as_key(each), *Member()) for each in above))
+            index.executemany(_ADD_MEMBER, ((*as_key(each), *Member()) for each in above))
             last_folder = folder
     query = "SELECT COUNT(*) FROM members WHERE substr(name, -1) != CAST('/' AS BLOB)"
     if repeats := count - index.execute(query).fetchone()[0]:

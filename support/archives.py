@@ -18,7 +18,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from polytag.support.archive_index import DAMAGE, Member, as_key, index_of
+from polytag.support.archive_index import DAMAGE, FIND_MEMBER, Member, as_key, index_of
 from polytag.support.console import progress
 from polytag.support.parallel import parallel_map
 from polytag.support.process import cores
@@ -93,15 +93,15 @@ class _Archive:
         database, self.data = index_of(Path(path).absolute(), stamp)
         address = f"{database.absolute().as_uri()}?immutable=1"
         self._index, self._top = sqlite3.connect(address, uri=True, check_same_thread=False), ""
+        self._index.execute("BEGIN")  # Otherwise each lookup would begin and end a transaction.
         own = archive_stem(os.path.basename(path)) + "/"
         others = (name for name in self.names_in("") if not name.startswith((".", "__MACOSX")))
         if self.member(own) and all(name == own for name in others):
             self._top = own
 
     def _find(self, name: str) -> Member | None:
-        query = "SELECT * FROM members WHERE folder = ? AND name = ?"
-        row = self._index.execute(query, as_key(name)).fetchone()
-        return Member(*row[2:]) if row else None
+        row = self._index.execute(FIND_MEMBER, as_key(name)).fetchone()
+        return Member._make(row) if row else None
 
     def member(self, name: str) -> Member | None:
         """A folder's name ends with a slash."""
@@ -139,7 +139,7 @@ def status(path: str | Path) -> os.stat_result:
     if name and not (member or archive.member(f"{name}/")):
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), os.fspath(path))
     kind, size = (stat.S_IFREG, member.size) if member else (stat.S_IFDIR, 0)
-    times = {key: getattr(own, key) for key in ("st_mtime_ns", "st_ctime_ns")}
+    times = {"st_mtime_ns": own.st_mtime_ns, "st_ctime_ns": own.st_ctime_ns}
     return os.stat_result((kind, 0, own.st_dev, *own[3:6], size, *own[7:10]), times)
 
 

@@ -214,7 +214,7 @@ class Locator:
                     self._folder_names.update(folders)
                     blob = name.encode(errors="surrogatepass")
                     yield _key(stem, *folders), blob
-                    if (uploaded := _as_uploaded(stem)) != stem:
+                    if not stem.isalnum() and (uploaded := _as_uploaded(stem)) != stem:
                         yield _key(_AS_UPLOADED + uploaded, *folders), blob
 
         index = sqlite3.connect("", check_same_thread=False)
