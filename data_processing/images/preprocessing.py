@@ -72,7 +72,8 @@ class Photo(NamedTuple):
     width: int
     shrunk: int = 1
     doubt: PixelRange | None = None  # The range of its values, if eight bits show them badly.
-    profile: Profile | None = None  # It is applied late, to few pixels.
+    # It is applied after shrinking, for speed. After resizing too, sharp edges would score apart.
+    profile: Profile | None = None
 
 
 def _to_bytes(pixels: np.ndarray) -> np.ndarray:
