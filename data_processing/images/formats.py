@@ -46,7 +46,6 @@ _SIGNATURES = {
     "a video": rb"....ftyp(?!avi[fs])|RIFF....AVI |\x1a\x45\xdf\xa3",
     "an archive (ZIP or gzip)": rb"PK\x03\x04|\x1f\x8b",
 }
-_SUBFILE_TYPE, _SUB_IMAGES = 254, 330
 
 
 class BadImage(ValueError):
@@ -100,7 +99,4 @@ def open_picture(data: bytes) -> Image.Image:
         from pillow_heif import HeifImageFile
 
         return HeifImageFile(io.BytesIO(data))
-    tags = picture.getexif() if picture.format == "TIFF" else Image.Exif()
-    if tags.get(_SUBFILE_TYPE) == 1 and _SUB_IMAGES in tags:
-        raise _refusal("a TIFF whose first picture is only a thumbnail")
     return picture

@@ -41,7 +41,7 @@ def is_raw(data: bytes) -> bool:
     if _SIGNATURES.match(data):
         return True
     tags = _tags(data) if data.startswith(tuple(_TIFF_HEADERS.values())) else Image.Exif()
-    has_larger = Base.SubIFDs in tags and tags.get(Base.NewSubfileType) == 1 and Base.Make in tags
+    has_larger = Base.SubIFDs in tags and tags.get(Base.NewSubfileType) == 1
     is_of_a_sensor = tags.get(Base.PhotometricInterpretation) == _SENSOR_DATA
     return has_larger or is_of_a_sensor or Base.DNGVersion in tags
 
