@@ -1,7 +1,6 @@
 """Reads the keywords within a photo's file, and none of its pixels."""
 
 import contextlib
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,12 +11,12 @@ from PIL.ExifTags import Base
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
+from polytag.data_processing.images.files import read_file
 from polytag.data_processing.images.formats import is_jpeg, open_picture
-from polytag.data_processing.images.raw_files import RAW_ENDINGS
 from polytag.data_processing.keywords.fields import FLAT, Field, lists_in, own_keywords
 from polytag.data_processing.keywords.xmp import Xmp
 from polytag.data_processing.readers.class_lists import TagPath
-from polytag.support.limits import MAX_IMAGE_BYTES
+from polytag.data_processing.readers.photo_files import is_raw_name
 
 _IPTC_KEYWORDS, _IPTC_BYTES = (2, 25), 64
 _IPTC_KEYWORD = re.compile(rb"\x1c\x02\x19\0(.)", re.DOTALL)  # Its length follows.
@@ -69,19 +68,17 @@ def _of_a_tiff(stream: IO[bytes]) -> Metadata:
     return tags.get(Base.XMLPacket), words, tags
 
 
-def _metadata(stream: IO[bytes], is_raw: bool) -> Metadata:
+def _metadata(stream: IO[bytes], path: Path) -> Metadata:
     start = stream.read(4)
     stream.seek(0)
     if start == b"\x89PNG":
         return _of_a_png(stream)
     if start in (b"II*\0", b"MM\0*"):
         return _of_a_tiff(stream)
-    if is_raw:
+    if is_raw_name(path.name):
         packet = _PACKET.search(stream.read(_START_OF_A_RAW_FILE))
         return packet and packet[0], [], Image.Exif()
-    picture = (
-        JpegImageFile(stream) if is_jpeg(start) else open_picture(stream.read(MAX_IMAGE_BYTES))
-    )
+    picture = JpegImageFile(stream) if is_jpeg(start) else open_picture(read_file(path))
     return picture.info.get("xmp"), _iptc(picture), _exif(picture.info)
 
 
@@ -100,7 +97,7 @@ def embedded_keywords(path: Path) -> list[TagPath]:
     """Raises BadXmp and OSError. A file that is no picture has none."""
     with path.open("rb") as stream:
         try:
-            packet, iptc, exif = _metadata(stream, os.fspath(path).lower().endswith(RAW_ENDINGS))
+            packet, iptc, exif = _metadata(stream, path)
             of_windows = bytes(exif.get(Base.XPKeywords) or b"").decode("utf-16-le", "ignore")
         except Exception:  # Decoding its pixels gives the reason.
             return []

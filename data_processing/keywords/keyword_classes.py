@@ -8,8 +8,8 @@ from polytag.data_processing.readers.class_lists import (
     ClassList,
     TagPath,
     ancestors,
-    distinct,
     names_of_paths,
+    plain_classes,
 )
 
 
@@ -30,7 +30,7 @@ class KeywordClasses:
         names = list(names_of_paths([spelt[path] for path in kept]).values())
         self._places = {path: place for place, path in enumerate(kept)}
         parents = [self._places.get(path[:-1], -1) for path in kept] if roots else []
-        self.classes = ClassList(distinct(names, [*map(str, range(len(names)))]), parents=parents)
+        self.classes = ClassList(plain_classes(names).names, parents=parents)
 
     def names(self, keyword: TagPath) -> list[str]:
         """Returns its class and then those above it, or nothing if no photo has the keyword."""
