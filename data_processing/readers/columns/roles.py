@@ -63,9 +63,12 @@ class Roles:
         return "; ".join(f"{role}: {shown(self.table, ats)}" for role, ats in named.items() if ats)
 
 
+def _first_names(table: Table, column: int) -> list[str]:
+    return [as_text(cell_at(cells, column)) for cells in table.sample[:20]]
+
+
 def _is_found(table: Table, column: int, options: ReadOptions) -> bool:
-    names = [as_text(cell_at(cells, column)) for cells in table.sample[:20]]
-    found = (options.locator.find(name) for name in names if name)
+    found = (options.locator.find(name) for name in _first_names(table, column) if name)
     return any(each.size >= 0 or each.problem for each in found)
 
 
@@ -91,7 +94,7 @@ def _image_column(table: Table, options: ReadOptions) -> int:
 
 def _share_in_place(table: Table, column: int, options: ReadOptions) -> float:
     """Returns the share of the first rows that name a file of their own."""
-    names = [as_text(cell_at(cells, column)) for cells in table.sample[:20]]
+    names = _first_names(table, column)
     found = {name for name in names if options.locator.is_in_place(name)}
     return len(found) / max(len(names), 1)
 
