@@ -15,7 +15,7 @@ class ParquetReader(TableReader):
 
     @classmethod
     def claims(cls, probe: FormatProbe) -> bool:
-        return probe.container == "parquet" and bool(probe.parquet.picture_column())
+        return probe.container == "parquet" and bool(probe.parquet.picture_column)
 
     def open(self) -> Table:
         if not self.claims(self.probe):

@@ -154,7 +154,7 @@ def _in_folder(folder: Location) -> Pictures:
 
 def _in_parquet(root: Path, paths: list[Path]) -> Pictures:
     files = [ParquetTable(path, root) for path in paths]
-    if not (files := [file for file in files if file.picture_column()]):
+    if not (files := [file for file in files if file.picture_column]):
         raise UserError(f"{root} holds no pictures")
 
     def entries() -> Iterator[Picture]:

@@ -82,8 +82,9 @@ class ParquetTable:
                         f"bytes each, or unpack to over {MAX_EXPANSION} times their size"
                     )
 
+    @functools.cached_property
     def picture_column(self) -> str:
-        """Returns the one that holds pictures' files, or "". Others of bytes may be hashes."""
+        """Is the one that holds pictures' files, or "". Others of bytes may be hashes."""
         binary = [name for name, kind in self._types.items() if kind.endswith("binary")]
         stated = [name for name in binary if self.image_column in (name, name.partition(".")[0])]
         for column in stated or binary:
@@ -106,13 +107,13 @@ class ParquetTable:
         return (name if place == "." else f"{place}/{name}" for name in names)
 
     def pictures(self) -> Iterator[tuple[str, bytes]]:
-        column = self.picture_column()
+        column = self.picture_column
         files = (data or b"" for data in self._cells(column, _PICTURES_AT_A_TIME))
         return zip(self._names(column), files, strict=True)
 
     def table(self, options: ReadOptions) -> Table:
         """If it holds pictures, the first column has their names. Unlabelled rows are left out."""
-        picture, schema = self.picture_column(), self._metadata.schema.to_arrow_schema()
+        picture, schema = self.picture_column, self._metadata.schema.to_arrow_schema()
         title, features = picture.partition(".")[0], features_of(schema)
         kept = (name for name, kind in self._types.items() if "binary" not in kind)
         columns = [name for name in kept if name.partition(".")[0] != title or not picture]
