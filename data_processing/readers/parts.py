@@ -115,8 +115,8 @@ class FilesReader(_PartsReader):
 
     def _paths(self) -> list[Path]:
         every = [self.path / name for name in annotation_files(self.path)]
-        shards = [self.path / name for name in packed_files(self.path, (".parquet",))]
-        every = every if self.path != self.options.images else shards or every
+        if self.path == self.options.images:
+            every = [self.path / name for name in packed_files(self.path, (".parquet",))] or every
         chosen = [path for path in every if path.stem.lower() == "metadata"]
         chosen = chosen or [path for path in every if split_meant(path.stem)] or every
         if others := sorted(set(every) - set(chosen)):
