@@ -56,7 +56,7 @@ def decode_photo(
     """Raises BadImage. Without `turns`, it ignores the metadata that training does."""
 
     def decode(file: bytes) -> Photo:
-        picture = open_photo(file)
+        check_pixels(picture := open_picture(file))
         width, height = picture.size
         is_shrunk = settings.shrink != "blocks" or width * height > MOST_WHOLE_JPEG_PIXELS
         if picture.format != "JPEG" or not is_shrunk:
