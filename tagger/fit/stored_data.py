@@ -88,7 +88,9 @@ def _opened(annotations: Annotations, folder: TaggerFolder) -> Opened:
     return settings, reader
 
 
-def _library(request: Request, folder: TaggerFolder, store: LabelStore) -> tuple[Library, bool]:
+def _library(
+    request: Request, folder: TaggerFolder, store: LabelStore, main: Opened | None
+) -> tuple[Library, bool]:
     """Also says whether the pictures are to choose their pixel range."""
     memory, before, annotations = request.memory, request.before, request.annotations
     is_same = bool(before.library) and memory.flags.get("images") == before.flags.get("images")
@@ -99,7 +101,10 @@ def _library(request: Request, folder: TaggerFolder, store: LabelStore) -> tuple
     stated = from_flag(memory.flags.get("pixel_range", ""))
     keeps = is_same and bool(memory.changes(ANNOTATIONS)) and "pixel_range" not in before.flags
     pixel_range = stated or (before.copies.pixel_range if keeps else None)
-    root = dataclasses.replace(annotations, images=shown(annotations.images)).images_root()
+    if main:
+        root = main[0].images
+    else:
+        root = dataclasses.replace(annotations, images=shown(annotations.images)).images_root()
     settings = CopySettings(side, annotations.max_side, pixel_range)
     library = Library(store, root, memory.library, settings, annotations.workers or cores())
     return library, not (stated or keeps)
@@ -136,11 +141,11 @@ def _update(
 ) -> None:
     memory = request.memory
     (packs := Packs(store)).keep(packs.sizes())
-    library, chooses_range = _library(request, folder, store)
+    library, chooses_range = _library(request, folder, store, main)
     sources = Sources(request, store, None if "images" in _gone(request) and not main else library)
     sources.read_renamings()
     if main:
-        library.root, memory.lacks_tags = main[0].images, main[1].lacks_tags
+        memory.lacks_tags = main[1].lacks_tags
         sources.read_annotations(*main, budget, chooses_range)
         if not main[1].holds_images:  # Python's paths may be relative to the working folder.
             memory.flags.setdefault("images", as_place(str(library.root)))
