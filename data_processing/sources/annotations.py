@@ -18,7 +18,6 @@ from polytag.data_processing.readers.class_files import read_class_list
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.readers.columns.cell_values import CellValues
 from polytag.data_processing.readers.edit_files import read_corrections, read_renamings
-from polytag.data_processing.readers.library_detection import is_a_library
 from polytag.data_processing.readers.packed_pictures import pictures_root
 from polytag.data_processing.readers.read_options import ReadOptions
 from polytag.data_processing.readers.split_names import split_meant
@@ -159,6 +158,9 @@ class Annotations:
         elif self.tfds_name:
             name, reader = open_reader(Path(self.tfds_name).expanduser(), options, "tfds")
         else:
+            # Slow to import, and every command's flags need this module.
+            from polytag.data_processing.readers.library_detection import is_a_library
+
             is_apart = self.labels not in ("", self.images)
             source = local_path(self.labels, "--labels") if is_apart else images
             is_open = not (self.format or self.labels) and source.is_dir()
