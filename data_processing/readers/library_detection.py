@@ -21,7 +21,7 @@ Item = TypeVar("Item")
 # A year, a name that starts with a month or a day, or a camera's own folder.
 _DATED = re.compile(r"(19|20)\d\d([-_. ]?[01]\d([-_. ]?[0-3]\d)?(\D.*)?)?|DCIM|\d{3}[A-Z_]{5}")
 _SAMPLE, _MOST_FOLDERS, _MOST_LISTED = 300, 100, 2000
-_DELIBERATE = 0.2  # Of pictures from the web, fewer than this share have keywords by chance.
+_DELIBERATE = 0.2  # A smaller share may be pictures from the web that came with keywords.
 
 
 def _spread(items: list[Item], count: int) -> list[Item]:
