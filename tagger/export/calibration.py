@@ -12,8 +12,8 @@ import copy
 import numpy as np
 import tensorflow as tf
 
+from polytag.models.eight_bits import SMALLEST_KERNEL, TOP_VALUE, quantized
 from polytag.support.console import progress
-from polytag.tagger.export.eight_bits import SMALLEST_KERNEL, TOP_VALUE, quantized
 from polytag.tagger.export.graph import PortableGraph
 
 _MOST_IMBALANCE = 100.0  # So that a channel which the samples leave silent is not blown up.

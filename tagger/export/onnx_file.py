@@ -13,9 +13,9 @@ from onnx import helper, numpy_helper
 
 from polytag.support.arrays import Arrays
 from polytag.support.console import progress
+from polytag.support.onnx_runtime import CPU, onnx_module
 from polytag.tagger.export import onnx_int8
 from polytag.tagger.export.graph import PortableGraph
-from polytag.tagger.inference.onnx_runtime import CPU, onnx_module
 from polytag.tagger.model.export_format import ONNX_WEIGHTS, OUTPUTS, PIXELS
 
 _OPSET = 17

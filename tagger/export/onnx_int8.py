@@ -14,13 +14,13 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from polytag.support.arrays import Arrays
-from polytag.tagger.export.eight_bits import (
+from polytag.models.eight_bits import (
     SMALLEST_KERNEL,
     TOP_IN_ONNX,
     TOP_VALUE,
     quantized,
 )
+from polytag.support.arrays import Arrays
 
 # Given tensors' names, it yields their values for each sample image.
 Probe = Callable[[list[str]], Iterable[list[np.ndarray]]]

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from polytag.data_processing.sources.annotations import Annotations
 from polytag.data_processing.sources.labelled_photos import read_photos
+from polytag.models.eight_bits import TOP_IN_ONNX, TOP_VALUE
 from polytag.settings.commands import ExportOptions
 from polytag.settings.config import Config
 from polytag.support.console import log
@@ -18,7 +19,6 @@ from polytag.support.errors import UsageError, UserError, quoted, working_on
 from polytag.support.extras import needing
 from polytag.tagger.export import comparison
 from polytag.tagger.export.calibration import calibrated
-from polytag.tagger.export.eight_bits import TOP_IN_ONNX, TOP_VALUE
 from polytag.tagger.export.folder import new_export, write_description
 from polytag.tagger.export.graph import portable_graph
 from polytag.tagger.export.int8_cost import LARGE_COST, cost_in_words, measure_cost, sample_inputs

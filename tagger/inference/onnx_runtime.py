@@ -1,30 +1,18 @@
 """Runs model.onnx in ONNX Runtime."""
 
-import functools
-import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from polytag.support.extras import needing
+from polytag.support.onnx_runtime import CPU, onnx_module
 from polytag.support.process import cores
 from polytag.tagger.inference.runtime import Outputs
 from polytag.tagger.model.export_format import OUTPUTS, PIXELS
 
-_GPU, CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
+_GPU = "CUDAExecutionProvider"
 # The runtime packs kernels into new memory, and the old is not given back. That gains about a
 # tenth of the speed for 1.7 times the weights' memory, which only a small model is worth.
 _LARGEST_PACKED = 300_000_000
-
-
-@functools.cache
-def onnx_module() -> Any:
-    """Imports `onnxruntime`, which would by default report its use to Microsoft."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    with needing("onnx", "ONNX"):
-        import onnxruntime
-    return onnxruntime
 
 
 class OnnxRuntime:
