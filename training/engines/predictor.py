@@ -31,8 +31,16 @@ def with_own_kernels(function: Any, specs: Any) -> Any:
 def _in_pairs(predict: Callable[[Any, int], Any], batches: Iterator[Any]) -> Iterator[Any]:
     for first in islice(batches, 1):  # Alone, since it builds the variables.
         yield predict(first, 0)
-    while pair := list(islice(batches, 2)):
-        yield from parallel_map(lambda lane: predict(pair[lane], lane), range(len(pair)), 2)
+    free = [0, 1]
+
+    def in_a_free_lane(batch: Any) -> Any:
+        lane = free.pop()
+        try:
+            return predict(batch, lane)
+        finally:
+            free.append(lane)
+
+    yield from parallel_map(in_a_free_lane, batches, len(free), ahead=1)
 
 
 class Predictor:
