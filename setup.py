@@ -19,7 +19,8 @@ class BuildPackage(build_py):
 
 FOLDERS = find_packages(exclude=["benchmarks*", "tests*"])
 # onnx 1.19.0 does not declare that it needs an ml_dtypes which TensorFlow 2.15 rules out.
-ONNX = ["onnx>=1.16,!=1.19.0", "onnxruntime>=1.19", "tf2onnx>=1.17"]
+ONNX_RUNTIME = ["onnx>=1.16,!=1.19.0", "onnxruntime>=1.19"]  # `fit`'s int8 features need these.
+ONNX = [*ONNX_RUNTIME, "tf2onnx>=1.17"]
 LITERT = ["ai-edge-litert>=1.2"]
 SERVE = ["fastapi>=0.115", "starlette>=0.45", "python-multipart>=0.0.18", "uvicorn>=0.30"]
 BUCKETS = ["boto3>=1.28", "obstore>=0.12"]
@@ -48,6 +49,7 @@ setup(
         "lxml>=5",
         "matplotlib>=3.7",
         "numpy>=1.24",
+        *ONNX_RUNTIME,
         "openpyxl>=3.1,<4",
         "Pillow>=11.3",
         "pillow-heif>=1.0",

@@ -1,7 +1,8 @@
 """All that a backbone, a head or a loss knows of the pass that it is part of."""
 
+import dataclasses
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +22,8 @@ class Context:
     plain_cpu: bool = False  # Whether this trains on a CPU, without XLA.
     portable: bool = False  # For another runtime, to which detours for TensorFlow's speed are none.
     shared: bool = False  # Whether several threads may run this very graph at once.
+    # By transformer: what runs its blocks in int8, in place of TensorFlow. See `IntegerBlocks`.
+    integer_blocks: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)
     replica: int = 0
     replicas: int = 1
     # Set if batch statistics are to be taken over all replicas.
@@ -40,6 +43,14 @@ class Context:
         """The variable of that name, made on first use. `options`: trainable, decay and dtype."""
         trainable = options.pop("trainable", True) and not self.is_frozen(name)
         return self.get_variable(name, shape, initializer, trainable=trainable, **options)
+
+    def within(self, prefix: str) -> "Context":
+        """Returns a context whose variables' names begin with `prefix`."""
+
+        def prefixed(name: str, *arguments: Any, **options: Any) -> Any:
+            return self.variable(prefix + name, *arguments, **options)
+
+        return dataclasses.replace(self, get_variable=prefixed, is_frozen=lambda name: False)
 
     def step_key(self, stream: int, stride: int = 1, offset: int = 0) -> tf.Tensor:
         """A seed for `tf.random.stateless_*`. It is made on the host, where those ops read it."""

@@ -14,3 +14,13 @@ def quantized(kernel: np.ndarray, axis: int, top: int) -> tuple[np.ndarray, np.n
     others = tuple(each for each in range(kernel.ndim) if each != axis)
     scales = np.maximum(abs(kernel).max(others, keepdims=True) / top, np.float32(1e-20))
     return np.round(kernel / scales).astype(np.int8), scales.reshape(-1)
+
+
+def quantized_in_pairs(kernel: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Does that to a dense kernel for ONNX Runtime, with finer steps than `TOP_IN_ONNX`.
+
+    Only the sum of two neighbouring rows must be limited, since those are the pairs that it adds.
+    """
+    peaks = np.maximum(abs(kernel[::2] + kernel[1::2]).max(0), abs(kernel).max(0))
+    scales = np.maximum(peaks / TOP_VALUE, np.float32(1e-20))
+    return np.round(kernel / scales).astype(np.int8), scales

@@ -37,6 +37,12 @@ def bicubic_matrix(old: int, new: int) -> np.ndarray:
     return matrix
 
 
+def normalised(tokens: tf.Tensor) -> tf.Tensor:
+    """A layer norm without weights, over the last axis."""
+    centred = tokens - tf.reduce_mean(tokens, -1, keepdims=True)
+    return centred * tf.math.rsqrt(tf.reduce_mean(tf.square(centred), -1, keepdims=True) + 1e-6)
+
+
 def _activate(x: tf.Tensor, kind: str) -> tf.Tensor:
     if kind == "swiglu":
         gate, value = tf.split(x, 2, 1)

@@ -18,6 +18,10 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 class Features(NamedTuple):
     maps: list[tf.Tensor]  # Each float32 [batch, height, width, channels], from shallow to deep.
     pooled: tf.Tensor  # float32 [batch, width]: the mean of the last map.
+    # A transformer's patch tokens after each quarter of its blocks, shaped as maps are.
+    stages: Sequence[tf.Tensor] = ()
+    # Where only stored means are at hand: the stored outputs of the heads that need positions.
+    votes: Mapping[str, tf.Tensor] | None = None
 
     @classmethod
     def of(cls, maps: list[tf.Tensor]) -> "Features":
@@ -43,6 +47,7 @@ class Backbone:
     mean: tuple[float, ...] = (0.5,)
     std: tuple[float, ...] = (0.5,)
     interpolation: ClassVar[str] = "bilinear"  # Or bicubic, lanczos3 or nearest.
+    has_stages: ClassVar[bool] = False  # Whether it gives `Features.stages`.
 
     def __str__(self) -> str:
         return type(self).__name__
@@ -94,7 +99,27 @@ class Backbone:
 
     def regions(self, features: Features, boxes: tf.Tensor, sizes: tf.Tensor) -> Features:
         """A row for each box in place of each image."""
-        return Features.of([pool_regions(features.maps[-1], boxes, sizes)])
+        maps, stages = (
+            [pool_regions(each, boxes, sizes) for each in parts]
+            for parts in (features.maps, features.stages)
+        )
+        return Features.of(maps)._replace(stages=stages)
+
+    def integer_blocks(self, weights: Arrays) -> Mapping["Backbone", Any]:
+        """Returns `Context.integer_blocks` for these weights. Most backbones have none."""
+        return {}
+
+    @property
+    def has_integer_blocks(self) -> bool:
+        return False
+
+    def tuning_start(self, weights: Arrays) -> Arrays:
+        """Returns the weights of `last_blocks`, or none if it cannot run these apart."""
+        return {}
+
+    def last_blocks(self, patches: tf.Tensor, context: Context) -> tf.Tensor:
+        """Runs the last quarter of the blocks on [batch, patches, width] from the stage before."""
+        raise NotImplementedError
 
     def pixel_transform(self) -> tuple[np.ndarray, np.ndarray]:
         """The scale and offset, per channel, that normalise values in 0..255."""

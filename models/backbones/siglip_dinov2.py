@@ -14,9 +14,15 @@ from polytag.models.backbones.base import Backbone, Features
 from polytag.models.backbones.dinov2 import DINOv2
 from polytag.models.backbones.siglip import SigLIP
 from polytag.models.context import Context
+from polytag.models.transformer_ops import normalised
+from polytag.support.arrays import Arrays
 from polytag.support.errors import UserError
 
 SECOND = "dinov2/"  # Begins the names of its variables.
+
+
+def _second(weights: Arrays) -> Arrays:
+    return {n.removeprefix(SECOND): value for n, value in weights.items() if n.startswith(SECOND)}
 
 
 @dataclass(frozen=True)
@@ -60,19 +66,27 @@ class SigLIPWithDINOv2(SigLIP):
     def multiply_adds(self, size: int) -> int:
         return super().multiply_adds(size) + self.second.multiply_adds(size)
 
-    def build(self, pixels: tf.Tensor, context: Context) -> Features:
-        def renamed(name: str, *arguments: Any, **options: Any) -> Any:
-            return context.variable(SECOND + name, *arguments, **options)
+    def integer_blocks(self, weights: Arrays) -> Mapping[Backbone, Any]:
+        return {**super().integer_blocks(weights), **self.second.integer_blocks(_second(weights))}
 
+    def tuning_start(self, weights: Arrays) -> Arrays:
+        """Its stages are a blend of two networks, on which no block can run."""
+        return {}
+
+    def build(self, pixels: tf.Tensor, context: Context) -> Features:
         first = super().build(pixels, context)
         (scale, offset), wanted = self.pixel_transform(), self.second.pixel_transform()
         renormalised = (tf.cast(pixels, tf.float32) - offset) * (wanted[0] / scale) + wanted[1]
-        own = dataclasses.replace(context, get_variable=renamed, is_frozen=lambda name: False)
-        second = self.second(renormalised, own)
-        on_one_grid = tf.image.resize(second.maps[0], first.maps[0].shape[1:3])
+        second = self.second(renormalised, context.within(SECOND))
+
+        def joined(own: tf.Tensor, other: tf.Tensor) -> tf.Tensor:
+            return tf.concat([own, tf.image.resize(other, own.shape[1:3])], 3)
+
+        stages = zip(first.stages, second.stages, strict=True)
         return Features(
-            [tf.concat([first.maps[0], on_one_grid], 3)],
+            [joined(first.maps[0], second.maps[0])],
             tf.concat([first.pooled, second.pooled], 1),
+            [joined(*map(normalised, each)) for each in stages],
         )
 
     @classmethod

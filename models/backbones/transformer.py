@@ -11,9 +11,11 @@ from typing import Any, ClassVar
 
 import tensorflow as tf
 
+from polytag.models import integer_blocks
 from polytag.models.backbones.base import Backbone, Features
 from polytag.models.context import Context
 from polytag.models.transformer_ops import ACTIVATIONS, TransformerLayers, bicubic_matrix
+from polytag.support.arrays import Arrays
 
 _STAGES = 4
 
@@ -29,6 +31,7 @@ class VisionTransformer(Backbone):
     patch_size: int = 16
     position_grid: int = 14  # The patches per side that the position embeddings were learned for.
     interpolation = "bicubic"
+    has_stages = True
     class_token: ClassVar[bool] = True
     scaled_branches: ClassVar[bool] = False
 
@@ -103,16 +106,54 @@ class VisionTransformer(Backbone):
         """[batch, width], from all tokens after the last norm."""
         return tokens[:, 0]
 
+    @property
+    def _depths(self) -> list[int]:
+        """Returns the number of blocks before the end of each stage."""
+        return [-(-self.blocks * stage // _STAGES) for stage in range(1, _STAGES + 1)]
+
+    def _streams(self, x: tf.Tensor, layers: TransformerLayers, count: int) -> list[tf.Tensor]:
+        """Takes the embedded tokens. Returns them as rows at the end of each stage."""
+        width, found = self.hidden_size, []
+        if run := layers.context.integer_blocks.get(self):
+            streams = tf.numpy_function(run, [x], [tf.float32] * len(self._depths), stateful=False)
+            return [tf.reshape(each, [-1, width]) for each in streams]
+        x = tf.reshape(x, [-1, width])
+        for block in range(self.blocks):
+            found.append(x := layers.block(x, f"blocks/{block}", count, self.scaled_branches))
+        return [found[depth - 1] for depth in self._depths]
+
+    @property
+    def has_integer_blocks(self) -> bool:
+        return integer_blocks.takes(self)
+
+    def integer_blocks(self, weights: Arrays) -> Mapping[Backbone, Any]:
+        takes = integer_blocks.takes(self)
+        return {self: integer_blocks.IntegerBlocks(self, weights, self._depths)} if takes else {}
+
+    def _last_blocks(self) -> range:
+        return range(self._depths[-2], self.blocks)
+
+    def tuning_start(self, weights: Arrays) -> Arrays:
+        own = tuple(f"blocks/{block}/" for block in self._last_blocks())
+        return {name: value for name, value in weights.items() if name.startswith(own)}
+
+    def last_blocks(self, patches: tf.Tensor, context: Context) -> tf.Tensor:
+        (_, count, width), layers = patches.shape, self.layers(context)
+        x = tf.reshape(patches, [-1, width])
+        for block in self._last_blocks():
+            x = layers.block(x, f"blocks/{block}", count, self.scaled_branches)
+        return tf.reshape(x, [-1, count, width])
+
     def build(self, pixels: tf.Tensor, context: Context) -> Features:
         self.check_size(pixels.shape[1])
         side, width = pixels.shape[1] // self.patch_size, self.hidden_size
         layers, count = self.layers(context), side * side + self.class_token
-        x = tf.reshape(self._embed(pixels, layers, side), [-1, width])
-        for block in range(self.blocks):
-            x = layers.block(x, f"blocks/{block}", count, self.scaled_branches)
-        tokens = tf.reshape(layers.norm(x, "norm"), [-1, count, width])
+        streams = self._streams(self._embed(pixels, layers, side), layers, count)
+        tokens = tf.reshape(layers.norm(streams[-1], "norm"), [-1, count, width])
         tokens = tf.ensure_shape(tokens, [pixels.shape[0], count, width])
         summary, patches = self.summary(tokens, layers), tokens[:, int(self.class_token) :]
         beside = tf.concat([tf.tile(summary[:, None], [1, side * side, 1]), patches], 2)
         pooled = tf.concat([summary, tf.reduce_mean(patches, 1)], 1)
-        return Features([tf.reshape(beside, [-1, side, side, 2 * width])], pooled)
+        grids = (tf.reshape(x, [-1, count, width])[:, int(self.class_token) :] for x in streams)
+        stages = [tf.reshape(each, [-1, side, side, width]) for each in grids]
+        return Features([tf.reshape(beside, [-1, side, side, 2 * width])], pooled, stages)
