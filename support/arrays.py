@@ -19,7 +19,7 @@ def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
 
 def evenly(rows: np.ndarray, most: int) -> np.ndarray:
     """Returns at most so many of the rows, at equal distances."""
-    return rows[:: -(-len(rows) // max(1, most))]
+    return rows[:: max(1, -(-len(rows) // max(1, most)))]
 
 
 def as_folds(hashes: np.ndarray) -> np.ndarray:
