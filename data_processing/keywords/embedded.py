@@ -1,6 +1,7 @@
 """Reads the keywords within a photo's file, and none of its pixels."""
 
 import contextlib
+import errno
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -99,7 +100,10 @@ def embedded_keywords(path: Path) -> list[TagPath]:
         try:
             packet, iptc, exif = _metadata(stream, path)
             of_windows = bytes(exif.get(Base.XPKeywords) or b"").decode("utf-16-le", "ignore")
-        except Exception:  # Decoding its pixels gives the reason.
+        except Exception as error:  # Decoding its pixels gives the reason.
+            # Pillow's own OSErrors have no number, and a wild offset in a file gives EINVAL.
+            if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+                raise
             return []
     packet = packet[0] if isinstance(packet, tuple) else packet
     packet = packet.encode() if isinstance(packet, str) else packet

@@ -55,3 +55,12 @@ def test_keywords_that_exiftool_wrote_are_read(way, tmp_path):
 def test_a_broken_file_has_none(data, tmp_path):
     (path := tmp_path / "a.jpg").write_bytes(data)
     assert embedded_keywords(path) == []
+
+
+def test_a_failing_disk_is_not_taken_for_a_photo_without_keywords(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError(5, "Input/output error")
+
+    monkeypatch.setattr("polytag.data_processing.keywords.embedded._iptc", fail)
+    with pytest.raises(OSError, match="Input/output"):
+        embedded_keywords(save(tmp_path / "a.jpg"))
