@@ -12,5 +12,6 @@ HEADS: Registry["Head"] = Registry(
     csra="polytag.models.heads.csra:Csra",
     cosine="polytag.models.heads.cosine:Cosine",
     kernel="polytag.models.heads.kernel:Kernel",
+    mixed="polytag.models.heads.mixed:Mixed",
 )
-DEFAULT_FITTED_HEAD = "kernel"
+DEFAULT_FITTED_HEAD, NAMES_HEAD = "mixed", "kernel"

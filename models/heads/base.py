@@ -1,8 +1,8 @@
 """What a head provides. The names of its weights start with `HEAD`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -13,7 +13,11 @@ from polytag.models.heads import HEADS
 from polytag.models.heads.examples import Examples, HeadFit
 from polytag.support.arrays import Arrays
 
+if TYPE_CHECKING:
+    from polytag.models.heads.attention import PatchAttention
+
 HEAD, KERNEL, BIAS = "logits/", "logits/dense/kernel", "logits/dense/bias"
+_NUDGE = 0.05
 
 
 @dataclass(frozen=True)
@@ -30,8 +34,33 @@ class Head:
         """The logits, [batch, classes]."""
         raise NotImplementedError
 
+    @property
+    def voters(self) -> Sequence["PatchAttention"]:
+        """Its parts that need `patches`. Their stored outputs can come as `Features.votes`."""
+        return ()
+
+    def describe(self, features: Features) -> tf.Tensor:
+        """Returns what is worth storing of a frozen backbone's pass. The pooled feature ends it."""
+        return features.means()
+
+    def patches(self, features: Features) -> tf.Tensor:
+        """Returns the map from which it can tell where a tag is."""
+        return features.maps[-1]
+
+    def heatmaps(self, described: tf.Tensor, patches: tf.Tensor, context: Context) -> tf.Tensor:
+        """Takes those two for one image. Returns each patch's part in each logit.
+
+        They are [rows, columns, classes]. The pooled feature is moved a little towards each patch,
+        which for a linear head gives its class activation map (Zhou et al. 2016).
+        """
+        _, rows, columns, width = patches.shape
+        pooled = described[:, -width:]
+        moved = pooled + _NUDGE * (tf.reshape(patches, [-1, width]) - pooled)
+        logits = self(Features.of([tf.concat([pooled, moved], 0)[:, None, None]]), context)
+        return tf.reshape(logits[1:] - logits[:1], [rows, columns, -1]) / (_NUDGE * rows * columns)
+
     @classmethod
-    def sizes_in(cls, weights: Arrays) -> Mapping[str, int]:
+    def sizes_in(cls, weights: Arrays) -> Mapping[str, Any]:
         """Values of those fields that only its saved weights can tell."""
         return {}
 
@@ -60,6 +89,11 @@ class FittedHead(Head):
     """Takes no gradient steps: `polytag fit` solves it from a frozen backbone's pooled features."""
 
     needs_positions = False
+
+    @property
+    def takes_votes(self) -> bool:
+        """Whether `fit` mixes in `Examples.votes`, so that heads are worth training for it."""
+        return False
 
     def fit(self, examples: Examples) -> HeadFit:
         raise NotImplementedError

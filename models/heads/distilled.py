@@ -21,6 +21,7 @@ HIDDEN_KERNEL, HIDDEN_BIAS, OUTPUT_KERNEL = "hidden/kernel", "hidden/bias", "out
 _NEIGHBOURS, _NOISE = 32, (0.3, 0.9)
 _BATCH, _LESSON, _STEPS_PER_LESSON = 256, 4096, 64
 _UNITS, _STEPS = (256, 1024), (640, 2048)  # Between these limits, both grow with the vectors.
+_WIDEST, _AXES = 3072, 1024  # Wider vectors are learned along so many principal axes.
 _RATE, _WARM_UP, _MOMENTUM, _SQUARE_MOMENTUM = 2e-3, 50, 0.9, 0.99
 
 
@@ -39,6 +40,19 @@ def network(
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)
+
+
+def _principal_axes(vectors: np.ndarray) -> np.ndarray:
+    start = np.random.default_rng(0).standard_normal((len(vectors), min(len(vectors), _AXES)), "f")
+    axes = np.linalg.qr(vectors.T @ start)[0]
+    return np.linalg.qr(vectors.T @ (vectors @ axes))[0]
+
+
+def _lengths_of_new(vectors: np.ndarray) -> np.ndarray:
+    """Returns how much of a unit vector lies along the principal axes of other ones."""
+    is_new = np.arange(len(vectors)) % 10 == 0
+    axes = _principal_axes(vectors[~is_new] if len(vectors) > 1 else vectors)
+    return np.linalg.norm(vectors[is_new] @ axes, axis=1)
 
 
 def _made_up(vectors: np.ndarray, random: np.random.Generator) -> Iterator[np.ndarray]:
@@ -87,8 +101,14 @@ def distil(weights: Arrays, prefix: str) -> Arrays:
     """Returns the weights with a network in place of the regression of that prefix."""
     rest, random = dict(weights), np.random.default_rng(0)
     vectors, coefficients = (rest.pop(prefix + name) for name in (SUPPORT_VECTORS, COEFFICIENTS))
+    axes, lengths = None, np.ones(1, np.float32)
+    if vectors.shape[1] > _WIDEST:
+        axes, lengths = _principal_axes(vectors), _lengths_of_new(vectors)
+        vectors = vectors @ axes
     (count, width), units = vectors.shape, int(np.clip(2 ** len(vectors).bit_length(), *_UNITS))
     points = _made_up(vectors, random)
+    if axes is not None:
+        points = (each * random.choice(lengths, (len(each), 1)) for each in points)
     # Rare tags vary less, and count for as much in mAP, so their errors weigh more.
     deviations = (rbf_kernel(next(points), vectors) @ coefficients).std(0)
     scales, stretch = np.sqrt(deviations * deviations.mean()) + 1e-12, width**0.5
@@ -102,5 +122,7 @@ def distil(weights: Arrays, prefix: str) -> Arrays:
     }
     found = _learned(start, lessons, int(np.clip(count, *_STEPS)))
     found[HIDDEN_KERNEL] *= stretch
+    if axes is not None:
+        found[HIDDEN_KERNEL] = axes @ found[HIDDEN_KERNEL]
     found[OUTPUT_KERNEL] *= scales
     return rest | {prefix + name: value for name, value in found.items()}

@@ -1,6 +1,6 @@
 """The arrays that a `FittedHead` learns from, and what its fit returns."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -85,6 +85,19 @@ class ListedShare(NamedTuple):
     is_level: bool
 
 
+class Votes(NamedTuple):
+    """What a head that was trained on patches says of the images."""
+
+    name: str
+    weights: Arrays
+    classes: np.ndarray  # For each of its tags, the class; -1 if there is no such class any more.
+    logits: np.ndarray  # [images, its tags], out of fold. An image without a vote has NaN.
+
+    @property
+    def voted(self) -> np.ndarray:
+        return ~np.isnan(self.logits[:, 0])
+
+
 @dataclass(frozen=True)
 class Examples:
     features: np.ndarray  # The pooled feature of each image. It may lie on the disk.
@@ -95,6 +108,8 @@ class Examples:
     names: NameVectors | None = None  # The class names, if the backbone can read.
     # A mask of the classes that may apply to an image which does not list them.
     missing_tags: np.ndarray | None = None
+    described: np.ndarray | None = None  # All that `Head.describe` gives, which ends in `features`.
+    votes: Sequence[Votes] = ()
 
 
 @dataclass(frozen=True)
@@ -106,3 +121,5 @@ class HeadFit:
     uses_names: bool = False
     # Under `missing_tags`, the share that it has allowed for. Its scores are of true tags.
     listed: ListedShare | None = None
+    # The validation rows, if it can score only some of them as it will score new images.
+    validation_rows: np.ndarray | None = None

@@ -14,7 +14,7 @@ from polytag.models.backbones.base import Features
 from polytag.models.context import Context
 from polytag.models.heads import distilled
 from polytag.models.heads.base import Head
-from polytag.models.heads.kernel_ridge import SHARPNESS, Scaling, solve_exactly
+from polytag.models.heads.kernel_ridge import SHARPNESS, Scaling, rbf_kernel, solve_exactly
 from polytag.models.ops import softplus
 from polytag.support.arrays import Arrays
 
@@ -75,7 +75,7 @@ class Exemplars(Head):
         """`labels` lie in 0..1."""
         scaling, prior = Scaling.of(descriptors), labels.mean(0)
         vectors = scaling.unit_vectors(descriptors)
-        coefficients = solve_exactly(vectors, labels - prior, _RIDGE)[0]
+        coefficients = solve_exactly(rbf_kernel(vectors, vectors), labels - prior, _RIDGE)[0]
         found = {SUPPORT_VECTORS: vectors, COEFFICIENTS: coefficients}
         return found | {CENTRE: scaling.centre, SCALE: scaling.scale, PRIOR: prior}
 

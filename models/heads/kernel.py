@@ -4,9 +4,9 @@ Its ridge, the names' weight and its calibration are chosen on out-of-fold estim
 set aside for them. docs/methods.md has the formulas, which are part of the model folder's format.
 """
 
-import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -16,7 +16,7 @@ from polytag.models.backbones.base import Features
 from polytag.models.context import Context
 from polytag.models.heads import distilled, missing_tags
 from polytag.models.heads.base import HEAD, FittedHead
-from polytag.models.heads.examples import Examples, HeadFit, NameVectors
+from polytag.models.heads.examples import Examples, HeadFit, ListedShare, NameVectors
 from polytag.models.heads.exemplars import regression, soft_log_odds
 from polytag.models.heads.kernel_ridge import Problem, Solution, regress
 from polytag.support.arrays import Arrays, evenly
@@ -142,6 +142,38 @@ class _Solved:
         return self.solution.out_of_fold(rows) + self._prior + self.by_name(rows)
 
 
+class Regressed(NamedTuple):
+    """A head before its calibration."""
+
+    weights: Arrays
+    estimate: Callable[[np.ndarray], np.ndarray]  # Of the labels of these rows, out of fold.
+    facts: dict[str, float]
+    listed: ListedShare | None
+    shares: np.ndarray  # Of each class's true tags, those that the labels list.
+
+
+def choosing_rows(validation_rows: np.ndarray, classes: int) -> np.ndarray:
+    return evenly(validation_rows, min(20_000, _MOST_VALIDATED_CELLS // classes))
+
+
+def calibrated(found: Regressed, examples: Examples) -> HeadFit:
+    def odds(rows: np.ndarray) -> np.ndarray:
+        return soft_log_odds(tf.constant(found.estimate(rows), tf.float32)).numpy()
+
+    labels = examples.labels
+    rows = choosing_rows(examples.validation_rows, labels.class_num)
+    few = evenly(rows, _MOST_CALIBRATED_CELLS // labels.class_num)
+    line = calibration(odds(few), labels.dense(few), examples.single_label, found.shares)
+    slope, offset = line = line.astype(np.float32)
+    return HeadFit(
+        found.weights | {CALIBRATION: line},
+        lambda at: slope * odds(at) + offset,
+        found.facts,
+        bool(examples.names),
+        found.listed,
+    )
+
+
 @dataclass(frozen=True)
 class Kernel(FittedHead):
     support_vectors: int = 0
@@ -151,7 +183,7 @@ class Kernel(FittedHead):
     name_width: int = 0  # Of the names' vectors; 0 without any.
 
     @classmethod
-    def sizes_in(cls, weights: Arrays) -> Mapping[str, int]:
+    def sizes_in(cls, weights: Arrays) -> Mapping[str, Any]:
         return {
             "support_vectors": len(weights.get(SUPPORT_VECTORS, ())),
             "units": distilled.hidden_units(weights, PREFIX),
@@ -162,10 +194,19 @@ class Kernel(FittedHead):
     def held_images(self) -> int:
         return self.support_vectors
 
-    def fit(self, examples: Examples) -> HeadFit:
-        problem, labels = Problem(examples.features, examples.labels), examples.labels
-        most = min(20_000, _MOST_VALIDATED_CELLS // labels.class_num)
-        rows = evenly(examples.validation_rows, most)
+    def settings_for(self, examples: Examples) -> dict[str, float]:
+        """Chooses what `problem` needs. These go into fit.json."""
+        return {}
+
+    def problem(self, examples: Examples, settings: Mapping[str, float]) -> Problem:
+        return Problem(examples.features, examples.labels)
+
+    def _regressed(self, examples: Examples) -> Regressed:
+        problem, labels = (
+            self.problem(examples, facts := self.settings_for(examples)),
+            examples.labels,
+        )
+        rows = choosing_rows(examples.validation_rows, labels.class_num)
         solved = _Solved(examples, problem, regress(problem, rows), rows)
         listed, shares = None, np.ones(labels.class_num, np.float32)
         if (may_lack := examples.missing_tags) is not None:
@@ -178,30 +219,34 @@ class Kernel(FittedHead):
             else:
                 again = missing_tags.rescaled(problem, solved.solution, shares)
             solved = _Solved(examples, *again, rows, shares)
-        weights, solution = solved.weights, solved.solution
-        facts = {"points": len(solution.support_vectors), "ridge": solution.ridge}
+        facts |= {"points": len(solved.solution.support_vectors), "ridge": solved.solution.ridge}
         if examples.names:
-            facts["name_weight"] = float(weights[NAME_WEIGHT].mean())
+            facts["name_weight"] = float(solved.weights[NAME_WEIGHT].mean())
+        return Regressed(solved.weights, solved.estimate, facts, listed, shares)
 
-        def odds(rows: np.ndarray) -> np.ndarray:
-            return soft_log_odds(tf.constant(solved.estimate(rows), tf.float32)).numpy()
+    def fit(self, examples: Examples) -> HeadFit:
+        return calibrated(self._regressed(examples), examples)
 
-        few = evenly(rows, _MOST_CALIBRATED_CELLS // labels.class_num)
-        line = calibration(odds(few), labels.dense(few), examples.single_label, shares)
-        slope, offset = weights[CALIBRATION] = line.astype(np.float32)
-        uses_names = bool(examples.names)
-        return HeadFit(weights, lambda at: slope * odds(at) + offset, facts, uses_names, listed)
+    def _estimate(self, features: Features, context: Context) -> tf.Tensor:
+        return self._with_names(self._regression(features.pooled, context), features, context)
+
+    def _regression(self, inputs: tf.Tensor, context: Context) -> tf.Tensor:
+        sizes = self.support_vectors, self.units
+        return regression(inputs, context, PREFIX, sizes, self.class_num)
+
+    def _by_name(self, features: Features, context: Context) -> tf.Tensor:
+        kernel = context.variable(NAME_KERNEL, [self.name_width, self.class_num], trainable=False)
+        bias = context.variable(NAME_BIAS, [self.class_num], trainable=False)
+        return name_logits(features.pooled, kernel, bias)
+
+    def _with_names(self, estimate: tf.Tensor, features: Features, context: Context) -> tf.Tensor:
+        if not self.name_width:
+            return estimate
+        weight = context.variable(NAME_WEIGHT, [self.class_num], trainable=False)
+        return estimate + weight * tf.sigmoid(self._by_name(features, context))
 
     def __call__(self, features: Features, context: Context) -> tf.Tensor:
-        saved = functools.partial(context.variable, trainable=False)
-        classes, sizes = self.class_num, (self.support_vectors, self.units)
-        if self.name_width:
-            names = saved(NAME_KERNEL, [self.name_width, classes]), saved(NAME_BIAS, [classes])
-            by_name = name_logits(features.pooled, *names)
-            if not any(sizes):
-                return by_name
-        estimate = regression(features.pooled, context, PREFIX, sizes, classes)
-        if self.name_width:
-            estimate += saved(NAME_WEIGHT, [classes]) * tf.sigmoid(by_name)
-        slope, offset = tf.unstack(saved(CALIBRATION, [2]), 2)
-        return slope * soft_log_odds(estimate) + offset
+        if self.name_width and not (self.support_vectors or self.units):
+            return self._by_name(features, context)
+        slope, offset = tf.unstack(context.variable(CALIBRATION, [2], trainable=False), 2)
+        return slope * soft_log_odds(self._estimate(features, context)) + offset

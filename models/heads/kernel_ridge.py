@@ -72,10 +72,10 @@ def solve_noisy(system: np.ndarray, values: np.ndarray, noise: float) -> np.ndar
 
 
 def solve_exactly(
-    vectors: np.ndarray, targets: np.ndarray, ridge: float
+    similarities: np.ndarray, targets: np.ndarray, ridge: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the coefficients, and the Cholesky factor of the system."""
-    system = rbf_kernel(vectors, vectors).T  # LAPACK works in place on this layout.
+    """Returns the coefficients, and the system's Cholesky factor, in place of `similarities`."""
+    system = similarities.T  # LAPACK works in place on this layout.
     system[np.diag_indices(len(system))] += ridge
     factor = linalg.cholesky(system, lower=True, overwrite_a=True, check_finite=False)
     return linalg.cho_solve((factor, True), targets, check_finite=False), factor
@@ -87,6 +87,13 @@ class Problem:
 
     features: np.ndarray
     labels: Labels
+    emphasis: np.ndarray | float = 1.0  # Multiplies the standardised features.
+
+    def take(self, rows: np.ndarray) -> "Problem":
+        return Problem(self.features[rows], self.labels.take(rows), self.emphasis)
+
+    def with_labels(self, labels: Labels) -> "Problem":
+        return Problem(self.features, labels, self.emphasis)
 
     @functools.cached_property
     def prior(self) -> np.ndarray:
@@ -94,7 +101,8 @@ class Problem:
 
     @functools.cached_property
     def scaling(self) -> Scaling:
-        return Scaling.of(self.features)
+        centre, scale = Scaling.of(self.features)
+        return Scaling(centre, scale * self.emphasis)
 
     def vectors(self, rows: Any) -> np.ndarray:
         return self.scaling.unit_vectors(self.features[rows])
@@ -118,9 +126,10 @@ def _exact(problem: Problem) -> Callable[[float], Solution]:
     vectors, targets = problem.vectors(slice(None)), problem.targets(slice(None))
     order = np.argsort(problem.labels.groups, kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(problem.labels.groups[order])) + 1)
+    similarities = rbf_kernel(vectors, vectors)
 
     def solve(ridge: float) -> Solution:
-        coefficients, factor = solve_exactly(vectors, targets, ridge)
+        coefficients, factor = solve_exactly(similarities.copy(), targets, ridge)
         inverse = linalg.lapack.spotri(factor, lower=True, overwrite_c=True)[0]
         errors = coefficients / inverse.diagonal()[:, None]
         for group in (group for group in groups if len(group) > 1):
@@ -196,7 +205,7 @@ def support_vector_count(images: int, classes: int) -> int:
 def multiply_adds(images: int, width: int, classes: int) -> float:
     """Estimates the work of `regress` with three ridges, and of scoring all images."""
     if (count := support_vector_count(images, classes)) == images:
-        return 3 * images**2 * (images / 2 + width + classes)
+        return images**2 * (width + 3 * (images / 2 + classes))
     return images * count * (count / 2 + 2 * width + 2 * classes) + 36 * count**2 * (
         count / 6 + classes
     )
@@ -208,9 +217,8 @@ def solver(problem: Problem) -> Callable[[float], Solution]:
     return _exact(problem) if count == images else _with_landmarks(problem, count)
 
 
-def regress(problem: Problem, validation_rows: np.ndarray) -> Solution:
-    """Solves with the ridge that best explains the validation rows. Each class counts alike."""
-    solve = solver(problem)
+def validation_error(problem: Problem, validation_rows: np.ndarray) -> Callable[[Solution], float]:
+    """Returns the share of the labels' variance that a solution leaves. Each class counts alike."""
     targets, known = problem.targets(validation_rows), problem.labels.dense(validation_rows) >= 0
     variances = np.square(targets).sum(0)
     varied = (variances > 0) & ((targets > 0).sum(0) > 1)
@@ -222,6 +230,12 @@ def regress(problem: Problem, validation_rows: np.ndarray) -> Solution:
         spread = float((np.square(estimates).sum(0) / variances[varied]).sum())
         return 1 - max(shared, 0) ** 2 / max(spread * varied.sum(), 1e-12)
 
+    return error
+
+
+def regress(problem: Problem, validation_rows: np.ndarray) -> Solution:
+    """Solves with the ridge that best explains the validation rows."""
+    solve, error = solver(problem), validation_error(problem, validation_rows)
     best = solve(RIDGES[_FIRST_RIDGE])
     lowest = error(best)
     for others in (RIDGES[_FIRST_RIDGE + 1 :], RIDGES[_FIRST_RIDGE - 1 :: -1]):

@@ -102,7 +102,7 @@ def _relearned(
         estimate = (solution.out_of_fold(rows) + current.prior) * (shares if number else 1)
         chances = _chances(estimate + evidence, problem.labels.dense(), shares)
         labels = filled_in(problem.labels, chances, shares)
-        solution = solver(current := Problem(problem.features, labels))(ridge)
+        solution = solver(current := problem.with_labels(labels))(ridge)
     return current, solution
 
 
@@ -120,7 +120,7 @@ def relearn(
     for fold in progress(np.unique(folds), desc="allowing for missing tags", unit="fold"):
         own, rest = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
         if len(rest) > 1:
-            inner = Problem(problem.features[rest], problem.labels.take(rest))
+            inner = problem.take(rest)
             inner, found = _relearned(inner, solver(inner)(first.ridge), shares, evidence[rest])
             vectors = inner.scaling.unit_vectors(problem.features[own])
             estimates[own] = rbf_kernel(vectors, found.support_vectors) @ found.coefficients
@@ -132,7 +132,7 @@ def rescaled(problem: Problem, first: Solution, shares: np.ndarray) -> tuple[Pro
     """Returns what `relearn` does, for labels too many to fill in: the first solution, scaled."""
     listed = problem.labels.listed.copy()
     listed.data = np.where(listed.data > 0, listed.data / shares[listed.indices], listed.data)
-    scaled = Problem(problem.features, dataclasses.replace(problem.labels, listed=listed))
+    scaled = problem.with_labels(dataclasses.replace(problem.labels, listed=listed))
     coefficients = first.coefficients / shares
     return scaled, dataclasses.replace(
         first, coefficients=coefficients, out_of_fold=lambda rows: first.out_of_fold(rows) / shares

@@ -72,7 +72,9 @@ class TrainedModel:
     @property
     def head(self) -> Head:
         sizes = HEADS.load(self.config.head).sizes_in(self.weights)
-        return HEADS.create(self.config.head, {**self.config.values(), **sizes})
+        return HEADS.create(
+            self.config.head, self.config.values() | {"backbone": self.backbone, **sizes}
+        )
 
     @property
     def loss(self) -> Loss:

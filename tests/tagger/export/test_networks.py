@@ -33,8 +33,8 @@ NETWORKS = {
     "standard": {"head": "linear", "loss": "softmax", "image_channels": 1},
     "vit": {"head": "cosine"},
     "dinov2": {"head": "linear", "exemplars": True, "image_size": 24},
-    "siglip": {"head": "csra"},
-    "siglip_dinov2": {"head": "kernel"},
+    "siglip": {"head": "kernel"},
+    "siglip_dinov2": {"head": "mixed"},
 }
 SOURCES = {"siglip_dinov2": f"{TRANSFORMERS / 'siglip'}+{TRANSFORMERS / 'dinov2_swiglu'}"}
 MOST_ERROR = {"onnx": 0.12, "litert": 0.05}  # LiteRT has twice the levels, and a range per image.
@@ -52,6 +52,7 @@ def model_of(name):
     own = {name: value for name, value in model.weights.items() if not name.startswith("logits")}
     model.weights = {kernel.SUPPORT_VECTORS: range(80), kernel.NAME_KERNEL: range(16)}
     model.weights |= {exemplars.SUPPORT_VECTORS: range(80)}
+    model.weights |= {kernel.CENTRE: range(9 * 32)}
     size, channels = model.preprocessing.size, model.preprocessing.channels
     with tf.Graph().as_default():
         pixels = tf.zeros((1, size, size, channels), tf.uint8)
