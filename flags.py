@@ -106,8 +106,9 @@ class NetworkFlags(Group, title="Network", tagger_only=True):
     sync_batch_norm: bool = boolean("Take batch statistics over all devices.")
     data_format: str = choice("NHWC", ("NHWC", "NCHW", "channels_last", "channels_first"),
         scope=LAUNCH, help="The layout on GPUs. Weights are the same in all.")
-    precision: str = choice("float32", ("float32", "bfloat16", "float16"),
-        help="Of the backbone while training. Weights, head and loss stay float32.")
+    precision: str = choice("float32", ("float32", "bfloat16", "float16", "int8"),
+        help="Of the backbone while training. Weights, head and loss stay float32. int8 is for "
+             "--recipe=auto.")
     head: str = choice("linear", HEADS, "The classifier on top of the backbone.", scope=FIXED)
     csra_lambda: float = number(0.1, "Weight of the csra head's attention.")
     csra_temperature: float = number(1.0, "Sharpness of the csra head's attention.", positive=True)

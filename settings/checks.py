@@ -48,6 +48,8 @@ def check_watched_metric(config: Config) -> None:
 def check_resolved(config: Config, replicas: int) -> None:
     """What depends on the defaults and the devices."""
     check_flags(config)
+    if config.precision == "int8":
+        raise UserError("--precision=int8 is for a frozen backbone, and so needs --recipe=auto")
     if config.vpl and config.head != "cosine":
         raise UserError("--vpl needs --head=cosine")
     if config.ohem_reuse and config.ohem != "epoch":

@@ -19,6 +19,7 @@ from polytag.support.errors import UserError, working_on
 from polytag.support.files import cache_folder, make_folder
 
 _KEYS_PER_QUERY, _IN_MEMORY_BYTES, _LOCK_WAIT_SECONDS = 500, 1 << 30, 60
+_VALUES_PER_QUERY = 1 << 24
 
 
 class CacheError(UserError):
@@ -75,6 +76,16 @@ class VectorCache:
         with opened_cache(self.path) as db:
             db.executemany("INSERT OR REPLACE INTO rows VALUES (?, ?, ?)", rows)
 
+    def has(self, fingerprints: np.ndarray) -> np.ndarray:
+        """Returns a mask of those that have a row. It checks none, and so is quick."""
+        keys, found = fingerprints.astype(np.int64), list[int]()
+        with opened_cache(self.path) as db:
+            for start in range(0, len(keys), _KEYS_PER_QUERY):
+                part = keys[start : start + _KEYS_PER_QUERY].tolist()
+                query = f"SELECT key FROM rows WHERE key IN ({','.join('?' * len(part))})"
+                found += (key for (key,) in db.execute(query, part))
+        return np.isin(keys, np.array(found, np.int64))
+
     def read(self, fingerprints: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A row for each fingerprint, and a mask of those that were found."""
         vectors = scratch_array(len(fingerprints), self._width, self._dtype)
@@ -83,8 +94,9 @@ class VectorCache:
             opened_cache(self.path) as db,
             progress(total=len(found), desc="reading the cache") as bar,
         ):
-            for start in range(0, len(found), _KEYS_PER_QUERY):
-                keys = fingerprints[start : start + _KEYS_PER_QUERY].astype(np.int64).tolist()
+            step = max(1, min(_KEYS_PER_QUERY, _VALUES_PER_QUERY // self._width))
+            for start in range(0, len(found), step):
+                keys = fingerprints[start : start + step].astype(np.int64).tolist()
                 query = f"SELECT * FROM rows WHERE key IN ({','.join('?' * len(keys))})"
                 sound = {
                     key: blob

@@ -45,7 +45,8 @@ def write_logits(path: Path, hashes: np.ndarray, classes: int, batches: Iterable
     return write_keyed(path, _row_type(classes), len(hashes), parts())
 
 
-def _rows_of(split: Split, stored: np.ndarray) -> np.ndarray:
+def rows_among(split: Split, stored: np.ndarray) -> np.ndarray:
+    """Returns each image's row in one of a fit's arrays, or -1."""
     if not len(keys := np.array(stored[KEY])):
         return np.full(len(split), -1)
     order, wanted = np.argsort(keys), split.fingerprints()
@@ -62,24 +63,25 @@ class OutOfFoldScores:
 
     def __post_init__(self) -> None:
         folder, self._stored = TaggerFolder(self.model.path), np.zeros(0, _row_type(1))
-        fit, is_resized = folder.read_fit(), self.model.config.given & {"image_size", "resize"}
+        fit, config = folder.read_fit(), self.model.config
+        is_resized = config and config.given & {"image_size", "resize"}
         self.fit = fit or {}
         if fit and fit["digests"].get(folder.last.name) == self.model.digest and not is_resized:
-            is_tuned = fit.get("fine_tuned") and not self.frozen
-            path = folder.held_out if is_tuned else folder.out_of_fold
+            is_partial = folder.held_out.name in fit["digests"] or fit.get("fine_tuned")
+            path = folder.held_out if is_partial and not self.frozen else folder.out_of_fold
             if path.exists() and (stored := folder.read_array(path)) is not None:
                 self._stored = stored
 
     def rows_of(self, split: Split) -> np.ndarray:
         """Returns each image's stored row, or -1."""
-        return _rows_of(split, self._stored)
+        return rows_among(split, self._stored)
 
     def groups_of(self, split: Split) -> np.ndarray:
         """Returns each image's group in the fit. Any other image is a group by itself."""
         folder = TaggerFolder(self.model.path)
         if not folder.groups.exists() or (stored := folder.read_array(folder.groups)) is None:
             return split.fingerprints()
-        rows = _rows_of(split, stored)
+        rows = rows_among(split, stored)
         return np.where(rows >= 0, stored["group"][rows], split.fingerprints())
 
     def covered(self, split: Split) -> Split:

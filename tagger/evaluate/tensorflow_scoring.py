@@ -1,6 +1,6 @@
 """The ways to score labelled images that only a model folder has."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from polytag.support.vector_cache import CacheError
 from polytag.tagger.evaluate.measurement import Labelled, Scored
 from polytag.tagger.inference.frozen_features import FrozenFeatures
 from polytag.tagger.inference.opening import start_devices
+from polytag.tagger.inference.votes import mean_votes
 from polytag.tagger.model.trained_model import TrainedModel
 from polytag.training.cluster import Cluster
 from polytag.training.engines import start_engine
@@ -50,13 +51,19 @@ def with_losses(model: TrainedModel, batches: Iterable[Scored]) -> Iterator[Scor
 
 
 def from_means(
-    model: TrainedModel, means: np.ndarray, widths: Sequence[int], labels: Iterable[np.ndarray]
+    model: TrainedModel,
+    means: np.ndarray,
+    widths: Sequence[int],
+    labels: Iterable[np.ndarray],
+    votes: Mapping[str, np.ndarray] | None = None,
 ) -> Iterator[Scored]:
     """Runs the head on a frozen backbone's `means`, in the batches that the labels come in."""
     context, done = Context(VariableStore(0, model.weights).get), 0
     for batch in labels:
-        rows = tf.constant(means[done : (done := done + len(batch))])
-        found = model.model_fn.outputs(model.head(Features.from_means(rows, widths), context))
+        rows = slice(done, done := done + len(batch))
+        own = {name: tf.constant(each[rows]) for name, each in (votes or {}).items()}
+        features = Features.from_means(tf.constant(means[rows]), widths)._replace(votes=own)
+        found = model.model_fn.outputs(model.head(features, context))
         yield Scored(found["scores"].numpy(), found["logits"].numpy(), batch)
 
 
@@ -72,10 +79,10 @@ def from_cached_features(
     try:
         with explained_failures(config.model_dir, [data.split]):
             frozen = FrozenFeatures(model, start_devices(config))
-            means = frozen.of(data.split)[0]
+            votes, means = mean_votes(frozen, data.split), frozen.of(data.split)[0]
         trim_cache()
     except CacheError as error:
         log.warning("%s", error)
         return None
     labels = label_batches(data.split, data.places, model.config.class_num)
-    return with_losses(model, from_means(model, means, frozen.widths, labels))
+    return with_losses(model, from_means(model, means, frozen.widths, labels, votes))

@@ -1,7 +1,10 @@
 """The features of a backbone that does not learn, computed once for each image."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import functools
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,7 @@ from polytag.data_processing.sources.labelled_photos import (
 )
 from polytag.models.backbones.base import Backbone
 from polytag.models.context import Context, Traced
+from polytag.models.heads.base import Head
 from polytag.support.arrays import digest_of
 from polytag.support.console import log, progress
 from polytag.support.vector_cache import CacheError, VectorCache
@@ -28,22 +32,30 @@ from polytag.training.step.model_fn import ModelFn, Params, StepSpec
 
 # Raise it when the same weights and preprocessing come to give other features.
 _CACHE_VERSION = 1
+INT8 = "int8"
+_LARGEST_HALF, _TIMED_IMAGES = 65504, 48
 
 
-def images_at_a_time(devices: Devices) -> int:
-    return 64 if devices.gpus else 16
+def images_at_a_time(devices: Devices, precision: str = "float32") -> int:
+    """In int8 each image runs by itself, and a larger batch would only leave the CPU's cache."""
+    return 4 if precision == INT8 else 64 if devices.gpus else 16
 
 
 @dataclass
 class Describer(ModelFn):
-    """Predicts the channel means of every map. The last of them are the pooled feature."""
+    """Predicts what `head` stores of each image, and its patches too if these are asked for."""
 
     backbone: Backbone
     precision: str
+    head: Head = field(default_factory=lambda: Head(0))
+    integer_blocks: Mapping[Any, Any] = field(default_factory=dict)
+    with_patches: bool = False
 
     def build(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
-        context = Context(params.variable, precision=self.precision)
-        return StepSpec(self.backbone(features["image"], context).means())
+        floats = "float32" if self.precision == INT8 else self.precision
+        context = Context(params.variable, precision=floats, integer_blocks=self.integer_blocks)
+        described = self.head.describe(found := self.backbone(features["image"], context))
+        return StepSpec((described, self.head.patches(found)) if self.with_patches else described)
 
 
 def _in_mixed_order(positions: np.ndarray) -> np.ndarray:
@@ -52,60 +64,122 @@ def _in_mixed_order(positions: np.ndarray) -> np.ndarray:
     return positions[np.argsort(np.repeat(lots, RECORDS_PER_READ)[: len(positions)], kind="stable")]
 
 
+def _never(done: int) -> bool:
+    return False
+
+
 class FrozenFeatures:
-    """Computes or looks up the features of `model`'s backbone and preprocessing."""
+    """Computes or looks up what `model`'s head needs of its backbone."""
 
     def __init__(self, model: TrainedModel, devices: Devices, precision: str = "float32") -> None:
-        self._model, settings, variables = model, model.preprocessing, Traced()
+        self.model, self.devices, self._precision = model, devices, precision
+        settings, variables, head = model.preprocessing, Traced(), model.head
         with tf.Graph().as_default():
             images = tf.zeros([1, settings.size, settings.size, settings.channels], tf.uint8)
             found = model.backbone(images, Context(variables))
+            width, self.patch_shape = head.describe(found).shape[1], head.patches(found).shape[1:]
         self.widths = tuple(each.shape[3] for each in found.maps)
+        if width != sum(self.widths):
+            self.widths = width - self.widths[-1], self.widths[-1]
         self._weights = {name: model.weights[name] for name in variables}
-        self._batch_size = images_at_a_time(devices)
-        self._predictor = Predictor(Describer(model.backbone, precision), devices, paired=True)
+        self._predictors: dict[bool, Predictor] = {}
         recipe = (repr(model.backbone), digest_of(self._weights), settings, precision)
         shrink = settings.shrink  # The preprocessing's `repr` leaves it out.
-        self.cache = VectorCache((_CACHE_VERSION, *recipe, shrink), sum(self.widths))
+        self.recipe = _CACHE_VERSION, *recipe, shrink
+        self.cache = VectorCache(self.recipe, width)
+        self.patch_cache = VectorCache(
+            (*self.recipe, "patches"), math.prod(self.patch_shape), "<f2"
+        )
+        self.seconds_per_image = 0.0  # As measured in the latest pass that was long enough.
+
+    def with_resize(self, resize: str) -> "FrozenFeatures":
+        if resize == self.model.config.resize:
+            return self
+        model = replace(self.model, config=replace(self.model.config, resize=resize))
+        return FrozenFeatures(model, self.devices, self._precision)
+
+    @functools.cached_property
+    def _integer_blocks(self) -> Mapping[Any, Any]:
+        return self.model.backbone.integer_blocks(self._weights) if self._precision == INT8 else {}
+
+    def _inputs(self, split: Split, positions: np.ndarray) -> tuple[Any, Any]:
+        """Returns the batches, and their specs."""
+        model, size = self.model, images_at_a_time(self.devices, self._precision)
+        if isinstance(split, LabelledPhotos):
+            batches = Batches(model.describe()).inputs(pictures_in(split, positions), size)
+            return (({"image": inputs["pixels"]},) for _, inputs in batches), (image_specs(model),)
+        source = RecordInput(
+            split, model.preprocessing, threads=model.config.num_preprocess_threads
+        )
+        images = source.evaluation(size, positions).map(lambda features, _: (features,))
+        return images, images.element_spec
+
+    def computed(
+        self, split: Split, positions: np.ndarray, with_patches: bool = False
+    ) -> Iterator[tuple[np.ndarray, Any]]:
+        """Runs the backbone, and stores the features. Yields each batch's positions and patches."""
+        if not len(positions):
+            return
+        if with_patches not in self._predictors:
+            parts = self.model.backbone, self._precision, self.model.head, self._integer_blocks
+            describer = Describer(*parts, with_patches)
+            self._predictors[with_patches] = Predictor(describer, self.devices, paired=True)
+        keys, done, warm = split.feature_keys(), 0, None
+        outputs = self._predictors[with_patches].run(self._weights, *self._inputs(split, positions))
+        with progress(total=len(positions), desc="features") as bar:
+            for batch in outputs:
+                rows, patches = (
+                    batch["predictions"] if with_patches else (batch["predictions"], None)
+                )
+                own = positions[done : (done := done + len(rows))]
+                self.cache.add(keys[own], rows)
+                bar.update(len(rows))
+                yield own, patches
+                if (timed := done - (warm := warm or (done, time.monotonic()))[0]) >= _TIMED_IMAGES:
+                    self.seconds_per_image = (time.monotonic() - warm[1]) / timed
 
     def _compute(
-        self, split: Split, positions: np.ndarray, is_enough: Callable[[int], bool]
+        self, split: Split, positions: np.ndarray, is_enough: Callable[[int], bool], patches: bool
     ) -> bool:
         """Says whether it did them all."""
-        if isinstance(split, LabelledPhotos):
-            pictures = pictures_in(split, positions)
-            batches = Batches(self._model.describe()).inputs(pictures, self._batch_size)
-            images: Any = (({"image": inputs["pixels"]},) for _, inputs in batches)
-            specs = (image_specs(self._model),)
-        else:
-            threads = self._model.config.num_preprocess_threads
-            source = RecordInput(split, self._model.preprocessing, threads=threads)
-            images = source.evaluation(self._batch_size, positions).map(
-                lambda features, _: (features,)
-            )
-            specs = images.element_spec
-        keys, done = split.feature_keys()[positions], 0
-        with progress(total=len(positions), desc="features") as bar:
-            for batch in self._predictor.run(self._weights, images, specs):
-                rows = batch["predictions"]
-                self.cache.add(keys[done : (done := done + len(rows))], rows)
-                bar.update(len(rows))
-                if is_enough(done):
-                    break
+        done = 0
+        for own, found in self.computed(split, positions, patches):
+            if patches:
+                rows = found.reshape(len(own), -1).clip(-_LARGEST_HALF, _LARGEST_HALF)
+                self.patch_cache.add(split.feature_keys()[own], rows)
+            if is_enough(done := done + len(own)):
+                break
         return done == len(positions)
 
     def pooled(self, means: np.ndarray) -> np.ndarray:
         return means[:, -self.widths[-1] :]
 
+    def patches(self, split: Split) -> np.ndarray:
+        """Returns each image's `Head.patches` in float16, and leaves them in the cache."""
+        rows, found = self.patch_cache.read(keys := split.feature_keys())
+        if not found.all():
+            self._compute(split, missing := np.flatnonzero(~found), _never, patches=True)
+            rows[missing] = self._required(self.patch_cache, keys[missing])
+        return rows.reshape(-1, *self.patch_shape)
+
+    @staticmethod
+    def _required(cache: VectorCache, keys: np.ndarray) -> np.ndarray:
+        rows, found = cache.read(keys)
+        if not found.all():
+            raise CacheError(f"another program has trimmed {cache.path}; run this one again")
+        return rows
+
     def of(
         self,
         split: Split,
-        is_enough: Callable[[int], bool] = lambda done: False,
+        is_enough: Callable[[int], bool] = _never,
         announce: Callable[[int], None] = lambda missing: None,
+        with_patches: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns each image's `Features.means`, and a mask of those that are done.
+        """Returns each image's `Head.describe`, and a mask of those that are done.
 
-        After each batch, `is_enough` is told how many are, and may end the work.
+        After each batch, `is_enough` is told how many are, and may end the work. Of the images that
+        the cache lacks, those at the positions `with_patches` come first, and leave their patches.
         """
         keys = split.feature_keys()
         vectors, found = self.cache.read(keys)
@@ -115,9 +189,13 @@ class FrozenFeatures:
             return vectors, found
         del vectors
         firsts = np.sort(np.unique(keys, return_index=True)[1])
-        missing, cached = _in_mixed_order(firsts[~found[firsts]]), int(found.sum())
-        is_whole = self._compute(split, missing, lambda done: is_enough(cached + done))
-        vectors, found = self.cache.read(keys)
-        if is_whole and not found.all():
-            raise CacheError(f"another program has trimmed {self.cache.path}; run this one again")
-        return vectors, found
+        first = np.zeros(0, int) if with_patches is None else with_patches[~found[with_patches]]
+        rest = _in_mixed_order(firsts[~found[firsts] & ~np.isin(keys[firsts], keys[first])])
+        cached = int(found.sum())
+        is_whole = self._compute(split, first, lambda done: is_enough(cached + done), True)
+        is_whole = is_whole and self._compute(
+            split, rest, lambda done: is_enough(cached + len(first) + done), False
+        )
+        if is_whole:
+            return self._required(self.cache, keys), np.ones(len(keys), bool)
+        return self.cache.read(keys)
