@@ -14,6 +14,7 @@ from polytag.data_processing.images.decoding import BYTES
 from polytag.data_processing.sources.picture import Picture
 from polytag.support.errors import UserError
 from polytag.tagger.inference.batches import Batches, Predicted
+from polytag.tagger.inference.heatmaps import heatmaps_of
 from polytag.tagger.inference.opening import OpenedModel, open_model
 
 Tags = dict[str, float]
@@ -65,7 +66,7 @@ class Tagger:
         """What `fit` expects on new photos, as in fit.json; None if there is no such estimate."""
         return self._estimate and dict(self._estimate)
 
-    def _batches(self, images: Any) -> Iterator[Predicted]:
+    def _pictures(self, images: Any) -> Iterator[Picture]:
         alone = _is_one_image(images)
 
         def picture(place: int, image: Any) -> Picture:
@@ -73,8 +74,10 @@ class Tagger:
             name = os.fsdecode(image) if isinstance(image, str | os.PathLike) else name
             return Picture(name, image=image, problem="it is None")
 
-        pictures = (picture(*each) for each in enumerate([images] if alone else images))
-        return Batches(self._model.description).predict(self._runtime, pictures)
+        return (picture(*each) for each in enumerate([images] if alone else images))
+
+    def _batches(self, images: Any) -> Iterator[Predicted]:
+        return Batches(self._model.description).predict(self._runtime, self._pictures(images))
 
     def _rows(self, images: Any, output: str) -> np.ndarray:
         if not (parts := [getattr(batch, output) for batch in self._batches(images)]):
@@ -88,6 +91,27 @@ class Tagger:
     def features(self, images: Any) -> np.ndarray:
         """Returns the backbone's pooled feature: [images, width], or [width] for one image."""
         return self._rows(images, "features")
+
+    def unfamiliar(self, images: Any) -> np.ndarray:
+        """Returns how unlike the training photos each image is: [images], or a number for one.
+
+        It is the share of the training photos that lie closer to the rest than the image does.
+        """
+        with library_call():
+            familiarity = self._model.needed_familiarity()
+        shares = familiarity.unfamiliar(np.atleast_2d(self.features(images)))
+        return shares[0] if _is_one_image(images) else shares
+
+    def heatmaps(self, image: Any) -> np.ndarray:
+        """Returns float32 [classes, rows, columns] over the whole upright image.
+
+        A cell is high where the picture speaks for the class. The maps say where, and `scores`
+        whether.
+        """
+        if not _is_one_image(image):
+            raise UserError("heatmaps takes one image at a time")
+        with library_call():
+            return heatmaps_of(self._model, next(self._pictures(image)))
 
     def tag(
         self, images: Any, *, top_k: int | None = None, threshold: float | None = None

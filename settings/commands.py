@@ -103,6 +103,14 @@ class TagOptions:
     dictionary: str = string("", "A class list, for the names and parents that a model lacks.")
     uncertain: int | None = integer(None, "Write a sheet of this many photos to label next.", low=1)
     xmp: bool = boolean("Write the tags as keywords into XMP sidecars. --result is then optional.")
+    unfamiliar: bool = boolean("Also say, from 0 to 1, how unlike the training photos each one is.")
+
+
+@dataclass(frozen=True)
+class ExplainOptions:
+    images: str = string("", "The photo.")
+    result: str = string("", "The PNG file to write.")
+    tag: str = string("", "The tag to show. Unset: those that the photo gets, or else its best.")
 
 
 @dataclass(frozen=True)
@@ -124,13 +132,13 @@ class ServeOptions:
 
 _FIT_HELPS = {
     "model_dir": "Where the model goes, with its report, labels and small copies of the photos.",
-    "minutes": "The time that it may take, without downloads.",
-    "pretrain_ckpt": "The backbone: a Hugging Face name or a folder. Unset: the best that fits.",
-    "image_size": "The side of the network's input. Unset: the best that fits.",
+    "minutes": "The time that it may take, without downloads. With it, a refit trains again.",
+    "pretrain_ckpt": "The backbone: a Hugging Face name or a folder. Unset: the best in a trial.",
+    "image_size": "The side of the network's input. Unset: the best on your photos.",
     "resize": "How a picture becomes a square. Unset: squash.",
-    "precision": "Of the training images' features. Unset: bfloat16 where it is clearly faster.",
+    "precision": "Of the training images' features. Unset: the one that is clearly fastest.",
     "head": "A fitted head, such as kernel, becomes the model's and rules out fine-tuning. Any "
-    "other is the one that fine-tuning trains with. Unset: kernel, and fine-tuning with linear.",
+    "other is the one that fine-tuning trains with. Unset: mixed, and fine-tuning with linear.",
     "loss": "softmax makes a single-label model. Unset: as the labels are.",
     "batch_size": "Images per step of fine-tuning. Unset: 32 per device.",
 }
@@ -190,6 +198,11 @@ EXPORT = CommandFlags(
 PREDICT = CommandFlags(
     [JobOptions, TagOptions], [*_MODEL, *DEVICE_FLAGS, "prior_adjust", *_OF_ML_IMAGES], _PICTURES,
     required=["model_dir", "images"], without=["ten_crop"],
+)
+EXPLAIN = CommandFlags(
+    [ExplainOptions], [*_MODEL, *DEVICE_FLAGS[1:]],
+    _SHAPE | {"model_dir": _ANY_MODEL["model_dir"]},
+    required=["model_dir", "images", "result"],
 )
 REMOVE_GUESSES = CommandFlags([LibraryOptions], required=["images"])
 EXTRACT_FEATURES = CommandFlags(

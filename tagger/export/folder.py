@@ -11,7 +11,7 @@ from polytag.support.errors import UserError
 from polytag.support.files import file_digest, sync
 from polytag.support.ownership import Kind, claim
 from polytag.support.replacement import Staging, swap_in
-from polytag.tagger.model.export_format import CARD, DESCRIPTION, FILES, FORMAT
+from polytag.tagger.model.export_format import CARD, DESCRIPTION, FAMILIARITY, FILES, FORMAT
 
 
 def write_description(folder: Path, content: dict[str, Any]) -> None:
@@ -33,6 +33,7 @@ def exported_files(folder: Path, kind: str) -> list[Path]:
     names = {
         CARD,
         SEEN_FILE,
+        FAMILIARITY,
         *FILES[kind],
         *(n for n in listed if not Path(n).is_absolute() and ".." not in n),
     }

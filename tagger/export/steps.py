@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ import tensorflow as tf
 
 from polytag.data_processing.sources.annotations import Annotations
 from polytag.data_processing.sources.labelled_photos import read_photos
+from polytag.evaluation.familiarity import Familiarity
 from polytag.models.eight_bits import TOP_IN_ONNX, TOP_VALUE
 from polytag.settings.commands import ExportOptions
 from polytag.settings.config import Config
@@ -33,7 +35,7 @@ from polytag.tagger.inference.onnx_runtime import OnnxRuntime
 from polytag.tagger.inference.opening import OpenedModel, open_trained
 from polytag.tagger.inference.runtime import Runtime
 from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime
-from polytag.tagger.model.export_format import CARD, FILES, as_content
+from polytag.tagger.model.export_format import CARD, FAMILIARITY, FILES, as_content
 from polytag.tagger.model.trained_model import TrainedModel
 from polytag.training.engines.failures import explained_failures
 
@@ -122,6 +124,10 @@ def _describe(
         dataclasses.replace(seen, chosen_on=shipped.choices).write(folder)
     card = model_card(opened, shipped, kind, exported.costs(), options.quantize, bool(seen))
     (folder / CARD).write_text(card, "utf-8")
+    if familiarity := Familiarity.among(shipped.weights):
+        arrays: dict[str, Any] = familiarity.arrays()
+        np.savez(buffer := io.BytesIO(), **arrays)
+        (folder / FAMILIARITY).write_bytes(buffer.getvalue())
     content = as_content(description)
     content["preprocessing"] |= {
         "steps": preprocessing_steps(description),

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class _Prepared(NamedTuple):
     doubt: PixelRange | None
 
 
-def refuse(picture: Picture, reason: str) -> None:
+def refuse(picture: Picture, reason: str) -> NoReturn:
     raise UserError(f"{picture.name[:1000]}: {reason}")
 
 

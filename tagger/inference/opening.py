@@ -1,12 +1,15 @@
 """Opens a model folder, a checkpoint or an export. ONNX and LiteRT need no TensorFlow."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from polytag.data_processing.records.seen_images import SeenImages
+from polytag.evaluation.familiarity import FEWEST_GROUPS, Familiarity
 from polytag.evaluation.figures import FIT
 from polytag.support.errors import DamagedError, UsageError, UserError, op_cause
 from polytag.support.extras import needing
@@ -17,7 +20,7 @@ from polytag.tagger.inference.litert_runtime import LiteRtRuntime
 from polytag.tagger.inference.onnx_runtime import OnnxRuntime
 from polytag.tagger.inference.runtime import Runtime
 from polytag.tagger.model.description import Description
-from polytag.tagger.model.export_format import DESCRIPTION, FILES, FORMAT, described
+from polytag.tagger.model.export_format import DESCRIPTION, FAMILIARITY, FILES, FORMAT, described
 
 if TYPE_CHECKING:
     from polytag.settings.config import Config
@@ -53,6 +56,33 @@ class OpenedModel:
 
         return seen_images(self.trained, self.path)
 
+    @functools.cached_property
+    def familiarity(self) -> Familiarity | None:
+        """A fit has its own. Any other model's is made from its training images, if at hand."""
+        if not self.trained:
+            return _exported_familiarity(export_folder(self.path) or Path(self.path))
+        from polytag.tagger.inference.training_features import familiarity_of
+
+        return Familiarity.among(self.trained.weights) or familiarity_of(self.trained, self.path)
+
+    @functools.cached_property
+    def heatmap_runtime(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """Takes one model input, and gives [rows, columns, classes]. An export has none."""
+        if not self.trained:
+            return None
+        from polytag.tagger.inference.tensorflow_runtime import heatmap_function
+
+        return heatmap_function(self.trained)
+
+    def needed_familiarity(self) -> Familiarity:
+        if self.familiarity:
+            return self.familiarity
+        source = "its training images in their place" if self.trained else "a model from `fit`"
+        raise UserError(
+            f"{self.path} cannot tell which photos are unfamiliar. That needs {source}, with at "
+            f"least {FEWEST_GROUPS} different scenes"
+        )
+
     @property
     def choices(self) -> dict[str, str]:
         """What images have chosen of the model, including its weights, each with a sample."""
@@ -76,10 +106,10 @@ def export_folder(place: str) -> Path | None:
     return None
 
 
-def _verified_digest(folder: Path, kind: str, listed: Mapping[str, str]) -> str:
+def _verified_digest(folder: Path, names: Sequence[str], listed: Mapping[str, str]) -> str:
     """Version 1 lists its files without digests, and needs none but those that TensorFlow reads."""
     found = []
-    for name in filter(listed.__contains__, FILES[kind]):
+    for name in filter(listed.__contains__, names):
         if (folder / name).is_file():
             found.append(file_digest(folder / name))
             if listed[name] not in ("", found[-1]):
@@ -89,6 +119,13 @@ def _verified_digest(folder: Path, kind: str, listed: Mapping[str, str]) -> str:
         elif listed[name]:
             raise UserError(f"{folder / name} is missing; {_AGAIN}")
     return " ".join(found)
+
+
+def _exported_familiarity(folder: Path) -> Familiarity | None:
+    if not _verified_digest(folder, [FAMILIARITY], FORMAT.read(folder / DESCRIPTION)["files"]):
+        return None
+    with np.load(folder / FAMILIARITY) as arrays:
+        return Familiarity.among(arrays)
 
 
 def start_devices(config: "Config") -> "Devices":
@@ -137,7 +174,7 @@ def _open_export(place: str, folder: Path, config: "Config | None") -> OpenedMod
 
     weights = content["weights"] if isinstance(content.get("weights"), dict) else {}
     origin = {"step": weights.get("step"), "weights": weights or None, "export": kind}
-    digest = _verified_digest(folder, kind, content["files"])
+    digest = _verified_digest(folder, FILES[kind], content["files"])
     return OpenedModel(place, description, origin, digest, start, config)
 
 

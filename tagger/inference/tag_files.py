@@ -12,6 +12,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,16 +20,27 @@ from polytag.data_processing.readers.class_files import read_class_list
 from polytag.data_processing.readers.text import TextFile
 from polytag.settings.commands import JobOptions, TagOptions
 from polytag.support.console import log
-from polytag.support.errors import UserError
+from polytag.support.errors import UsageError, UserError
 from polytag.support.files import as_text_cells, atomic_open
 from polytag.support.ownership import Kind, first_lines, table_kind
 from polytag.tagger.inference.batches import Predicted
 from polytag.tagger.inference.opening import OpenedModel
 from polytag.tagger.model.description import DEFAULT_TAGS
 
-Tagged = tuple[tuple[str, list[float]], dict[str, float]]  # ((name, box or []), scores by tag)
+_UNFAMILIAR = "unfamiliar"
 _ROUND = re.compile(r"\d(\.\d{1,3})?")
 _HEADERS = ("name", "tag", "score"), ("name", "x0", "y0", "x1", "y1", "tag", "score")
+_WITH_UNFAMILIAR = ("name", _UNFAMILIAR, "tag", "score")
+
+
+class Tagged(NamedTuple):
+    name: str
+    box: list[float]  # Empty for a whole picture.
+    tags: dict[str, float]
+    unfamiliar: float | None = None
+
+    def extras(self) -> dict[str, float]:
+        return {} if self.unfamiliar is None else {_UNFAMILIAR: round(self.unfamiliar, 4)}
 
 
 def _spelled(score: float) -> str:
@@ -41,8 +53,9 @@ def _text(value: object) -> str:
 
 def as_lines(tagged: Iterable[Tagged]) -> bytes:
     lines = []
-    for (name, box), tags in tagged:
-        subject = _text({"name": name, **({"box": box} if box else {})})[:-1]
+    for each in tagged:
+        name, box, tags, _ = each
+        subject = _text({"name": name, **({"box": box} if box else {}), **each.extras()})[:-1]
         scores = ", ".join(f"{_text(tag)}: {_spelled(score)}" for tag, score in tags.items())
         lines.append(f'{subject}, "tags": {{{scores}}}}}\n')
     return "".join(lines).encode(errors="backslashreplace")
@@ -53,25 +66,26 @@ def _csv(rows: Iterable[Sequence[object]]) -> bytes:
     return text.getvalue().encode(errors="backslashreplace")
 
 
-def table_header(boxes: bool) -> bytes:
-    return codecs.BOM_UTF8 + _csv([_HEADERS[boxes]])
+def table_header(boxes: bool, unfamiliar: bool = False) -> bytes:
+    return codecs.BOM_UTF8 + _csv([_WITH_UNFAMILIAR if unfamiliar else _HEADERS[boxes]])
 
 
 def as_rows(tagged: Iterable[Tagged]) -> bytes:
     return _csv(
-        (name, *box, *cells)
-        for (name, box), tags in tagged
-        for cells in [(tag, _spelled(score)) for tag, score in tags.items()] or [("", "")]
+        (each.name, *each.box, *each.extras().values(), *cells)
+        for each in tagged
+        for cells in [(tag, _spelled(score)) for tag, score in each.tags.items()] or [("", "")]
     )
 
 
 def _is_prediction(path: Path) -> bool:
     lines = first_lines(path)
-    if table_kind("", *_HEADERS).holds(path):
+    if table_kind("", *_HEADERS, _WITH_UNFAMILIAR).holds(path):
         scores = [row[-1] for row in csv.reader(lines[1:]) if len(row) > 2 and row[-1]]
     else:
         rows = [json.loads(line, parse_float=str, parse_int=str) for line in lines]
-        if any(list(row) not in (["name", "tags"], ["name", "box", "tags"]) for row in rows):
+        forms = ["name", "tags"], ["name", "box", "tags"], ["name", _UNFAMILIAR, "tags"]
+        if any(list(row) not in forms for row in rows):
             return False
         if not all(isinstance(row["tags"], dict) for row in rows):
             return False
@@ -87,6 +101,8 @@ class TagFile:
 
     def __init__(self, job: JobOptions, options: TagOptions) -> None:
         self._options, self._has_boxes = options, bool(job.boxes)
+        if options.unfamiliar and (job.boxes or not job.result):
+            raise UsageError("--unfamiliar is for whole photos, and is written to --result")
         self._is_table = job.result.lower().endswith(".csv")
         self.outputs: Mapping[Path, Kind] = {Path(job.result): TAGS}
 
@@ -111,16 +127,22 @@ class TagFile:
             select.structure = dataclasses.replace(select.structure, parents=listed.parents)
             select.raises_scores = select.counts_parents = True
         numbers = [np.asarray(each).tolist() for each in (select.thresholds, select.offsets)]
-        return select.names, select.most, numbers, repr(select.structure), select.raises_scores
+        self._familiarity = model.needed_familiarity() if options.unfamiliar else None
+        rule = select.most, numbers, repr(select.structure), select.raises_scores
+        return select.names, *rule, options.unfamiliar
 
     def encode(self, batch: Predicted) -> bytes:
         subjects = [(p.name, list(box)) for p in batch.pictures for box in p.boxes]
         subjects = subjects or [(p.name, []) for p in batch.pictures]
-        tagged = zip(subjects, self._select(batch.scores, batch.logits), strict=True)
+        shares = [None] * len(subjects)
+        if self._familiarity:
+            shares = self._familiarity.unfamiliar(batch.features).tolist()
+        rows = zip(subjects, self._select(batch.scores, batch.logits), shares, strict=True)
+        tagged = [Tagged(*subject, tags, share) for subject, tags, share in rows]
         return as_rows(tagged) if self._is_table else as_lines(tagged)
 
     def write(self, chunks: Iterable[bytes], paths: list[Path]) -> None:
         with atomic_open(paths[0], "wb") as stream:
             if self._is_table:
-                stream.write(table_header(self._has_boxes))
+                stream.write(table_header(self._has_boxes, self._options.unfamiliar))
             stream.writelines(chunks)

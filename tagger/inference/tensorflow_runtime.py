@@ -1,12 +1,14 @@
 """Runs a model folder's network in TensorFlow."""
 
 import queue
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from polytag.models.context import Context
 from polytag.settings.defaults import IMAGES_PER_DEVICE
 from polytag.tagger.inference.runtime import Outputs
 from polytag.tagger.model.trained_model import TrainedModel
@@ -28,6 +30,22 @@ def _traced(model: TrainedModel, specs: dict[str, tf.TensorSpec]) -> Any:
 def image_specs(model: TrainedModel) -> dict[str, tf.TensorSpec]:
     size, channels = model.preprocessing.size, model.preprocessing.channels
     return {"image": tf.TensorSpec([None, size, size, channels], tf.uint8)}
+
+
+def heatmap_function(model: TrainedModel) -> Callable[[np.ndarray], np.ndarray]:
+    """Returns a function from one model input to its head's maps. Threads take turns at it."""
+    context, head, lock = Context(ConstantStore(0, model.weights).get), model.head, threading.Lock()
+
+    @tf.function(autograph=False)
+    def traced(pixels: tf.Tensor) -> tf.Tensor:
+        features = model.backbone(pixels[None], context)
+        return head.heatmaps(head.describe(features), head.patches(features), context)
+
+    def run(pixels: np.ndarray) -> np.ndarray:
+        with lock:
+            return traced(tf.constant(pixels)).numpy()
+
+    return run
 
 
 class TensorFlowRuntime:

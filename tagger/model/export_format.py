@@ -16,7 +16,7 @@ from polytag.tagger.model.description import DEFAULT_TAGS, Classes, Description
 
 DESCRIPTION, CARD, KERAS_FILE = "polytag.json", "MODEL_CARD.md", "model.keras"
 PIXELS, OUTPUTS = "pixels", ("scores", "features")
-ONNX_WEIGHTS = "model.onnx.data"
+ONNX_WEIGHTS, FAMILIARITY = "model.onnx.data", "familiarity.npz"
 # What each format can consist of, from the file that a runtime opens.
 FILES = {
     "savedmodel": (

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from importlib import resources
 from typing import Annotated, Any
 
@@ -12,6 +12,7 @@ from fastapi import FastAPI, HTTPException, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from polytag.data_processing.images.formats import BadImage, TooLarge
+from polytag.evaluation.familiarity import Familiarity
 from polytag.support.console import log
 from polytag.tagger.model.description import Description
 from polytag.tagger.server.batching import Batcher
@@ -49,6 +50,9 @@ _REFUSALS = {
 
 class Tagged(BaseModel):
     tags: dict[str, float] = Field(description="Each tag's score from 0 to 1, the best first.")
+    unfamiliar: float | None = Field(
+        None, description="If asked for: the share of training photos that are less unusual."
+    )
 
 
 class Health(BaseModel):
@@ -70,7 +74,11 @@ def _add_page(app: FastAPI, route: str, name: str, media_type: str) -> None:
 
 
 def make_app(
-    description: Description, batcher: Batcher, limits: Limits, allowed_hosts: Sequence[str] = ()
+    description: Description,
+    batcher: Batcher,
+    limits: Limits,
+    allowed_hosts: Sequence[str] = (),
+    familiarity: Callable[[], Familiarity | None] = lambda: None,
 ) -> FastAPI:
     admission, decoders = Admission(limits), Decoders(description, limits.pixels)
 
@@ -95,9 +103,15 @@ def make_app(
         threshold: Annotated[
             float | None, Query(ge=0, le=1, description="List those that score this; 0 lists all.")
         ] = None,
+        unfamiliar: Annotated[
+            bool, Query(description="Also say how unlike the training photos it is.")
+        ] = False,
     ) -> Response:
         """Tags an image. By default a tag is listed if it reaches its tuned threshold."""
         async with admission.image_of(request) as file:
+            known = await asyncio.to_thread(familiarity) if unfamiliar else None
+            if unfamiliar and not known:
+                raise HTTPException(400, "this model cannot tell which photos are unfamiliar")
             try:
                 pixels = await decoders.model_input(file)
             except BadImage as error:
@@ -105,13 +119,15 @@ def make_app(
                     413 if isinstance(error, TooLarge) else 400, str(error)
                 ) from None
             try:
-                scores = await asyncio.wrap_future(batcher.submit(pixels))
+                found = await asyncio.wrap_future(batcher.submit(pixels))
             except Exception as error:  # Left to uvicorn, it would also close the connection.
                 log.error("the model failed: %s", error)
                 raise HTTPException(500, "the model failed; see the server's log") from None
-        (tags,) = description.tags(scores[None], top_k, threshold)
+        answer: dict[str, Any] = {"tags": description.tags(found.scores, top_k, threshold)[0]}
+        if known:
+            answer["unfamiliar"] = round(known.unfamiliar(found.features).item(), 4)
         # In ASCII, since a class that is named after a folder need not be valid Unicode.
-        return Response(json.dumps({"tags": tags}), media_type="application/json")
+        return Response(json.dumps(answer), media_type="application/json")
 
     @app.get("/health")
     async def health() -> Health:

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 
 import numpy as np
 
-from polytag.tagger.inference.runtime import Runtime
+from polytag.tagger.inference.runtime import Outputs, Runtime
 
 
 class Batcher:
@@ -15,7 +15,7 @@ class Batcher:
 
     def __init__(self, runtime: Runtime, batch_size: int) -> None:
         self._runtime, self._batch_size = runtime, batch_size
-        self._waiting: queue.SimpleQueue[tuple[np.ndarray, Future[np.ndarray]] | None]
+        self._waiting: queue.SimpleQueue[tuple[np.ndarray, Future[Outputs]] | None]
         self._waiting = queue.SimpleQueue()
         self._threads = [
             threading.Thread(target=self._work, daemon=True) for _ in range(runtime.concurrency)
@@ -23,9 +23,9 @@ class Batcher:
         for thread in self._threads:
             thread.start()
 
-    def submit(self, pixels: np.ndarray) -> Future[np.ndarray]:
-        """Returns a future of the image's scores."""
-        self._waiting.put((pixels, result := Future[np.ndarray]()))
+    def submit(self, pixels: np.ndarray) -> Future[Outputs]:
+        """Returns a future of the image's outputs, as a batch of one."""
+        self._waiting.put((pixels, result := Future[Outputs]()))
         return result
 
     def close(self) -> None:
@@ -34,17 +34,17 @@ class Batcher:
         for thread in self._threads:
             thread.join()
 
-    def _run(self, batch: list[tuple[np.ndarray, Future[np.ndarray]]]) -> None:
+    def _run(self, batch: list[tuple[np.ndarray, Future[Outputs]]]) -> None:
         if not (batch := [entry for entry in batch if entry[1].set_running_or_notify_cancel()]):
             return
         try:
-            scores = self._runtime(np.stack([pixels for pixels, _ in batch])).scores
+            found = self._runtime(np.stack([pixels for pixels, _ in batch]))
         except Exception as error:  # It belongs to these requests, and the thread goes on.
             for _, result in batch:
                 result.set_exception(error)
         else:
-            for (_, result), row in zip(batch, scores, strict=True):
-                result.set_result(row)
+            for row, (_, result) in enumerate(batch):
+                result.set_result(Outputs(found.scores[row, None], found.features[row, None]))
 
     def _work(self) -> None:
         while True:

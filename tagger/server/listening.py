@@ -54,7 +54,8 @@ def serve(config: Config, options: ServeOptions, on_ready: Callable[[str], None]
         if not listener.getsockname()[0].startswith(("127.", "::1")):
             log.warning("whoever can reach this machine can use the model: there is no password")
         batcher = Batcher(runtime, config.batch_size or runtime.batch_size)
-        app = make_app(description, batcher, limits, options.allowed_hosts.split(","))
+        hosts = options.allowed_hosts.split(",")
+        app = make_app(description, batcher, limits, hosts, lambda: model.familiarity)
         server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none"))
         # uvicorn raises the signal again once it is done, which would make that look like a kill.
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -240,3 +240,9 @@ def test_a_port_in_use_and_a_model_folders_flag_are_named(shipped, capsys):
         assert "Address already in use; see --host and --port" in capsys.readouterr().err
         assert command("serve", **flags, image_size=32) == 2
         assert "--image_size is for a model folder" in capsys.readouterr().err
+
+
+def test_it_says_how_unfamiliar_a_photo_is_if_asked(server, photo, tagger):
+    assert "unfamiliar" not in server.tag(photo).json()
+    found = server.tag(photo, "unfamiliar=1").json()["unfamiliar"]
+    assert found == pytest.approx(tagger.unfamiliar(photo), abs=1e-3) and 0 < found < 1
