@@ -26,6 +26,7 @@ from polytag.evaluation.report.photos import (
     rounded,
 )
 from polytag.evaluation.report.plots import frequency_plot, training_curves
+from polytag.evaluation.report.reasons import Explainer, similar_photos, tag_maps
 from polytag.evaluation.report.scored import ScoredSplit
 from polytag.evaluation.report.suspects import Suspect
 from polytag.evaluation.report.tags import TagReview, review_tags
@@ -58,6 +59,8 @@ class Report:
     shows_figures: bool = True  # False where they would mislead.
     picture_megabytes: int = 20
     earlier_page: Path | None = None  # Its pictures need not be made again.
+    explainer: Explainer | None = None
+    training: str = "train"  # The name of the split in which similar photos are sought.
 
     @functools.cached_property
     def _splits(self) -> dict[str, ScoredSplit]:
@@ -94,6 +97,19 @@ class Report:
         frequent = sorted(tags, key=lambda tag: -tag.support)
         return [*of([weak.tag for weak in weakest]), *of(frequent)]
 
+    def _reasons(self, pictured: list[Place], number: Mapping[Place, int]) -> dict[str, Any]:
+        if not (explainer := self.explainer):
+            return {"maps": {}, "similar": {}}
+        doubted = {(cell.split, cell.position): cell.class_index for cell in self.suspects[::-1]}
+        maps = tag_maps(explainer, self._splits, pictured, doubted)
+        similar = similar_photos(explainer, self._splits, list(number), self.training)
+        return {
+            "maps": {number[place]: own for place, own in maps.items()},
+            "similar": {
+                number[at]: [number[n] for n in similar[at]] for at in pictured if at in similar
+            },
+        }
+
     def _data(self, tags: Sequence[TagReview], weakest: list[advice.WeakTag]) -> dict[str, Any]:
         """For the scripts; `data.js` names the lists' entries."""
         doubted = [(cell.split, cell.position) for cell in self.suspects]
@@ -117,7 +133,7 @@ class Report:
             threshold = None if tag.name in chosen else float(f"{tag.threshold:.4g}")
             return [tag.name, *counts, precision, threshold, *lists]
 
-        return {
+        return self._reasons(list(pictures), number) | {
             # Reports of one model folder share their decisions, so that rounds add up.
             "key": xxhash.xxh3_64_hexdigest(ascii(str(self.model_dir)).encode()),
             "hasPrecision": not (self.figures.known_part or self.figures.lacks_tags),

@@ -43,6 +43,7 @@ function showPhoto(photo, about) {
   byId("viewer-picture").hidden = !src;
   byId("viewer-missing").hidden = Boolean(src);
   redrawViewer = () => byId("viewer-facts").replaceChildren(...facts(photo, about));
+  byId("viewer-reasons").replaceChildren(...mapButtons(photo), ...similarPhotos(photo));
   readDecisions();
   redrawViewer();
   if (!byId("viewer").open) byId("viewer").showModal();

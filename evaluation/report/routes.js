@@ -41,6 +41,14 @@ function closePhoto(event) {
   else location.replace(`#${shownRoute}`);
 }
 
+// Another photo takes this one's place, so that closing it still leaves the viewer.
+function replacePhoto(address) {
+  const wasOpenedHere = openedHere;
+  history.replaceState(null, "", address);
+  follow();
+  openedHere = wasOpenedHere;
+}
+
 history.scrollRestoration = "manual";
 byId("close").onclick = byId("viewer").oncancel = closePhoto;
 byId("viewer").onclick = (event) => { if (event.target === byId("viewer")) closePhoto(event); };

@@ -9,6 +9,7 @@ from polytag.data_processing.records.split import Split, holds_records, open_spl
 from polytag.data_processing.sources.annotations import Annotations
 from polytag.evaluation.figures import Figures
 from polytag.evaluation.report.page import PAGE, SUSPECTS, Report
+from polytag.evaluation.report.reasons import MOST_MAPPED
 from polytag.evaluation.report.scored import ScoredSplit
 from polytag.evaluation.report.suspects import find_suspects
 from polytag.models.heads.base import FittedHead
@@ -19,11 +20,13 @@ from polytag.support.console import log
 from polytag.support.errors import UserError
 from polytag.support.files import is_stream
 from polytag.support.replacement import replacing
+from polytag.tagger.evaluate.explainer import CachedExplainer
 from polytag.tagger.evaluate.labelled_data import labelled_data
 from polytag.tagger.evaluate.measurement import Labelled, Scored, evaluate, measure
 from polytag.tagger.evaluate.out_of_fold import OUT_OF_FOLD, OutOfFoldScores
 from polytag.tagger.evaluate.tensorflow_scoring import from_records
 from polytag.tagger.inference.opening import OpenedModel, open_trained
+from polytag.tagger.inference.training_features import as_in_training
 from polytag.tagger.model.description import Description
 from polytag.tagger.model.folder import TaggerFolder
 from polytag.tagger.model.own_records import own_splits
@@ -126,6 +129,10 @@ def _report(config: Config, annotations: Annotations, options: ReportOptions) ->
     if (stored.rows_of(data.split) >= 0).any():
         about += ". Training photos are scored without their own labels"
     report = build_report(TaggerFolder(model.path), description, figures, scored, about, options)
+    assert model.trained
+    frozen = as_in_training(model.trained, model.path)
+    report.explainer = CachedExplainer(model.trained, frozen, MOST_MAPPED)
+    report.training = OUT_OF_FOLD if data.name == OUT_OF_FOLD and not scored[1:] else "train"
     if data.name == OUT_OF_FOLD and (cause := stored.fit.get("no_estimate")):
         report.shows_figures, report.remark = False, no_figures(cause)
     return report
