@@ -16,6 +16,7 @@ COMMANDS = {
     "download": "The pictures of an ML-Images URL list",
     "train": "Train, resume or evaluate",
     "predict": "Tag images or regions, or choose photos to label",
+    "explain": "Where in a photo each tag is, and the most similar training photos",
     "remove_guesses": "Take back the keywords that `predict --xmp` has written",
     "evaluate": "A model's or an export's metrics, or its gain over another",
     "calibrate": "Tune thresholds: for F1, a precision or a recall",

@@ -33,7 +33,7 @@ NOT_WRITTEN = {
     *("encoding", "image_column", "tag_separator", "group_column", *flags.NO_EFFECT),
     *("label_columns", "value_column", "split_column", "cell_values", "sheet", "image_ending"),
     *("pixel_range", "host", "allowed_hosts", "add_labels", "rename", "corrections", "against"),
-    "one_of",
+    *("one_of", "tag"),
 }
 VALUES = {
     "images": "photos",
@@ -54,12 +54,14 @@ MORE = {
     "train": helpers.TINY | TRAINING | {"augment": "none", "model_dir": "new/model"},
     "fit": {"model_dir": "new/model", "pretrain_ckpt": helpers.TRANSFORMERS / "dinov2_swiglu"},
     **{name: {"images": "", "labels": ""} for name in ("evaluate", "calibrate", "report")},
+    "explain": {"images": "photos/a.jpg", "result": "new/result.png"},
     "export_labels": {"model_dir": "fitted"},
     "export": {"images": "", "labels": "", "data_dir": ""},
 }
 POSITIONAL = {"describe": ["data/val"]}
 # Each ending that makes a command write something else.
 ENDINGS = {
+    "explain": [".png"],
     "predict": ["", ".csv"],
     "extract_features": ["", ".npy"],
     "describe": [".png", ".svg", ".pdf"],
