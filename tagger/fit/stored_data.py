@@ -97,7 +97,8 @@ def _library(
     memory.library = before.library if is_same else memory.flags.get("images", STORED)
     earlier = folder.earlier_choice(request.config.minutes)
     size = request.config.explicit().get("image_size", earlier.image_size if earlier else 0)
-    side = max(before.copies.side, math.ceil(size / CROP_FRACTION))
+    resize = request.config.explicit().get("resize", earlier.resize if earlier else "squash")
+    side = max(before.copies.side, math.ceil(size / (1 if resize == "squash" else CROP_FRACTION)))
     stated = from_flag(memory.flags.get("pixel_range", ""))
     keeps = is_same and bool(memory.changes(ANNOTATIONS)) and "pixel_range" not in before.flags
     pixel_range = stated or (before.copies.pixel_range if keeps else None)

@@ -264,7 +264,7 @@ def test_a_large_photo_is_kept_small_and_a_lost_copy_is_made_again():
     assert (sizes["0.jpg"], sizes["1.jpg"]) == ((597, 448), (32, 24))
     shutil.rmtree("m/small_copies")
     assert learned() == LISTED
-    assert {(r.width, r.height) for r in stored(image_size=640).read()} == {(1067, 800), (32, 24)}
+    assert {(r.width, r.height) for r in stored(image_size=640).read()} == {(853, 640), (32, 24)}
 
 
 def test_the_store_takes_a_decision_while_it_is_read_and_the_next_fit_uses_it():
