@@ -44,12 +44,12 @@ def messages_shown() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def quietly() -> Iterator[None]:
+def quietly(every_thread: bool = False) -> Iterator[None]:
     """Drops this thread's messages meanwhile, for work that was commented on when first done."""
     thread = threading.get_ident()
 
     def is_another_threads(record: logging.LogRecord) -> bool:
-        return record.thread != thread
+        return record.thread != thread and not every_thread
 
     log.addFilter(is_another_threads)
     try:

@@ -69,10 +69,12 @@ def shrink_network(patch, blocks=(1, 0, 0, 1)):
     patch.setitem(resnet.BLOCKS, 18, blocks)
 
 
-def know_the_machine(patch):
-    """`fit` plans for a fast one, and spends no time on measuring."""
-    from polytag.tagger.fit import machine, planning
+def know_the_machine(patch, explains=False):
+    """`fit` plans for a fast one, and spends no time on measuring, or on the report's heat maps."""
+    from polytag.tagger.evaluate.explainer import CachedExplainer
+    from polytag.tagger.fit import machine, planning, saving
 
+    patch.setattr(saving, "CachedExplainer", CachedExplainer if explains else lambda *_: None)
     fast = machine.Machine("float32", 1e12, 1e12, 1e-4)
     patch.setattr(planning, "measure_machine", lambda *_: fast)
 

@@ -24,7 +24,7 @@ from polytag.tagger.model.trained_model import TrainedModel
 _LICENCES = dict.fromkeys(
     (
         *("google/siglip-base-patch16-224", "google/vit-base-patch16-224", "microsoft/resnet-50"),
-        *("facebook/dinov2-base", "facebook/dinov2-small"),
+        *("google/siglip2-base-patch16-224", "facebook/dinov2-base", "facebook/dinov2-small"),
         *("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"),
     ),
     "Apache 2.0",

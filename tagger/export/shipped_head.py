@@ -15,7 +15,8 @@ from polytag.evaluation.structure import NOMINAL_THRESHOLD
 from polytag.evaluation.table import ScoreTable
 from polytag.evaluation.thresholds import matched_thresholds
 from polytag.models.heads import distilled, exemplars, kernel
-from polytag.models.heads.kernel_ridge import Problem, solver
+from polytag.models.heads.examples import Examples
+from polytag.models.heads.kernel_ridge import solver
 from polytag.models.heads.missing_tags import filled_in
 from polytag.support.arrays import FOLDS, as_folds, evenly
 from polytag.tagger.evaluate.measurement import Labelled, Scored
@@ -24,9 +25,11 @@ from polytag.tagger.evaluate.scoring import score
 from polytag.tagger.evaluate.tensorflow_scoring import from_means
 from polytag.tagger.export.int8_cost import LARGE_COST
 from polytag.tagger.fit.labels import read_labels
+from polytag.tagger.fit.trained_heads import TrainedHeads
 from polytag.tagger.inference.frozen_features import FrozenFeatures
 from polytag.tagger.inference.opening import OpenedModel, start_devices
 from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime
+from polytag.tagger.model.folder import TaggerFolder
 from polytag.tagger.model.own_records import own_splits
 from polytag.tagger.model.trained_model import TrainedModel
 
@@ -66,25 +69,34 @@ def _across_folds(opened: OpenedModel, model: TrainedModel) -> Iterator[Trial]:
     if not (training and "ridge" in stored.fit):
         return
     frozen = FrozenFeatures(model, start_devices(opened.config), stored.fit["choice"]["precision"])
-    means, groups = frozen.of(training)[0], stored.groups_of(training)
+    groups, votes, head = stored.groups_of(training), dict[str, np.ndarray](), model.head
+    assert isinstance(head, kernel.Kernel)
+    is_judged = stored.rows_of(training) >= 0  # A fine-tuned backbone has learned from the others.
+    if trained := TrainedHeads.kept_in(TaggerFolder(opened.path), model.weights):
+        for each in trained.votes(frozen, training, groups, np.flatnonzero(is_judged)):
+            votes[each.name], is_judged = each.logits, is_judged & each.voted
+    means = frozen.of(training)[0]
     labels = dataclasses.replace(read_labels(training), groups=groups)
     learned = labels
     if share := stored.fit.get("listed_share"):  # The head has learned from filled-in labels.
         scored = OutOfFoldScores(opened, frozen=True).score(Labelled("train", training))
         shares = np.where(model.classes.structure().grouped(labels.class_num), 1, share)
         learned = filled_in(labels, np.concatenate([batch.scores for batch in scored]), shares)
-    # A fine-tuned backbone has learned from the photos that have no stored scores.
-    folds, done = np.where(stored.rows_of(training) >= 0, as_folds(groups), -1), 0
+    folds, done = np.where(is_judged, as_folds(groups), -1), 0
+    whole = head.problem(
+        Examples(frozen.pooled(means), learned, folds[:0], described=means), stored.fit
+    )
     for fold in range(FOLDS):
         rest, held_out = np.flatnonzero(as_folds(groups) != fold), np.flatnonzero(folds == fold)
         if done >= _ENOUGH or not (len(rest) and len(held_out)):
             continue
-        problem = Problem(frozen.pooled(means)[rest], learned.take(rest))
+        problem = whole.take(rest)
         weights = kernel.regression_weights(problem, solver(problem)(stored.fit["ridge"]))
         exact = dataclasses.replace(model, weights=model.weights | weights)
         rows = evenly(held_out, _MOST)
         heads, cells = (exact, _distilled(exact)), [labels.dense(rows)]
-        yield [list(from_means(each, means[rows], frozen.widths, cells)) for each in heads]
+        own = {name: logits[rows] for name, logits in votes.items()}
+        yield [list(from_means(each, means[rows], frozen.widths, cells, own)) for each in heads]
         done += len(rows)
 
 

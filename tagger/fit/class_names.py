@@ -25,7 +25,7 @@ from polytag.training.engines.predictor import Predictor
 from polytag.training.step.model_fn import ModelFn, Params, StepSpec
 from polytag.training.weights_file import read_weights
 
-TOKENIZER = "spiece.model"
+TOKENIZERS = "spiece.model", "tokenizer.model"  # SigLIP's, and Gemma's, which SigLIP 2 takes.
 _TEXTS_AT_A_TIME = 32
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 
@@ -44,26 +44,35 @@ class _Reader(ModelFn):
 
 
 class TextEncoder:
-    """`weights` is a SigLIP model's safetensors file, with its tokenizer beside it."""
+    """`weights` is a SigLIP model's safetensors file, and `tokenizer` one of `TOKENIZERS`."""
 
-    def __init__(self, weights: Path) -> None:
-        tensors = read_weights(weights)
+    def __init__(self, weights: Path, tokenizer: Path) -> None:
+        tensors, self._is_gemmas = read_weights(weights), tokenizer.name == TOKENIZERS[1]
         try:
             if not (found := TextTower.recognise(tensors, hub.read_config(weights))):
                 raise ValueError("it has no text tower")
             self._tower, self._weights = found
             self._scale = float(np.exp(tensors["logit_scale"].item()))
             self._bias = float(tensors["logit_bias"].item())
-            model = weights.with_name(TOKENIZER).read_bytes()
+            model = tokenizer.read_bytes()
             self._tokenizer = sentencepiece.SentencePieceProcessor(model_proto=model)
         except (LookupError, ValueError, RuntimeError) as error:
-            raise UserError(f"{weights} and its {TOKENIZER} cannot read names: {error}") from None
+            raise UserError(
+                f"{weights} and its {tokenizer.name} cannot read names: {error}"
+            ) from None
 
     def _ids(self, text: str) -> list[int]:
-        """The end-of-text token also pads."""
-        plain = " ".join(text.lower().translate(_NO_PUNCTUATION).split())
-        ids = self._tokenizer.encode(plain.encode(errors="replace"))[: self._tower.tokens - 1]
-        return ids + [self._tokenizer.eos_id()] * (self._tower.tokens - len(ids))
+        """SigLIP pads with the end-of-text token, and SigLIP 2 with its own."""
+        plain, end = (
+            " ".join(text.lower().translate(_NO_PUNCTUATION).split()),
+            self._tokenizer.eos_id(),
+        )
+        ids = [
+            *self._tokenizer.encode(plain.encode(errors="replace"))[: self._tower.tokens - 1],
+            end,
+        ]
+        padding = self._tokenizer.pad_id() if self._is_gemmas else end
+        return ids + [padding] * (self._tower.tokens - len(ids))
 
     def vectors(self, texts: Sequence[str], devices: Devices) -> np.ndarray:
         """Returns a unit vector for each text."""

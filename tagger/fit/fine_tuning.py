@@ -21,6 +21,7 @@ from polytag.tagger.fit.heads import solve_head
 from polytag.tagger.fit.labels import TrainingData
 from polytag.tagger.fit.planning import backbone_only
 from polytag.tagger.fit.saving import Version
+from polytag.tagger.inference.frozen_features import INT8
 from polytag.tagger.model.folder import Choice, TaggerFolder
 from polytag.tagger.model.keyed_arrays import KEY
 from polytag.tagger.model.small_copies import StoredSplit
@@ -36,7 +37,16 @@ from polytag.training.run import Run
 FEWEST_IMAGES, FEWEST_EPOCHS = 1000, 3
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.15, 10_000
 _STEP_COST = 4  # An image's training step, in forward passes.
-_OWN_FLAGS = ("recipe", "model_dir", "pretrain_ckpt", "image_size", "resize", "minutes")
+_INT8_GAIN = 2  # The speed of features in int8 over that in floats.
+_OWN_FLAGS = (
+    "precision",
+    "recipe",
+    "model_dir",
+    "pretrain_ckpt",
+    "image_size",
+    "resize",
+    "minutes",
+)
 
 
 class FineTuned(NamedTuple):
@@ -58,11 +68,16 @@ def _reserve(choice: Choice, images: int) -> float:
     return images * choice.seconds_per_image + 2 * choice.solving_seconds
 
 
+def step_seconds(choice: Choice) -> float:
+    """Returns those of an image's training step. It cannot be in int8."""
+    return _STEP_COST * choice.seconds_per_image * (_INT8_GAIN if choice.precision == INT8 else 1)
+
+
 def affordable_epochs(choice: Choice, images: int, budget: Budget) -> tuple[float, str]:
     """Returns the epochs, which are 0 if fine-tuning would not pay, and says why."""
     if images < FEWEST_IMAGES:
         return 0, f"it takes {FEWEST_IMAGES:,} images to tell whether it helps"
-    epoch = (1 - _HELD_OUT_SHARE) * images * _STEP_COST * choice.seconds_per_image
+    epoch = (1 - _HELD_OUT_SHARE) * images * step_seconds(choice)
     epochs = min(fine_tuning_epochs(images), (0.9 * budget.left - _reserve(choice, images)) / epoch)
     if epochs < FEWEST_EPOCHS:
         needed = FEWEST_EPOCHS * epoch + _reserve(choice, images)
@@ -85,7 +100,11 @@ def _fine_tune(
         shutil.rmtree(work)
         earlier = None
     given = {name: value for name, value in config.explicit().items() if name not in _OWN_FLAGS}
-    settings = {"precision": choice.precision, "max_to_keep": 1, "exemplars": False}
+    settings = {
+        "precision": "float32" if choice.precision == INT8 else choice.precision,
+        "max_to_keep": 1,
+        "exemplars": False,
+    }
     settings |= {} if earlier or "max_iter" in given else {"epochs": epochs}
     settings |= given | {
         "recipe": "finetune",

@@ -36,6 +36,11 @@ def _is_positive(cells: np.ndarray) -> np.ndarray:
     return cells >= POSITIVE_FROM
 
 
+def scored_rows(rows: np.ndarray, classes: int) -> np.ndarray:
+    """Returns as many of the rows as figures and the report take."""
+    return evenly(rows, _MOST_CELLS // classes)
+
+
 class SolvedHead:
     """Fits `head`. Without a `prior` adjustment it chooses one, unless scores are a softmax.
 
@@ -52,7 +57,10 @@ class SolvedHead:
     ) -> None:
         self.fit, self.labels, self._softmax = head.fit(examples), examples.labels, softmax
         self._structure = structure or Structure()
-        self.rows = evenly(examples.validation_rows, _MOST_CELLS // head.class_num)
+        own = self.fit.validation_rows
+        # Rows outside these are scored by only a part of the head.
+        self.validation_rows = examples.validation_rows if own is None else own
+        self.rows = scored_rows(self.validation_rows, head.class_num)
         self.positives = self.labels.totals(_is_positive).astype(int).tolist()
         self.known = self.labels.totals(lambda cells: cells >= 0).astype(int).tolist()
         self.chose_prior = prior is None and not softmax

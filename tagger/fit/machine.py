@@ -12,14 +12,15 @@ from polytag.data_processing.images.preprocessing import Preprocessing
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.records.split import Split
 from polytag.models.backbones.dinov2 import DINOv2
+from polytag.models.context import Context
 from polytag.support.errors import UserError
-from polytag.tagger.inference.frozen_features import Describer, images_at_a_time
+from polytag.tagger.inference.frozen_features import INT8, Describer, images_at_a_time
 from polytag.training.engines.devices import Devices
 from polytag.training.step.model_fn import PREDICT, Params
 from polytag.training.step.variable_store import VariableStore
 
-_PROBE, _PROBE_SIZE = DINOv2(hidden_size=384, blocks=3, attention_heads=6, mlp_size=1536), 168
-# bfloat16 rounds the features, so it is taken only where it is this much faster.
+_PROBE, _PROBE_SIZE = DINOv2(hidden_size=384, blocks=6, attention_heads=6, mlp_size=1536), 168
+# bfloat16 and int8 round the features, so they are taken only where they are this much faster.
 _WORTH_ROUNDING = 1.25
 _EMULATION_SLOWDOWN = 10
 _DECODED = 64
@@ -30,13 +31,14 @@ class Machine(NamedTuple):
     network_rate: float  # A transformer's multiply-adds per second, in that precision.
     solver_rate: float  # Those of NumPy's matrix products.
     decoding_seconds: float  # Per image.
+    float_rate: float = 0.0  # As `network_rate`, in float32. 0 if that was not measured.
 
 
 def _seconds(work: Callable[[], Any], repeats: int = 5) -> float:
     """Returns the median, after a first run that is not counted. Slow work is repeated less."""
     work()
     times: list[float] = []
-    while len(times) < repeats and sum(times) < 1.5:
+    while len(times) < repeats and sum(times) < 1.0:
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
@@ -55,17 +57,20 @@ def is_emulated(precision: str) -> bool:
 
 def _network_rate(devices: Devices, precision: str) -> float:
     """Returns 0 if the device lacks that precision."""
-    count, params = images_at_a_time(devices), Params(VariableStore(0, {}))
+    count, params = images_at_a_time(devices), Params(store := VariableStore(0, {}))
     pixels = np.random.RandomState(0).randint(0, 256, (count, _PROBE_SIZE, _PROBE_SIZE, 3), "u1")
+    describer = Describer(_PROBE, precision)
     describe = tf.function(
-        lambda images: (
-            Describer(_PROBE, precision)({"image": images}, None, PREDICT, params).predictions
-        ),
+        lambda images: describer({"image": images}, None, PREDICT, params).predictions,
         autograph=False,
     )
     try:
         with tf.device(devices.names[0]):
-            if precision != "float32" and is_emulated(precision):
+            if precision == INT8:
+                _PROBE(tf.constant(pixels[:1]), Context(store.get))
+                weights = {name: each.numpy() for name, each in store.variables.items()}
+                describer.integer_blocks = _PROBE.integer_blocks(weights)
+            elif precision != "float32" and is_emulated(precision):
                 return 0.0
             seconds = _seconds(lambda: describe(pixels).numpy())
     except tf.errors.OpError:
@@ -91,4 +96,6 @@ def measure_machine(devices: Devices, split: Split, precisions: Iterable[str]) -
         raise UserError(f"--precision={best} is not built into this machine; leave it unset")
     matrix = np.ones((1024, 1024), np.float32)
     solver_rate = len(matrix) ** 3 / _seconds(lambda: matrix @ (matrix + 1))
-    return Machine(best, rates[best], solver_rate, _decoding_seconds(split))
+    return Machine(
+        best, rates[best], solver_rate, _decoding_seconds(split), rates.get("float32", 0.0)
+    )

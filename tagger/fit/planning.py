@@ -1,6 +1,8 @@
 """Decides a fit's backbone, size and precision, and fetches the weights."""
 
+import contextlib
 import dataclasses
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -9,10 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from polytag.data_processing.records.split import Split
 from polytag.losses import LOSSES
 from polytag.models.backbones.siglip import SigLIP
-from polytag.models.heads import DEFAULT_FITTED_HEAD, exemplars, kernel
+from polytag.models.heads import DEFAULT_FITTED_HEAD, NAMES_HEAD, exemplars, kernel
 from polytag.models.heads.base import HEAD, is_fitted
 from polytag.models.heads.examples import NameVectors
 from polytag.settings.config import Config
@@ -22,13 +23,14 @@ from polytag.support.errors import UserError
 from polytag.tagger.fit import choice as ladder
 from polytag.tagger.fit.budget import Budget
 from polytag.tagger.fit.choice import Candidate, Workload
-from polytag.tagger.fit.class_names import TOKENIZER, TextEncoder
+from polytag.tagger.fit.class_names import TOKENIZERS, TextEncoder
 from polytag.tagger.fit.labels import TrainingData
 from polytag.tagger.fit.machine import measure_machine
+from polytag.tagger.inference.frozen_features import INT8, FrozenFeatures
 from polytag.tagger.model import hub
 from polytag.tagger.model.derived import read_model
 from polytag.tagger.model.description import Classes
-from polytag.tagger.model.folder import Choice, TaggerFolder
+from polytag.tagger.model.folder import UNFINISHED, Choice, TaggerFolder
 from polytag.tagger.model.loading import load_pretrained, parts_of
 from polytag.tagger.model.trained_model import TrainedModel
 from polytag.training.cluster import Cluster
@@ -46,8 +48,16 @@ def _is_at_hand(source: str) -> bool:
     return all(hub.is_cached(part) or not _on_hub(part) for part in parts_of(source))
 
 
+def _tokenizer_beside(weights: Path) -> Path | None:
+    return next(filter(Path.exists, map(weights.with_name, TOKENIZERS)), None)
+
+
 def backbone_only(weights: Arrays) -> Arrays:
     return {n: value for n, value in exemplars.without(weights).items() if not n.startswith(HEAD)}
+
+
+def without_backbone(weights: Arrays) -> Arrays:
+    return {name: value for name, value in weights.items() if name.startswith(HEAD)}
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,11 @@ class Plan:
     own_backbone: Path | None = None  # The folder's file of it, if the weights are from there.
     missing_tags: np.ndarray | None = None  # As in `Examples`.
     caches: list[Path] = field(default_factory=list)  # Those that have the features of this fit.
+    own_head: Arrays = field(default_factory=dict)  # The weights of the folder's, on a refit.
+
+    @functools.cached_property
+    def frozen(self) -> FrozenFeatures:
+        return FrozenFeatures(self.model, self.devices, self.choice.precision)
 
 
 @dataclass
@@ -72,7 +87,8 @@ class Planner:
     def __post_init__(self) -> None:
         if Cluster.from_environment().workers > 1:
             raise UserError("--recipe=auto runs on one machine; unset TF_CONFIG")
-        self._engine, self._is_own = choose_engine(self.config.general()), False
+        self._engine = choose_engine(self.config.general())
+        self._loaded: dict[str, tuple[str, TrainedModel]] = {}
         self.devices = set_up_devices(self.config.general())
 
     def _fetch(self, source: str) -> str:
@@ -90,8 +106,26 @@ class Planner:
                 hub.download_weights(found[-1])
         return "+".join(found)
 
-    def _candidates(self, loaded: TrainedModel | None) -> Sequence[Candidate]:
+    def pretrained(self, source: str) -> tuple[str, TrainedModel]:
+        """Returns what `_fetch` does, and the model. Each is loaded once."""
+        if source not in self._loaded:
+            self._loaded[source] = (pinned := self._fetch(source)), load_pretrained(pinned)
+        return self._loaded[source]
+
+    def can_load(self, source: str) -> bool:
+        try:
+            return bool(self.pretrained(source))
+        except hub.HubError:
+            return False
+
+    def forget(self, *kept: str) -> None:
+        """Frees the weights of all other sources."""
+        self._loaded = {source: each for source, each in self._loaded.items() if source in kept}
+
+    def candidates(self) -> Sequence[Candidate]:
+        """Returns those that the flags allow, in the order of `LADDER`."""
         config, size = self.config, self.config.image_size
+        loaded = self.pretrained(config.pretrain_ckpt)[1] if config.pretrain_ckpt else None
         if loaded and "image_size" in config.given:
             loaded.backbone.check_size(size)
             return [Candidate(config.pretrain_ckpt, loaded.backbone, size)]
@@ -104,48 +138,61 @@ class Planner:
             raise UserError(f"--image_size={size} must be a multiple of 14 or 16, or left unset")
         return [dataclasses.replace(each, image_size=size) for each in reversed(able.values())]
 
-    def _workload(self, split: Split, other_images: int) -> Workload:
-        given = "precision" in self.config.given
-        precisions = [self.config.precision] if given else ["float32", "bfloat16"]
-        machine = measure_machine(self.devices, split, precisions)
+    @property
+    def head(self) -> str:
+        return self.config.head if is_fitted(self.config.head) else DEFAULT_FITTED_HEAD
+
+    def workload(self, data: TrainingData, trains_heads: bool) -> Workload:
+        precisions = ["float32", "bfloat16", *[INT8] * (not self.devices.gpus)]
+        if "precision" in self.config.given:
+            precisions = [self.config.precision]
+        with explained_failures(self.config.model_dir, [split := data.images]):
+            machine = measure_machine(self.devices, split, precisions)
         log.info(
             "measured on %s: %.0f billion multiply-adds a second in %s",
             *(self.devices, machine.network_rate / 1e9, machine.precision),
         )
-        sizes = len(split), other_images, split.class_num
-        return Workload(machine, *sizes, split.manifest.named, self.missing_tags)
+        sizes = len(split), sum(map(len, data.held_out.values())), split.class_num
+        return Workload(machine, *sizes, split.manifest.named, self.missing_tags, trains_heads)
 
-    def _choose(self, split: Split, other_images: int) -> tuple[Choice, TrainedModel]:
-        config, work = self.config, self._workload(split, other_images)
-        loaded = (
-            load_pretrained(self._fetch(config.pretrain_ckpt)) if config.pretrain_ckpt else None
-        )
-        candidates = self._candidates(loaded)
-        only = "you chose it with --pretrain_ckpt" if loaded else "no other takes that --image_size"
+    def untried(self, work: Workload) -> tuple[Candidate, str]:
+        """Returns the candidate to take without a trial, which can be loaded, and the reason."""
+        candidates, only = self.candidates(), "no other takes that --image_size"
+        only = "you chose it with --pretrain_ckpt" if self.config.pretrain_ckpt else only
         best, why = ladder.choose(candidates, work, self.budget.left, only)
         log.info("chose %s: %s", best, why)
         try:
-            source = self._fetch(best.source)
+            self.pretrained(best.source)
         except hub.HubError as error:
             if not (cached := [each for each in candidates if _is_at_hand(each.source)]):
                 raise
             log.warning("%s", str(error).partition("\n")[0])
             best, why = ladder.choose(cached, work, self.budget.left, "there is no other")
-            source, why = self._fetch(best.source), f"of the cached weights, {why}"
-            log.info("chose %s instead: %s", best, why)
-        model = loaded or load_pretrained(source)
-        rounds = bool(best.backbone.multiply_adds(best.image_size)) or "precision" in config.given
-        return Choice(
+            log.info("chose %s instead: %s", best, why := f"of the cached weights, {why}")
+        return best, why
+
+    def plan_for(self, candidate: Candidate, why: str, work: Workload, data: TrainingData) -> Plan:
+        config, (source, model) = self.config, self.pretrained(candidate.source)
+        rounds = (
+            bool(candidate.backbone.multiply_adds(candidate.image_size))
+            or "precision" in config.given
+        )
+        if config.precision == INT8 and not candidate.backbone.has_integer_blocks:
+            raise UserError(
+                f"--precision=int8 is not built for the {candidate.backbone}; leave it unset"
+            )
+        choice = Choice(
             source=source,
-            image_size=best.image_size,
+            image_size=candidate.image_size,
             resize=config.resize if "resize" in config.given else "squash",
-            precision=work.machine.precision if rounds else "float32",
+            precision=work.precision(candidate) if rounds else "float32",
             minutes=config.minutes,
             why=why,
-            seconds_per_image=work.per_image(best),
-            solving_seconds=work.solving(best, len(split)),
+            seconds_per_image=work.per_image(candidate),
+            solving_seconds=work.solving(candidate, work.images),
             shrink=config.shrink,
-        ), model
+        )
+        return self._plan(choice, model, data)
 
     def _is_overruled(self, earlier: Choice) -> bool:
         given = self.config.explicit()
@@ -156,29 +203,32 @@ class Planner:
         unpinned = "+".join(part.partition("@")[0] for part in parts_of(earlier.source))
         return asked != unpinned and self._fetch(asked) != earlier.source
 
-    def _backbone(self, split: Split, other_images: int) -> tuple[Choice, TrainedModel, bool]:
-        """Returns the choice, its pretrained model, and whether the folder's model has made it."""
+    def remembered_plan(self, data: TrainingData) -> Plan | None:
+        """Returns that of the folder's model or unfinished run, unless a flag overrules it."""
         earlier = self.folder.earlier_choice(self.config.minutes)
         if earlier is None or self._is_overruled(earlier):
-            choice, model = self._choose(split, other_images)
-            self.folder.write_plan(choice)
-            return choice, model, False
+            return None
         log.info(
             "keeping this folder's choice of %s at %d px; a new --model_dir chooses again",
             *(earlier.source, earlier.image_size),
         )
         fit = self.folder.read_fit()
-        refits = fit is not None and fit["choice"] == vars(earlier)
+        refits = fit is not None and fit["choice"] == vars(earlier) and UNFINISHED not in fit
         if fit and refits and not fit.get("fine_tuned"):
             # The source may be gone by now. It is needed only if the folder's own copy is damaged.
             try:
                 with quietly():
-                    model, self._is_own = read_model(self.folder, "last"), True
-                return earlier, model, True
+                    model = read_model(self.folder, "last")
             except UserError as error:
                 cause = str(error).partition("; ")[0]
                 log.warning("%s; the backbone is taken from its source instead", cause)
-        return earlier, load_pretrained(self._fetch(earlier.source)), refits
+            else:
+                own = self.folder.backbone if self.folder.backbone.exists() else None
+                plan = self._plan(earlier, model, data, is_refit=True)
+                return dataclasses.replace(
+                    plan, own_backbone=own, own_head=without_backbone(model.weights)
+                )
+        return self._plan(earlier, self.pretrained(earlier.source)[1], data, refits)
 
     def _model(
         self, choice: Choice, pretrained: TrainedModel, classes: Classes, **network: Any
@@ -199,32 +249,32 @@ class Planner:
         weights = backbone_only(pretrained.weights)
         return TrainedModel(pretrained.backbone, config, classes, weights, self._engine, step=0)
 
-    def plan(self, data: TrainingData) -> Plan:
+    def is_single_label(self, data: TrainingData) -> bool:
         listed, config = data.images.manifest, self.config
-        others = sum(map(len, data.held_out.values()))
         single = (
             LOSSES.load(config.loss).single_label if "loss" in config.given else listed.single_label
         )
         if single and listed.most_tags > 1:
             raise UserError(f"--loss takes one label per image, but one has {listed.most_tags}")
-        with explained_failures(config.model_dir, [data.images]):
-            choice, pretrained, is_refit = self._backbone(data.images, others)
-        head = config.head if is_fitted(config.head) else DEFAULT_FITTED_HEAD
+        return single
+
+    def _plan(
+        self, choice: Choice, pretrained: TrainedModel, data: TrainingData, is_refit: bool = False
+    ) -> Plan:
+        listed, single = data.images.manifest, self.is_single_label(data)
         loss = "softmax" if single else "bce"
         classes = Classes.of(listed)
         classes.one_of = [] if single else classes.one_of
-        model = self._model(choice, pretrained, classes, head=head, loss=loss)
+        model = self._model(choice, pretrained, classes, head=self.head, loss=loss)
         model.pixel_range = listed.pixel_range
         reads = listed.named and isinstance(model.backbone, SigLIP)
         names = self._own_names(listed.classes) if reads and is_refit else None
         names = names or (self._name_vectors(choice, listed.classes) if reads else None)
-        is_shared = self._is_own and self.folder.backbone.exists()
-        own = self.folder.backbone if is_shared else None
         may_lack = ~classes.structure().grouped(len(classes.names))
         if self.missing_tags and (single or not may_lack.any()):
             log.info("--missing_tags changes nothing, since a listed tag rules out the others here")
         lacking = may_lack if self.missing_tags and not single and may_lack.any() else None
-        return Plan(choice, model, names, self.devices, is_refit, own, lacking)
+        return Plan(choice, model, names, self.devices, is_refit, missing_tags=lacking)
 
     def _own_names(self, names: Sequence[str]) -> NameVectors | None:
         """Returns the folder's vectors of these names if it has all. That spares the text tower."""
@@ -248,21 +298,23 @@ class Planner:
         log.info("chose %s: %s", Candidate(source, model.backbone, shape.image_size), why)
         size, resize = shape.image_size, shape.resize
         choice = Choice(source, size, resize, "float32", config.minutes, why, 0, 0, config.shrink)
-        model = self._model(choice, model, classes, head=DEFAULT_FITTED_HEAD, loss="bce")
+        model = self._model(choice, model, classes, head=NAMES_HEAD, loss="bce")
         return Plan(choice, model, self._name_vectors(choice, classes.names), self.devices)
 
     def _name_vectors(self, choice: Choice, names: Sequence[str]) -> NameVectors | None:
         """Returns None unless the weights come with a text tower's tokenizer."""
         if _on_hub(first := parts_of(choice.source)[0]):
             with self.budget.paused():
-                try:
-                    hub.download(first, TOKENIZER)
-                except hub.HubError as error:
-                    log.warning("%s", str(error).partition("\n")[0])
                 weights = hub.download_weights(first)
+                for name in () if _tokenizer_beside(weights) else TOKENIZERS:
+                    with contextlib.suppress(hub.HubError):
+                        hub.download(first, name)
+                        break
         else:
             weights = Path(first, hub.WEIGHTS) if Path(first).is_dir() else Path(first)
-        if not weights.with_name(TOKENIZER).exists():
-            log.warning("class names are not used: %s comes without %s", first, TOKENIZER)
+        if not (tokenizer := _tokenizer_beside(weights)):
+            log.warning(
+                "class names are not used: %s comes without %s", first, " or ".join(TOKENIZERS)
+            )
             return None
-        return TextEncoder(weights).of_names(names, self.devices)
+        return TextEncoder(weights, tokenizer).of_names(names, self.devices)

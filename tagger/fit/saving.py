@@ -11,38 +11,44 @@ from polytag.data_processing.records.perceptual_hashes import hash_cache
 from polytag.data_processing.records.seen_images import SeenImages
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.estimate import FEWEST_GROUPS, Estimate
+from polytag.evaluation.familiarity import fit_familiarity
 from polytag.evaluation.figures import FIT, PRIOR, SETTINGS, THRESHOLDS, Figures
 from polytag.evaluation.matching import label_batches
 from polytag.evaluation.operating_point import Target
 from polytag.evaluation.report.page import Report
 from polytag.evaluation.report.scored import ScoredSplit
 from polytag.models.heads import kernel
+from polytag.models.heads.attention import MIX, prefix_of
+from polytag.models.heads.base import HEAD
 from polytag.settings.commands import ReportOptions
 from polytag.support.cache_bound import claim_rows, trim_cache
 from polytag.support.console import log
 from polytag.support.errors import UserError, quoted
 from polytag.tagger.evaluate.calibration import Unsupported, check_support, thresholds_at
+from polytag.tagger.evaluate.explainer import CachedExplainer
 from polytag.tagger.evaluate.measurement import Labelled, evaluate, measure
 from polytag.tagger.evaluate.out_of_fold import GROUPS_TYPE, OUT_OF_FOLD, write_logits
 from polytag.tagger.evaluate.report import build_report, no_figures
 from polytag.tagger.evaluate.tensorflow_scoring import from_means, with_losses
 from polytag.tagger.fit.features import Featurized
-from polytag.tagger.fit.heads import SolvedHead
+from polytag.tagger.fit.heads import SolvedHead, scored_rows
 from polytag.tagger.fit.model_files import write_model
 from polytag.tagger.fit.planning import Plan
 from polytag.tagger.fit.remembered import Request
 from polytag.tagger.fit.scenes import of_new_scenes
 from polytag.tagger.fit.stored_data import write_rejected
 from polytag.tagger.fit.summary import FitResult
+from polytag.tagger.fit.trained_heads import TAGS, UNSEEN, VOTED_TYPE, TrainedHeads
 from polytag.tagger.inference.frozen_features import FrozenFeatures
+from polytag.tagger.inference.votes import mean_votes
 from polytag.tagger.model.derived import write_derived
-from polytag.tagger.model.description import Description
-from polytag.tagger.model.folder import MISSED_TARGET, Choice, TaggerFolder
-from polytag.tagger.model.keyed_arrays import write_keyed
+from polytag.tagger.model.folder import MISSED_TARGET, UNFINISHED, Choice, TaggerFolder
+from polytag.tagger.model.keyed_arrays import KEY, write_keyed
 from polytag.tagger.model.trained_model import TrainedModel
 from polytag.tagger.model.versions import new_version
 from polytag.training.engines.failures import explained_failures
 
+_MOST_EXPLAINED_ANEW = 16  # Pictures whose heat maps need the backbone, so that a refit is quick.
 _ABOUT = (
     "Each training photo is scored without its own labels; “in-sample” only means that it helped "
     "to choose a few settings"
@@ -55,6 +61,17 @@ class Version(NamedTuple):
     # A fine-tuned backbone has learned from most images, so only the frozen one's head scores all.
     frozen_head: SolvedHead | None = None
     fine_tuned_on: np.ndarray | None = None  # The content hashes of those images.
+    trained: TrainedHeads | None = None  # Whether or not the head has mixed them in.
+
+    @property
+    def is_partial(self) -> bool:
+        """Says whether only some images have out-of-fold scores from the model as it is."""
+        return len(self.head.validation_rows) < len(self.head.labels)
+
+    def mixed_in(self) -> dict[str, list[str]]:
+        """Returns the tags of each trained head that is part of the model."""
+        tags = self.trained.tags if self.trained else {}
+        return {n: own for n, own in tags.items() if prefix_of(n) + MIX in self.head.fit.weights}
 
     @property
     def estimate(self) -> Estimate | str:
@@ -65,13 +82,15 @@ class Version(NamedTuple):
 
 
 def _whole_model(version: Version) -> TrainedModel:
-    (plan, data, _), head = version.features, version.head
+    (plan, data, examples), head = version.features, version.head
+    familiarity = fit_familiarity(examples.features, data.labels.groups)
+    summary = {HEAD + n: v for n, v in familiarity.arrays().items()} if familiarity else {}
     chosen = [FIT, THRESHOLDS, PRIOR] if head.chose_prior else [FIT, THRESHOLDS]
     return dataclasses.replace(
         plan.model,
         config=dataclasses.replace(plan.model.config, prior_adjust=head.prior_adjust),
         classes=dataclasses.replace(plan.model.classes, positives=head.positives, known=head.known),
-        weights=plan.model.weights | head.fit.weights,
+        weights=plan.model.weights | head.fit.weights | summary,
         thresholds=head.thresholds,
         choices=dict.fromkeys(chosen, data.images.sample()),
     )
@@ -104,8 +123,14 @@ def _write_arrays(folder: TaggerFolder, version: Version) -> dict[str, str]:
     hashes, head = version.features.data.images.fingerprints(), version.head
     parts = {folder.out_of_fold: (version.frozen_head or head, np.arange(len(hashes)))}
     seen, digests = np.unique(hashes), {}
+    if version.is_partial or version.frozen_head:
+        parts[folder.held_out] = head, head.rows
+    if version.trained and version.mixed_in():
+        voted = version.trained.with_voted(hashes[version.features.examples.votes[0].voted])
+        digests[folder.voted.name] = write_keyed(folder.voted, VOTED_TYPE, len(voted), [voted])
+        seen = np.union1d(seen, voted[KEY][voted["fold"] != UNSEEN])
     if (tuned := version.fine_tuned_on) is not None:
-        parts[folder.held_out], seen = (head, head.rows), np.union1d(seen, tuned)
+        seen = np.union1d(seen, tuned)
         path = folder.fine_tuned_on
         digests[path.name] = write_keyed(path, FINGERPRINT_TYPE, len(tuned), [tuned])
     for path, (scorer, rows) in parts.items():
@@ -122,11 +147,14 @@ def _measured(version: Version, model: TrainedModel) -> dict[str, tuple[Split, F
     for name, whole in data.held_out.items():
         frozen = FrozenFeatures(model, plan.devices, plan.choice.precision)
         with explained_failures(model.config.model_dir, [whole]):
-            means = frozen.of(whole)[0]
+            votes, means = mean_votes(frozen, whole), frozen.of(whole)[0]
         if len(rows := of_new_scenes(version.features, name, frozen.pooled(means))):
             held = Labelled(name, split := whole.subset(rows))
             labels = label_batches(split, None, split.class_num)
-            batches = with_losses(model, from_means(model, means[rows], frozen.widths, labels))
+            votes = {voter: each[rows] for voter, each in votes.items()}
+            batches = with_losses(
+                model, from_means(model, means[rows], frozen.widths, labels, votes)
+            )
             found = measure(batches, about.offsets, None, about.structure)
             found.evaluator.table.lacks_tags(head.listed and head.listed.value)
             measured[name] = split, evaluate(found, about, model.choices, held)
@@ -137,18 +165,26 @@ def _measured(version: Version, model: TrainedModel) -> dict[str, tuple[Split, F
     return measured | {OUT_OF_FOLD: (data.images, evaluate(head.measurement, about, chosen, own))}
 
 
-def _report(folder: TaggerFolder, version: Version, about: Description, figures: Figures) -> Report:
-    images, heads = version.features.data.images, (version.head, version.frozen_head)
-    scored = [
-        ScoredSplit(name, images.subset(head.rows), None, about.structure).filled(
-            head.batches(head.rows)
+def _report(
+    folder: TaggerFolder, version: Version, model: TrainedModel, figures: Figures
+) -> Report:
+    (plan, data, _), about = version.features, model.describe()
+    parts = {OUT_OF_FOLD: (version.head, version.head.rows)}
+    if version.is_partial or version.frozen_head:
+        parts["train"] = (
+            version.frozen_head or version.head,
+            scored_rows(np.arange(len(data.images)), len(about.classes.names)),
         )
-        for name, head in zip((OUT_OF_FOLD, "train"), heads, strict=True)
-        if head
+    scored = [
+        ScoredSplit(name, data.images.subset(rows), None, about.structure).filled(
+            head.batches(rows)
+        )
+        for name, (head, rows) in parts.items()
     ]
     scored[0].table.listed_shares = version.head.measurement.evaluator.table.listed_shares
     report = build_report(folder, about, figures, scored, _ABOUT, ReportOptions(), not scored[1:])
-    report.earlier_page = folder.report
+    report.earlier_page, report.training = folder.report, scored[-1].name
+    report.explainer = CachedExplainer(model, plan.frozen, _MOST_EXPLAINED_ANEW)
     report.shows_figures = isinstance(expected := version.estimate, Estimate)
     report.remark = f"Expect {expected}." if report.shows_figures else no_figures(str(expected))
     if isinstance(expected, Estimate) and expected.sets > 1:
@@ -193,19 +229,26 @@ def _changes(request: Request, folder: TaggerFolder, choice: Choice) -> list[str
     ]
 
 
-def save_version(version: Version, folder: TaggerFolder, request: Request) -> FitResult:
-    """Puts it in the place of the folder's model, which stays as an earlier version."""
+def save_version(
+    version: Version, folder: TaggerFolder, request: Request, unfinished: str = ""
+) -> FitResult:
+    """Puts it in the place of the folder's model, which stays as an earlier version.
+
+    After Ctrl-C, `unfinished` says what the next run is to go on with.
+    """
     (plan, data, _), head, model = version.features, version.head, _whole_model(version)
     _log_head(head, model)
     notes = _aim(version, model, request.target)
     about, measured = model.describe(), _measured(version, model)
     figures = {name: found for name, (_, found) in measured.items()}
-    report = _report(folder, version, about, figures[OUT_OF_FOLD])
+    report = _report(folder, version, model, figures[OUT_OF_FOLD])
     facts: dict[str, object] = {
         "images": len(data.images),
         **head.fit.facts,
         "fine_tuned": bool(version.frozen_head),
     }
+    facts |= {TAGS: tags} if (tags := version.mixed_in()) else {}
+    facts |= {UNFINISHED: unfinished} if unfinished else {}
     facts |= {"listed_share": head.listed.value} if head.listed else {}
     if isinstance(expected := version.estimate, Estimate):
         facts["estimate"] = expected._asdict()

@@ -69,13 +69,14 @@ def _fit(request: Request, from_records: bool) -> FitResult:
     folder, budget = TaggerFolder(config.model_dir), Budget(config.minutes)
     with training_data(request, folder, budget, from_records) as data:  # 1. Labels
         load_tensorflow()
-        from polytag.tagger.fit import features, fine_tuning, heads, planning, saving, scenes
+        from polytag.tagger.fit import interruption, planning, saving, search
 
-        plan = planning.Planner(config, folder, budget, request.missing_tags).plan(data)
-        found = features.compute_features(plan, data, budget)  # 2. Features
-        found = scenes.grouped_by_scene(found)
-        head = heads.solve_head(plan.model, found.examples)  # 3. The head
-        best = fine_tuning.improve(saving.Version(found, head), config, folder, budget)
+        found = search.Search(planning.Planner(config, folder, budget, request.missing_tags), data)
+        try:
+            best = found.run()  # 2. Features, and 3. heads, for as long as they improve
+        except KeyboardInterrupt:
+            interruption.save_if_better(found.best, folder, request, found.unfinished)
+            raise
         result = saving.save_version(best, folder, request)  # 4. A saved version
         remove_unused_copies(folder)
     log.info("took %s of %s", in_words(budget.used), in_words(budget.seconds))

@@ -48,6 +48,8 @@ class Choice:
 REJECTED_PHOTOS = "rejected_photos.tsv"
 BACKBONE = "backbone"  # A note of a fit's weights: the digest of those in the backbone's file.
 MISSED_TARGET = "missed_target"  # A key of thresholds.json, which keeps it for the next fit.
+# A key of fit.json after Ctrl-C, and its values: what the next run is to go on with.
+UNFINISHED, CHOOSING, TRAINING = "unfinished", "choosing the backbone", "training"
 _EARLIER = re.compile(r"previous(?:-([1-9]\d{0,8}))?")
 _CHOICE = {item.name: item.type for item in dataclasses.fields(Choice)}
 _PLAN = JsonFormat("a fit's plan", 2, {"choice": _CHOICE})
@@ -81,6 +83,7 @@ class TaggerFolder(ModelFolder):
         self.out_of_fold = self.path / "out_of_sample.npy"
         self.held_out = self.path / "held_out.npy"
         self.groups = self.path / "groups.npy"
+        self.voted = self.path / "voted.npy"
         self.fine_tuned_on = self.path / "fine_tuned_on.npy"
         self.backbone = self.path / "backbone.safetensors"
         self.name_vectors = self.path / "name_vectors.safetensors"
@@ -100,7 +103,8 @@ class TaggerFolder(ModelFolder):
             self.seen: SEEN.kind,
             self.fit: _FIT.kind,
             **dict.fromkeys(
-                (self.out_of_fold, self.fine_tuned_on, self.held_out, self.groups), KEYED_ARRAY
+                (self.out_of_fold, self.fine_tuned_on, self.held_out, self.groups, self.voted),
+                KEYED_ARRAY,
             ),
         }
         self.ignored: list[str] = []  # Why `read_model` did without a derived file.
@@ -141,7 +145,7 @@ class TaggerFolder(ModelFolder):
         fit = self.read_fit()
         if plan and plan["choice"]["minutes"] == minutes:
             fit = plan
-        elif not fit or not fit["images"]:
+        elif not fit or not fit["images"] or fit.get(UNFINISHED) == CHOOSING:
             return None
         return Choice(**{name: fit["choice"][name] for name in _CHOICE})
 

@@ -34,6 +34,10 @@ PAIR = f"{TRANSFORMERS / 'siglip'}+{TRANSFORMERS / 'dinov2'}"
 PINNED = {source.partition("@")[0]: source for source in choice.MEGABYTES}
 
 
+def text_encoder(weights):
+    return TextEncoder(weights, weights.with_name("spiece.model"))
+
+
 def pixels(size):
     return tf.constant(np.random.RandomState(size).uniform(-1, 1, (1, size, size, 3)), tf.float32)
 
@@ -80,7 +84,7 @@ def test_vit_keeps_its_classifier():
 
 @pytest.mark.engines
 def test_texts_get_transformers_vectors():
-    found = TextEncoder(TRANSFORMERS / "siglip" / hub.WEIGHTS).vectors(
+    found = text_encoder(TRANSFORMERS / "siglip" / hub.WEIGHTS).vectors(
         OUTPUTS["captions"], Devices()
     )
     np.testing.assert_allclose(found, OUTPUTS["siglip texts"], atol=1e-4)
@@ -90,7 +94,7 @@ def test_texts_get_transformers_vectors():
 def test_the_published_text_tower_and_tokenizer():
     try:
         hub.download(choice.SIGLIP, "spiece.model")
-        encoder = TextEncoder(hub.download_weights(choice.SIGLIP))
+        encoder = text_encoder(hub.download_weights(choice.SIGLIP))
     except hub.HubError as error:
         unavailable(str(error))
     expected = OUTPUTS["google/siglip-base-patch16-224 texts"]

@@ -169,8 +169,8 @@ def test_a_refit_shrinks_images_as_the_first_fit_did(labels):
 def test_an_interrupted_fit_continues_with_its_plan(labels, monkeypatch, capsys):
     compute = FrozenFeatures._compute
 
-    def interrupted(self, split, positions, is_enough):
-        compute(self, split, positions, bool)
+    def interrupted(self, split, positions, is_enough, patches):
+        compute(self, split, positions, bool, patches)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
@@ -240,6 +240,7 @@ def test_names_alone_make_a_model(labels, capsys):
     np.testing.assert_allclose(
         [tags["red"], tags["sea_lion"]], 1 / (1 + np.exp(-logits)), atol=1e-5
     )
+    assert np.ptp(polytag.load("m").heatmaps("photos/0.png"), (1, 2)).min() > 5e-4
     found = evaluated()
     assert (found["only_in_model"], found["only_in_labels"]) == (["sea_lion"], ["blue", "green"])
 
