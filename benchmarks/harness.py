@@ -38,7 +38,7 @@ class Result:
         return statistics.median(self.values)
 
 
-def _memory(process: psutil.Process) -> int:
+def resident_bytes(process: psutil.Process) -> int:
     """Resident bytes, plus what child processes hold beyond the pages that they share."""
     with contextlib.suppress(psutil.Error):
         children = process.children(recursive=True)
@@ -56,7 +56,7 @@ def run_once(contender: Contender) -> tuple[float, int]:
         process = psutil.Popen(command, cwd=ROOT, env=environment, stdout=output, stderr=errors)
         peak = 0
         while process.poll() is None:
-            peak = max(peak, _memory(process))
+            peak = max(peak, resident_bytes(process))
             time.sleep(0.1)
         output.seek(0)
         errors.seek(0)

@@ -37,10 +37,11 @@ from polytag.data_processing.pipeline.record_reading import (
 from polytag.data_processing.records.split import Split, open_split, shard_files
 from polytag.data_processing.sources.pictures import find_pictures
 from polytag.models.context import Context
+from polytag.models.heads.mixed import Mixed
 from polytag.settings.config import Config, make_config
 from polytag.support.arrays import initial_value
 from polytag.tagger.inference.batches import Batches
-from polytag.tagger.inference.frozen_features import Describer
+from polytag.tagger.inference.frozen_features import INT8, Describer
 from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime
 from polytag.tagger.model.loading import load_pretrained
 from polytag.tagger.model.trained_model import untrained_model
@@ -214,7 +215,9 @@ def features(
     model = load_pretrained(source)
     gpus = (0,) * bool(tf.config.list_physical_devices("GPU"))
     devices = set_up_devices(Config(visiable_gpu=gpus))
-    predictor = Predictor(Describer(model.backbone, precision), devices, paired=True)
+    blocks = model.backbone.integer_blocks(model.weights) if precision == INT8 else {}
+    describer = Describer(model.backbone, precision, Mixed(0), blocks)
+    predictor = Predictor(describer, devices, paired=True)
     squares = dataclasses.replace(model.preprocessing, size=size)
     batches = RecordInput(open_split(records), squares).evaluation(batch_size)
     outputs = predictor.run(model.weights, batches.map(lambda images, _: (images,)))

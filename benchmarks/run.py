@@ -170,6 +170,7 @@ class Bench:
                 contenders[f"polytag, {precision}"] = self._ours(
                     "features", **work, precision=precision
                 )
+            contenders["polytag, int8"] = self._ours("features", **work, precision="int8")
             compare(f"{source} at {size} px", "images/s", contenders, self.rounds)
 
     def metrics(self) -> None:
