@@ -45,7 +45,8 @@ class Domain:
 
     @property
     def classes(self) -> list[str]:
-        return (self.folder / "classes.txt").read_text("utf-8").splitlines()
+        lines = (self.folder / "classes.txt").read_text("utf-8").splitlines()
+        return [line.rpartition("\t")[2] for line in lines]
 
     def annotations(self, split: str) -> Path:
         table = self.folder / f"{split}.csv"
