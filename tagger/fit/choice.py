@@ -129,10 +129,12 @@ class Workload:
         """Returns the first of them that takes no longer."""
         return next((each for each in sizes if self.seconds(each) <= seconds), None)
 
+    def reading_names(self, candidate: Candidate) -> float:
+        reads = self.named and isinstance(candidate.backbone, SigLIP) and candidate not in self.done
+        return self.classes * _TEXT_MULTIPLY_ADDS / self.machine.solver_rate if reads else 0.0
+
     def seconds(self, candidate: Candidate) -> float:
-        done = self.done.get(candidate, 0)
-        reads = self.named and isinstance(candidate.backbone, SigLIP) and not done
-        names = self.classes * _TEXT_MULTIPLY_ADDS / self.machine.solver_rate if reads else 0
+        done, names = self.done.get(candidate, 0), self.reading_names(candidate)
         features = (self.images + self.other_images - done) * self.per_image(candidate)
         return names + features + self.attending(candidate) + self.solving(candidate, self.images)
 

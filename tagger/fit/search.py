@@ -136,6 +136,7 @@ class Search:
         candidate, _, why = option
         log.info("chose %s: %s", candidate, why)
         self._planner.forget(candidate.source, list(self._by_source)[-1])
+        return_freed_memory()
         plan = self._planner.plan_for(candidate, why, work, self._data)
         gain = self._complete(plan)
         work.note_speed(candidate, plan.frozen.seconds_per_image)

@@ -8,6 +8,7 @@ import numpy as np
 
 from polytag.models.heads.examples import Examples
 from polytag.support.console import log, quietly
+from polytag.support.process import return_freed_memory
 from polytag.tagger.fit.choice import Candidate, Workload
 from polytag.tagger.fit.features import Featurized, compute_features, fair_order
 from polytag.tagger.fit.heads import solve_head
@@ -50,6 +51,7 @@ class Trials:
         return sum(
             max(0, images - self._work.done.get(each, 0)) * self._work.per_image(each)
             + (0 if each in self._work.done else _LOADING_SECONDS)
+            + self._work.reading_names(each)
             for each in candidates
         )
 
@@ -62,6 +64,7 @@ class Trials:
             try:
                 self._plans[each] = self._planner.plan_for(each, "", self._work, self._known.data)
                 found.append(each)
+                return_freed_memory()  # The text tower is as large as the backbone, or larger.
             except HubError as error:
                 log.warning("%s is not tried: %s", each, str(error).partition("\n")[0])
         return found
