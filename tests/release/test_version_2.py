@@ -61,7 +61,7 @@ def test_its_out_of_fold_scores_still_calibrate():
 
 def test_a_refit_gives_the_same_out_of_fold_scores_and_figures(monkeypatch):
     monkeypatch.setattr(hub, "download", lambda _, file: TRANSFORMERS / "dinov2_swiglu" / file)
-    assert command("fit", **LABELLED, model_dir="model") == 0
+    assert command("fit", **LABELLED, model_dir="model", head="kernel") == 0
     found, expected = (np.load(each / "model/out_of_sample.npy") for each in (Path(), RELEASED))
     assert np.array_equal(found["image_xxh3"], expected["image_xxh3"])
     np.testing.assert_allclose(found["logits"], expected["logits"], rtol=5e-3, atol=5e-3)

@@ -285,9 +285,11 @@ def test_features_are_written_again_after_the_array_was_deleted(world):
 @pytest.mark.parametrize("scores", [{}, {"a": 1.0, "b": 0.0}, {'"\udcff\n': 1e-05}])
 def test_results_are_known_whatever_their_scores(tmp_path, scores):
     (tmp_path / "lines").write_bytes(
-        tag_files.as_lines([(("x.jpg", [0.0, 1.0, 2.0, 3.0]), scores)])
+        tag_files.as_lines([tag_files.Tagged("x.jpg", [0.0, 1.0, 2.0, 3.0], scores)])
     )
-    table = tag_files.table_header(boxes=False) + tag_files.as_rows([(("x.jpg", []), scores)])
+    table = tag_files.table_header(boxes=False) + tag_files.as_rows(
+        [tag_files.Tagged("x.jpg", [], scores)]
+    )
     (tmp_path / "table").write_bytes(table)
     assert helpers.read_json(tmp_path / "lines")["tags"] == scores
     assert tag_files.TAGS.holds(tmp_path / "lines") and tag_files.TAGS.holds(tmp_path / "table")
