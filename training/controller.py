@@ -52,6 +52,7 @@ class Controller:
     selector: Selector | None = None
     hooks: Sequence[Hook] = ()
     describe_data: Callable[[Path], None] | None = None  # Adds to the model folder, at each launch.
+    progress: Hook = field(default_factory=Progress)  # Shows it, on the chief.
 
     def __post_init__(self) -> None:
         config, folder = self.config, ModelFolder(self.config.model_dir)
@@ -126,7 +127,7 @@ class Controller:
     def _activate_recorders(self) -> None:
         self._active = [self._history, *filter(None, [self.selector])]
         if self.run.is_chief:
-            self._active += [self._best, Summaries(), Progress()]
+            self._active += [self._best, Summaries(), self.progress]
 
     def begin(self, model_hooks: Sequence[Hook]) -> None:
         """Called once, when the variables exist and the model function has named its hooks."""

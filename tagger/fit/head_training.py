@@ -29,7 +29,9 @@ from polytag.tagger.train.starting_weights import prior_log_odds
 from polytag.training.cluster import Cluster
 from polytag.training.controller import Controller
 from polytag.training.engines import make_engine
+from polytag.training.hooks.base import Hook, StepResult
 from polytag.training.model_folder import ModelFolder
+from polytag.training.run import Run
 from polytag.training.step.model_fn import ModelFn, Params, StepSpec
 from polytag.training.step.variable_store import ConstantStore
 
@@ -43,7 +45,7 @@ _SAMPLED_IMAGES, _SAMPLED_TOKENS, _AT_A_TIME = 96, 12_000, 16
 class Recipe:
     epochs: int
     steps: tuple[int, int]  # The fewest and the most.
-    seen_patches: float  # Each step sees a random share of them, which is quicker and no worse.
+    seen_patches: float  # Each step sees a random share of them, which is quicker.
     rate: float = 4e-3
     block_rate: float = 1e-4
     weight_decay: float = 0.3
@@ -73,6 +75,23 @@ def trainable_tags(labels: Labels) -> np.ndarray:
     counts = np.minimum(positives, labels.totals(lambda cells: cells >= 0) - positives)
     commonest = np.argsort(-counts, kind="stable")[:_MOST_TAGS]
     return np.sort(commonest[counts[commonest] >= _FEWEST_PER_TAG])
+
+
+@dataclass
+class _Bar(Hook):
+    """Shows a member's progress as a fit's other steps do, under its name."""
+
+    title: str
+
+    def begin(self, run: Run) -> None:
+        total = run.config.max_iter
+        self._bar = progress(total=total, initial=run.step, desc=self.title, unit="step")
+
+    def after_step(self, run: Run, result: StepResult) -> None:
+        self._bar.update()
+
+    def end(self, run: Run) -> None:
+        self._bar.close()
 
 
 @dataclass
@@ -174,7 +193,8 @@ class HeadTrainer:
         controller = Controller(
             config.general(), Cluster(), source, config.description(), start.copy
         )
-        with quietly(every_thread=True):  # It would tell of epochs, and of a folder that soon goes.
+        controller.progress = _Bar(f"{member.head.name} head, member {fold + 1}")
+        with quietly(every_thread=True):  # It would tell of a folder that soon goes.
             run = make_engine(model.engine, devices, Cluster()).train(
                 member,
                 lambda *share: source.training(*share).map(member.with_tokens).prefetch(2),
