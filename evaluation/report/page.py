@@ -102,12 +102,12 @@ class Report:
             return {"maps": {}, "similar": {}}
         doubted = {(cell.split, cell.position): cell.class_index for cell in self.suspects[::-1]}
         maps = tag_maps(explainer, self._splits, pictured, doubted)
-        similar = similar_photos(explainer, self._splits, list(number), self.training)
+        similar = similar_photos(
+            explainer, self._splits, set(pictured), list(number), self.training
+        )
         return {
             "maps": {number[place]: own for place, own in maps.items()},
-            "similar": {
-                number[at]: [number[n] for n in similar[at]] for at in pictured if at in similar
-            },
+            "similar": {number[at]: [number[n] for n in own] for at, own in similar.items()},
         }
 
     def _data(self, tags: Sequence[TagReview], weakest: list[advice.WeakTag]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import base64
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -46,9 +46,13 @@ def _by_split(places: Sequence[Place]) -> dict[str, np.ndarray]:
 
 
 def similar_photos(
-    explainer: Explainer, splits: Mapping[str, ScoredSplit], places: Sequence[Place], training: str
+    explainer: Explainer,
+    splits: Mapping[str, ScoredSplit],
+    shown: Container[Place],
+    places: Sequence[Place],
+    training: str,
 ) -> dict[Place, list[Place]]:
-    """Compares the `places` with those of them that are in the split named `training`."""
+    """Compares the `shown` ones among the `places` with those in the split named `training`."""
     known: dict[str, tuple[np.ndarray, np.ndarray]] = {}
     for name, positions in _by_split(places).items():
         done, features = explainer.features(splits[name].split.subset(positions))
@@ -58,10 +62,12 @@ def similar_photos(
     (candidates, others), found = known[training], {}
     hashes = splits[training].split.fingerprints()
     for name, (positions, features) in known.items():
-        own, nearest = (
-            splits[name].split.fingerprints(),
-            most_similar(features, others, _SIMILAR + 1),
-        )
+        if not (
+            wanted := [row for row, at in enumerate(positions.tolist()) if (name, at) in shown]
+        ):
+            continue
+        positions, own = positions[wanted], splits[name].split.fingerprints()
+        nearest = most_similar(features[wanted], others, _SIMILAR + 1)
         for at, rows in zip(positions.tolist(), candidates[nearest].tolist(), strict=True):
             found[name, at] = [(training, row) for row in rows if hashes[row] != own[at]][:_SIMILAR]
     return found
