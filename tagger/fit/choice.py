@@ -162,8 +162,7 @@ def choose(
     `only` is the reason to give if there is no other.
     """
     found = [each for each in candidates if work.can_tell_gain(each)] or candidates
-    fitting = (at for at, each in enumerate(found) if work.seconds(each) <= _PLANNED_SHARE * left)
-    place = next(fitting, len(found) - 1)
+    place = found.index(work.largest(found, _PLANNED_SHARE * left) or found[-1])
     reasons = list(_reasons(found, place, work, left, only))
     if not place and found[0] != candidates[0]:
         reasons.append(f"a larger one is not measurably better on {work.images:,} photos")

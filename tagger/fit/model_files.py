@@ -7,7 +7,7 @@ from polytag.data_processing.records.split import Split
 from polytag.models.heads import kernel
 from polytag.support.arrays import digest_of
 from polytag.support.files import link_or_copy
-from polytag.tagger.fit.planning import Plan, backbone_only
+from polytag.tagger.fit.planning import Plan, backbone_only, without_backbone
 from polytag.tagger.model.derived import FITTED_ON
 from polytag.tagger.model.folder import BACKBONE, TaggerFolder
 from polytag.tagger.model.trained_model import TrainedModel
@@ -18,8 +18,7 @@ _DIGEST = "digest"  # A note of the backbone's file, so that a refit need not wr
 
 
 def _write_weights(new: TaggerFolder, model: TrainedModel, plan: Plan, **notes: str) -> None:
-    backbone = backbone_only(model.weights)
-    head = {name: value for name, value in model.weights.items() if name not in backbone}
+    backbone, head = backbone_only(model.weights), without_backbone(model.weights)
     notes[BACKBONE] = digest_of(backbone)
     if plan.own_backbone and read_notes(plan.own_backbone).get(_DIGEST) == notes[BACKBONE]:
         link_or_copy(plan.own_backbone, new.backbone)

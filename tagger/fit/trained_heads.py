@@ -1,6 +1,6 @@
 """The heads that a fit has trained: what each has learned from, and its out-of-fold votes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,12 +67,11 @@ class TrainedHeads:
         split: Split,
         groups: np.ndarray,
         wanted: np.ndarray,
-        is_late: Callable[[], bool] = lambda: False,
     ) -> Sequence[Votes]:
         """Returns all that are cached, after computing those at the positions `wanted`."""
         places = {name: place for place, name in enumerate(frozen.model.classes.names)}
         (members, is_fair), found = self._members(split, groups), []
-        every = self.ballot(frozen).of(split, wanted, is_late)
+        every = self.ballot(frozen).of(split, wanted)
         for (name, tags), logits in zip(self.tags.items(), every, strict=True):
             own = logits[np.arange(len(split)), members.clip(0, logits.shape[1] - 1)]
             own[members == UNSEEN] = logits[members == UNSEEN].mean(1)
