@@ -103,7 +103,7 @@ class _Graph:
         return self.add("Add", self.add("Mul", self._product(hidden, kernel), peaks), bias)
 
     def block(self, x: str, number: int) -> str:
-        """The first block stays in floats, since rounding there doubles SigLIP's error."""
+        """The first block stays in floats, since rounding there doubles SigLIP 2's error."""
         name, self._rounds = f"blocks/{number}", number > 0
         x = self.add("Add", x, self._attention(x, name))
         return self.add("Add", x, self._mlp(x, name))

@@ -48,7 +48,7 @@ def sizes_of(weights: Arrays, name: str) -> tuple[int, ...]:
 def projection_for(tokens: np.ndarray) -> Arrays:
     """Takes sample rows, and returns the weights that map them to their principal axes.
 
-    The axes are whitened half-way. Whitening them fully, or not at all, learns more slowly.
+    The axes are whitened half-way. Whitening them fully did worse on small flaws.
     """
     centre, deviation = tokens.mean(0), tokens.std(0) + 1e-4
     scaled = (tokens - centre) / deviation
