@@ -50,7 +50,7 @@ def test_an_export_that_differs_from_the_model_is_not_kept(here, monkeypatch, ca
 
 def test_another_format_replaces_all_of_an_export(here):
     assert exported("--overwrite", output="onnx", format="litert") == 0
-    beside = {"polytag.json", "MODEL_CARD.md"}
+    beside = {"polytag.json", "MODEL_CARD.md", "familiarity.npz"}
     assert set(contents(here / "onnx")) == {"model.tflite", *beside}
 
 
