@@ -8,7 +8,7 @@ import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -16,6 +16,7 @@ from scipy import linalg
 from polytag.models.heads.examples import Labels
 from polytag.support.arrays import FOLDS
 from polytag.support.console import progress
+from polytag.support.vectors import Scaling
 
 SHARPNESS = 2.0  # Of the RBF kernel. Saved models are scored with it, so it must not change.
 # The exact solution takes memory for images squared, and the model for images times classes.
@@ -33,20 +34,6 @@ def rbf_kernel(vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
     found = (SHARPNESS * vectors) @ others.T
     found -= SHARPNESS
     return np.exp(found, out=found)
-
-
-class Scaling(NamedTuple):
-    centre: np.ndarray
-    scale: np.ndarray
-
-    @classmethod
-    def of(cls, features: np.ndarray) -> "Scaling":
-        sample = features[:: max(1, len(features) // MAX_EXACT_IMAGES)]
-        return cls(sample.mean(0), 1 / (sample.std(0) + 1e-3))
-
-    def unit_vectors(self, features: np.ndarray) -> np.ndarray:
-        scaled = (features - self.centre) * self.scale
-        return scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-6)
 
 
 def solve_noisy(system: np.ndarray, values: np.ndarray, noise: float) -> np.ndarray:

@@ -10,8 +10,8 @@ from polytag.data_processing.images.scenes import feature_links, label_key, scen
 from polytag.data_processing.records.perceptual_hashes import perceptual_hashes
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.estimate import FEWEST_GROUPS
-from polytag.models.heads.kernel_ridge import Scaling
 from polytag.support.console import log
+from polytag.support.vectors import Scaling
 from polytag.tagger.fit.features import Featurized
 
 
