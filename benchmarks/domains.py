@@ -26,7 +26,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import polytag
 from polytag.benchmarks.commands import read_rows
-from polytag.benchmarks.harness import ROOT, resident_bytes
+from polytag.benchmarks.harness import KEEP_FREED_MEMORY, ROOT, resident_bytes
 from polytag.benchmarks.own_flags import Definer
 from polytag.support import cli
 from polytag.support.errors import UsageError
@@ -69,10 +69,13 @@ class Domain:
         return [str(self.folder / "images" / name) for name, _ in rows], labels
 
 
-def _run(command: Sequence[object], code: Path, folder: Path) -> tuple[float, float]:
+def _run(
+    command: Sequence[object], code: Path, folder: Path, variables: dict[str, str] | None = None
+) -> tuple[float, float]:
     """Returns its minutes and its peak gigabytes. Its messages go to the folder's log."""
     hub = os.environ.get("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
     environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache"), "HF_HOME": hub}
+    environment |= variables or {}
     start, peak = time.monotonic(), 0
     with open(folder / "log.txt", "a") as log:
         words = list(map(str, command))
@@ -145,9 +148,10 @@ def _timm(
     (photos, labels), (tested, expected) = map(domain.labelled, ("train", "test"))
     np.savez(task := folder / "task.npz", photos=photos, labels=labels, tested=tested)
     script, result = ROOT / "benchmarks" / "timm_tagger.py", folder / "scores.npz"
-    peak = _run([python, "-P", script, task, result, model, minutes or 10], ROOT, folder)[1]
+    command = [python, "-P", script, task, result, model, minutes or 10]
+    peak = _run(command, ROOT, folder, KEEP_FREED_MEMORY)[1]
     with np.load(result) as found:
-        facts = {"minutes": found["minutes"].item(), "GB": peak}
+        facts = {key: found[key].item() for key in ("minutes", "epochs")} | {"GB": peak}
         return _figures(expected, found["scores"]) | facts
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from absl import flags
 from PIL import Image
 
-from polytag.benchmarks.harness import ROOT, Contender, compare, run_once
+from polytag.benchmarks.harness import KEEP_FREED_MEMORY, ROOT, Contender, compare, run_once
 from polytag.benchmarks.loopback import PRIVATE, loopback_buckets
 from polytag.benchmarks.own_flags import Definer
 from polytag.benchmarks.workload import CLASSES, write_list
@@ -38,7 +38,6 @@ SECTIONS = (
     "conversion",
     "startup",
 )
-_KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34)}
 _PHOTOS = 4000
 
 
@@ -77,7 +76,7 @@ class Bench:
             self._peer("train"),
             self._ours("train", architecture="standard", engine="estimator"),
         )
-        tuned.environment, estimator.python = _KEEP_FREED_MEMORY, self.values.estimator
+        tuned.environment, estimator.python = KEEP_FREED_MEMORY, self.values.estimator
         contenders = {
             "timm": self._peer("train"),
             "timm, allocator tuned": tuned,
@@ -165,7 +164,7 @@ class Bench:
             contenders = {}
             for precision in self.values.precisions.split(","):
                 peer = self._peer("features", **work, precision=precision)
-                peer.environment = _KEEP_FREED_MEMORY
+                peer.environment = KEEP_FREED_MEMORY
                 contenders[f"transformers, allocator tuned, {precision}"] = peer
                 contenders[f"polytag, {precision}"] = self._ours(
                     "features", **work, precision=precision
