@@ -11,6 +11,7 @@ import numpy as np
 from scipy import special
 
 from polytag.support.console import progress
+from polytag.support.vectors import Scaling
 
 _SHARPNESS = 2.0  # Of the RBF kernel, as in the kernel head.
 AT_A_TIME = 5000  # Images that are compared with each other.
@@ -40,12 +41,10 @@ def _covering(points: np.ndarray, weights: np.ndarray, count: int) -> list[int]:
 def most_instructive(features: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
     """The rows of `count` images, the most instructive first. `weights` are their uncertainties."""
     count, blocks = min(count, len(features)), -(-len(features) // AT_A_TIME)
-    sample = features[::blocks].astype(np.float32)
-    centre, scale = sample.mean(0), 1 / (sample.std(0) + 1e-3)
+    scaling = Scaling.of(features[::blocks].astype(np.float32))
     order = np.empty(count, int)
     for block in progress(range(min(blocks, count)), desc="choosing", unit="block"):
-        points = (features[block::blocks] - centre) * scale
-        points /= np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1e-6)
+        points = scaling.unit_vectors(features[block::blocks])
         own = _covering(points, weights[block::blocks], len(order[block::blocks]))
         order[block::blocks] = block + blocks * np.array(own)
     return order

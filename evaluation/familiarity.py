@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polytag.support.arrays import Arrays, as_folds, evenly
+from polytag.support.vectors import Scaling, principal_axes
 
 FEWEST_GROUPS = 10
 PREFIX = "familiarity/"  # Begins the names of its arrays.
@@ -27,7 +28,7 @@ class Familiarity:
     quantiles: np.ndarray  # Of the training photos' distances.
 
     def distances(self, features: np.ndarray) -> np.ndarray:
-        scaled = (features - self.centre) * self.scale
+        scaled = Scaling(self.centre, self.scale).standardised(features)
         along = np.square(scaled @ self.axes)
         rest = np.square(scaled).sum(1) - along.sum(1)
         return along @ (1 / self.variances[:-1]) + rest / self.variances[-1]
@@ -51,19 +52,13 @@ class Familiarity:
 
 
 def _gaussian(features: np.ndarray) -> Familiarity:
-    """The axes come from a few rounds of subspace iteration."""
-    (count, width), centre = features.shape, features.mean(0)
-    scale = 1 / (features.std(0) + 1e-3)
-    scaled, kept = (
-        (features - centre) * scale,
-        min(_MOST_AXES, count // _PHOTOS_PER_AXIS, width // 2),
-    )
-    axes = np.random.RandomState(0).randn(width, kept).astype(np.float32)
-    for _ in range(3):
-        axes = np.linalg.qr(scaled.T @ (scaled @ axes))[0]
+    (count, width), scaling = features.shape, Scaling.of(features)
+    kept = min(_MOST_AXES, count // _PHOTOS_PER_AXIS, width // 2)
+    start = np.random.RandomState(0).randn(width, kept).astype(np.float32)
+    axes = principal_axes(scaled := scaling.standardised(features), start, rounds=3)
     variances, turn = np.linalg.eigh((along := scaled @ axes).T @ along / count)
     rest = max(float(np.square(scaled).sum() / count - variances.sum()) / (width - kept), 1e-4)
-    return Familiarity(centre, scale, axes @ turn, np.append(variances, 0) + rest, np.zeros(0))
+    return Familiarity(*scaling, axes @ turn, np.append(variances, 0) + rest, np.zeros(0))
 
 
 def fit_familiarity(features: np.ndarray, groups: np.ndarray) -> Familiarity | None:

@@ -7,6 +7,10 @@ import numpy as np
 _SAMPLE = 16_000  # From twice as many vectors on, a sample gives the centre and the scale.
 
 
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)
+
+
 class Scaling(NamedTuple):
     centre: np.ndarray
     scale: np.ndarray
@@ -16,6 +20,15 @@ class Scaling(NamedTuple):
         sample = features[:: max(1, len(features) // _SAMPLE)]
         return cls(sample.mean(0), 1 / (sample.std(0) + 1e-3))
 
+    def standardised(self, features: np.ndarray) -> np.ndarray:
+        return (features - self.centre) * self.scale
+
     def unit_vectors(self, features: np.ndarray) -> np.ndarray:
-        scaled = (features - self.centre) * self.scale
-        return scaled / np.maximum(np.linalg.norm(scaled, axis=1, keepdims=True), 1e-6)
+        return unit_length(self.standardised(features))
+
+
+def principal_axes(vectors: np.ndarray, start: np.ndarray, rounds: int) -> np.ndarray:
+    """Turns the columns of `start` towards the leading axes, by subspace iteration."""
+    for _ in range(rounds):
+        start = np.linalg.qr(vectors.T @ (vectors @ start))[0]
+    return start

@@ -10,6 +10,7 @@ import numpy as np
 from polytag.data_processing.records.split import Split
 from polytag.evaluation.report.photos import Place
 from polytag.evaluation.report.scored import ScoredSplit
+from polytag.support.vectors import Scaling
 
 MOST_MAPPED = 200  # The photos whose tags get maps.
 _SIMILAR, _MOST_TAGS, _AT_A_TIME = 4, 8, 512
@@ -33,10 +34,8 @@ def strengths(heatmap: np.ndarray) -> np.ndarray:
 
 def most_similar(features: np.ndarray, others: np.ndarray, count: int) -> np.ndarray:
     """Returns rows of `others` for each of `features`, by the cosine of standardised values."""
-    centre, scale = others.mean(0), 1 / (others.std(0) + 1e-3)
-    units = (others - centre) * scale
-    units /= np.linalg.norm(units, axis=1, keepdims=True) + 1e-6
-    parts = np.array_split((features - centre) * scale, -(-len(features) // _AT_A_TIME))
+    units = (scaling := Scaling.of(others)).unit_vectors(others)
+    parts = np.array_split(scaling.standardised(features), -(-len(features) // _AT_A_TIME))
     return np.concatenate([np.argsort(-(part @ units.T))[:, :count] for part in parts])
 
 

@@ -14,6 +14,7 @@ from polytag.models.heads.kernel_ridge import rbf_kernel
 from polytag.support.arrays import Arrays
 from polytag.support.console import progress
 from polytag.support.neighbours import nearest
+from polytag.support.vectors import principal_axes, unit_length
 
 # A regression's weights have these names after its prefix: the first two, or else the other three.
 SUPPORT_VECTORS, COEFFICIENTS = "points", "coefficients"
@@ -38,14 +39,9 @@ def network(
     return tf.matmul(hidden, saved(prefix + OUTPUT_KERNEL, [units, classes]))
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)
-
-
 def _principal_axes(vectors: np.ndarray) -> np.ndarray:
     start = np.random.default_rng(0).standard_normal((len(vectors), min(len(vectors), _AXES)), "f")
-    axes = np.linalg.qr(vectors.T @ start)[0]
-    return np.linalg.qr(vectors.T @ (vectors @ axes))[0]
+    return principal_axes(vectors, np.linalg.qr(vectors.T @ start)[0], rounds=1)
 
 
 def _lengths_of_new(vectors: np.ndarray) -> np.ndarray:
@@ -66,9 +62,9 @@ def _made_up(vectors: np.ndarray, random: np.random.Generator) -> Iterator[np.nd
     while True:
         own, share = random.integers(count, size=size), random.uniform(0.2, 0.8, (size, 1))
         other = neighbours[own, random.integers(neighbours.shape[1], size=size)]
-        blends = _unit(vectors[other] + share.astype("f") * (vectors[own] - vectors[other]))
+        blends = unit_length(vectors[other] + share.astype("f") * (vectors[own] - vectors[other]))
         noise = random.standard_normal((size, len(spread)), np.float32) @ spread
-        yield _unit(blends + random.uniform(*_NOISE, (size, 1)).astype("f") * noise)
+        yield unit_length(blends + random.uniform(*_NOISE, (size, 1)).astype("f") * noise)
 
 
 def _learned(start: Arrays, lessons: Iterator[tuple[np.ndarray, np.ndarray]], steps: int) -> Arrays:
