@@ -56,7 +56,7 @@ setup(
         "protobuf>=4.22",
         "pyarrow>=15",
         "PyYAML>=6",
-        "safetensors>=0.4",
+        "safetensors>=0.8",
         "scipy>=1.10",
         "sentencepiece>=0.2",
         "tensorboard>=2.15",

@@ -58,7 +58,8 @@ def write_weights(path: Path, weights: Arrays, step: int, **notes: str) -> None:
 def _opened(path: Path) -> Iterator[Any]:
     beginning(path)  # safetensors would blur why a file cannot be opened.
     try:
-        with working_on(path), safetensors.safe_open(path, "np") as file:
+        # A mapped file would take as much memory again as the tensors that are read from it.
+        with working_on(path), safetensors.safe_open(path, "np", backend="pread") as file:
             yield file
     except (safetensors.SafetensorError, TypeError) as error:
         raise UserError(f"{path} is damaged or not a safetensors file: {error}") from None
