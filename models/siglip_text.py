@@ -10,6 +10,7 @@ from polytag.models.context import Context
 from polytag.models.transformer_ops import TransformerLayers
 from polytag.support.arrays import Arrays
 
+WORDS = "embedding/words"
 _PREFIX = "text_model."
 
 
@@ -38,7 +39,7 @@ class TextTower:
             tokens=len(positions),
             output_size=len(rest["head.bias"]),
         )
-        own = {"embedding/words": words, "embedding/positions": positions}
+        own = {WORDS: words, "embedding/positions": positions}
         return tower, hub.from_hub_names(rest, own)
 
     def __call__(self, ids: tf.Tensor, context: Context) -> tf.Tensor:
@@ -47,7 +48,7 @@ class TextTower:
         layers = TransformerLayers(
             context, self.attention_heads, self.mlp_size, self.activation, self.norm_epsilon
         )
-        x = tf.gather(layers.table("embedding/words", self.vocabulary, width), ids)
+        x = tf.gather(layers.table(WORDS, self.vocabulary, width), ids)
         x = tf.reshape(x + layers.table("embedding/positions", self.tokens, width), [-1, width])
         for block in range(self.blocks):
             x = layers.block(x, f"blocks/{block}", self.tokens)

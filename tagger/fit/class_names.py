@@ -3,7 +3,7 @@
 import re
 import string
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import tensorflow as tf
 from polytag.data_processing.records.fingerprints import fingerprint
 from polytag.models.context import Context
 from polytag.models.heads.examples import NameVectors
-from polytag.models.siglip_text import TextTower
+from polytag.models.siglip_text import WORDS, TextTower
 from polytag.support.arrays import digest_of
 from polytag.support.console import progress
 from polytag.support.errors import UserError
@@ -83,9 +83,11 @@ class TextEncoder:
         parts = [
             missing[at : at + _TEXTS_AT_A_TIME] for at in range(0, len(missing), _TEXTS_AT_A_TIME)
         ]
-        outputs = Predictor(_Reader(self._tower), devices).run(
-            self._weights,
-            ((ids[part],) for part in parts),
+        # The table of words is most of the tower, so only the rows in use go to the device.
+        words, places = np.unique(ids, return_inverse=True)
+        outputs = Predictor(_Reader(replace(self._tower, vocabulary=len(words))), devices).run(
+            self._weights | {WORDS: self._weights[WORDS][words]},
+            ((places.reshape(ids.shape)[part].astype(np.int32),) for part in parts),
             (tf.TensorSpec([None, self._tower.tokens], tf.int32),),
         )
         with progress(total=len(missing), desc="class names", unit="name") as bar:
