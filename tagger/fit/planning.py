@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import gc
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import count
@@ -121,6 +122,7 @@ class Planner:
     def forget(self, *kept: str) -> None:
         """Frees the weights of all other sources."""
         self._loaded = {source: each for source, each in self._loaded.items() if source in kept}
+        gc.collect()
 
     def candidates(self) -> Sequence[Candidate]:
         """Returns those that the flags allow, in the order of `LADDER`."""

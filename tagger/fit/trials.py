@@ -75,6 +75,9 @@ class Trials:
             found = compute_features(plan, self._known.data.take(rows), keeps_patches=True)
         self._work.note_speed(candidate, plan.frozen.seconds_per_image)
         self._work.done[candidate] = max(len(rows), self._work.done.get(candidate, 0))
+        if candidate != self._first:
+            plan.frozen.unload()
+            return_freed_memory()
         return found.examples
 
     def _round(

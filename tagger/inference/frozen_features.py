@@ -1,6 +1,7 @@
 """The features of a backbone that does not learn, computed once for each image."""
 
 import functools
+import gc
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -101,6 +102,12 @@ class FrozenFeatures:
     @functools.cached_property
     def _integer_blocks(self) -> Mapping[Any, Any]:
         return self.model.backbone.integer_blocks(self._weights) if self._precision == INT8 else {}
+
+    def unload(self) -> None:
+        """Frees the copies of the weights that a pass runs on. The next pass makes them again."""
+        self._predictors.clear()
+        vars(self).pop("_integer_blocks", None)
+        gc.collect()  # Traced functions refer to themselves, and so outlive their last use.
 
     def _inputs(self, split: Split, positions: np.ndarray) -> tuple[Any, Any]:
         """Returns the batches, and their specs."""
