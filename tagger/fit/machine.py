@@ -22,6 +22,8 @@ from polytag.training.step.variable_store import VariableStore
 _PROBE, _PROBE_SIZE = DINOv2(hidden_size=384, blocks=6, attention_heads=6, mlp_size=1536), 168
 # bfloat16 and int8 round the features, so they are taken only where they are this much faster.
 _WORTH_ROUNDING = 1.25
+# int8 gains more on the candidates than on the probe, which is narrower and has fewer blocks.
+_INT8_LEAD = 1.15
 _EMULATION_SLOWDOWN = 10
 _DECODED = 64
 
@@ -92,6 +94,8 @@ def measure_machine(devices: Devices, split: Split, precisions: Iterable[str]) -
     rates = {precision: _network_rate(devices, precision) for precision in precisions}
     first = next(iter(rates))
     best = max(rates, key=lambda name: rates[name] * (_WORTH_ROUNDING if name == first else 1))
+    if best != first and _INT8_LEAD * rates.get(INT8, 0) > rates[best]:
+        best = INT8
     if not rates[best]:
         raise UserError(f"--precision={best} is not built into this machine; leave it unset")
     matrix = np.ones((1024, 1024), np.float32)
