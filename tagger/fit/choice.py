@@ -36,8 +36,16 @@ class Candidate:
     fewest_images: float = 0
     fewest_without_names: float = 0  # The same, if the classes have none.
 
+    @property
+    def parts(self) -> list[str]:
+        return self.source.split("+")
+
+    @property
+    def is_pair(self) -> bool:
+        return isinstance(self.backbone, SigLIPWithDINOv2)
+
     def __str__(self) -> str:
-        names = (part.partition("@")[0] for part in self.source.split("+"))
+        names = (part.partition("@")[0] for part in self.parts)
         return f"{' + '.join(names)} at {self.image_size} px"
 
 
@@ -46,6 +54,7 @@ FOR_NAMES_ALONE = Candidate(SIGLIP, SigLIP(), 224, fewest_without_names=500)
 # Trials begin at the other end.
 LADDER = [
     Candidate(f"{SIGLIP}+{DINOV2_BASE}", SigLIPWithDINOv2.of(SigLIP(), DINOv2()), 224, 2000),
+    Candidate(f"{SIGLIP2}+{DINOV2_SMALL}", SigLIPWithDINOv2.of(SigLIP(), _SMALL), 224, math.inf),
     Candidate(f"{SIGLIP}+{DINOV2_SMALL}", SigLIPWithDINOv2.of(SigLIP(), _SMALL), 224, 2000),
     *(Candidate(SIGLIP2, SigLIP(), size, math.inf) for size in (224, 192, 160)),
     *(Candidate(DINOV2_BASE, DINOv2(), size, math.inf) for size in (224, 196, 168)),

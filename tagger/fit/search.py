@@ -34,6 +34,7 @@ FEWEST_TO_TRY = 300  # Images. With fewer, a trial says less than the order of `
 _SAMPLE, _NEARLY_ALL, _FIRST_SHARE = 1000, 1.3, 0.15  # The first model's images, and its time.
 # Gains are shares of the error. One that is clear goes before the first backbone's other images.
 _CLEAR_GAIN, _SURE_GAIN = 0.06, 0.15
+_SECOND_NETWORK = 0.5  # What its patches add, as a share of what the first one's have.
 _MOST_LOSS = 0.01  # In mAP. A model of more images wins unless it is worse by this much.
 _SIZED_PICTURES = 32
 _OVERRUN = 0.05  # Of the budget. `Budget.deadline` allows twice that.
@@ -43,6 +44,15 @@ class Option(NamedTuple):
     candidate: Candidate
     gain: float  # The share of the error that it is expected to remove.
     why: str
+
+
+def expected_gain(candidate: Candidate, in_trial: float, local: Gain) -> float:
+    """A trial measures only the regression, which counts less where attention counts more.
+
+    There a pair gains too, since attention then has the patches of two networks to go by.
+    """
+    from_patches = _SECOND_NETWORK * local.share if candidate.is_pair else 0.0
+    return (1 - local.weight) * in_trial + local.weight * from_patches
 
 
 def is_better(new: Version, old: Version) -> bool:
@@ -176,9 +186,8 @@ class Search:
             trials = Trials(self._planner, work, first, quick.features)
             _, *others = reversed(self._by_source.values())
             offered = (work.largest(sizes, self._time - trials.seconds / 6) for sizes in others)
-            # A trial measures only the regression, which counts less where attention counts more.
             options += [
-                Option(each, gain * (1 - local.weight), "it did best on a sample of the photos")
+                Option(each, expected_gain(each, gain, local), "it promises most on a sample")
                 for each, gain in trials.gains(list(filter(None, offered))).items()
             ]
         return sorted((each for each in options if each.gain > 0), key=lambda each: -each.gain)

@@ -89,7 +89,7 @@ class Trials:
         }
         by_name = {(each.source, each.image_size): found for each, found in examples.items()}
         for pair in pairs:
-            parts = [by_name.get((source, pair.image_size)) for source in pair.source.split("+")]
+            parts = [by_name.get((source, pair.image_size)) for source in pair.parts]
             if parts[0] and parts[1]:
                 examples[pair] = _side_by_side(parts[0], parts[1])
         heads = {each: solve_head(self._known.plan.model, own) for each, own in examples.items()}
@@ -99,8 +99,8 @@ class Trials:
         return scores
 
     def gains(self, offered: Sequence[Candidate]) -> dict[Candidate, float]:
-        """Returns `gain_over` the first candidate for those that were not dropped."""
-        start, pairs = time.monotonic(), [each for each in offered if "+" in each.source]
+        """Returns `gain_over` the first candidate for those whose backbones were not dropped."""
+        start, pairs = time.monotonic(), [each for each in offered if each.is_pair]
         alive = self._entrants([each for each in offered if each not in pairs])
         order, count = fair_order(self._known.data.images), FIRST_ROUND
         gains: dict[Candidate, float] = {}
@@ -108,11 +108,12 @@ class Trials:
             scores = self._round(alive, pairs, np.sort(order[:count]))
             gains = {each: gain_over(scores[self._first], own) for each, own in scores.items()}
             lowest = max(gains.values()) - count**-0.5  # About the noise of a difference.
-            gains = {each: gain for each, gain in gains.items() if gain >= lowest}
-            needed = {source for each in gains for source in each.source.split("+")}
+            close = [each for each, gain in gains.items() if gain >= lowest]
+            needed = {source for each in (self._first, *close) for source in each.parts}
+            gains = {each: gain for each, gain in gains.items() if needed.issuperset(each.parts)}
             alive = [each for each in alive if each.source in needed]
             spent, is_all = time.monotonic() - start, count >= len(order)
             count = min(2 * count, len(order))
-            if len(gains) == 1 or is_all or spent + self._cost(alive, count) > self.seconds:
+            if len(close) == 1 or is_all or spent + self._cost(alive, count) > self.seconds:
                 break
         return {each: gain for each, gain in gains.items() if each != self._first}

@@ -9,7 +9,9 @@ from polytag.tagger.fit import choice, machine
 from polytag.tagger.fit.budget import Budget, more_is_quicker
 from polytag.tagger.fit.choice import LADDER, Workload, choose
 from polytag.tagger.fit.fine_tuning import affordable_epochs
+from polytag.tagger.fit.improvement import Gain
 from polytag.tagger.fit.machine import Machine
+from polytag.tagger.fit.search import expected_gain
 from polytag.tagger.model.folder import Choice
 from polytag.training.engines.devices import Devices
 
@@ -71,6 +73,23 @@ def test_an_emulated_precision_is_neither_measured_nor_taken(data, monkeypatch):
     assert machine._network_rate(Devices(), "bfloat16") == 0
     with pytest.raises(UserError, match="--precision=bfloat16 is not built into"):
         machine.measure_machine(Devices(), open_split(data / "val"), ["bfloat16"])
+
+
+@pytest.mark.parametrize(
+    ("rates", "taken"),
+    [((10, 12, 12), "float32"), ((10, 20, 19), "int8"), ((10, 30, 19), "bfloat16")],
+)
+def test_rounding_must_pay_and_int8_wins_a_close_race(monkeypatch, rates, taken):
+    by_name = dict(zip(["float32", "bfloat16", "int8"], rates, strict=True))
+    monkeypatch.setattr(machine, "_network_rate", lambda devices, name: by_name[name])
+    monkeypatch.setattr(machine, "_decoding_seconds", lambda split: 0.0)
+    assert machine.measure_machine(Devices(), None, by_name).precision == taken
+
+
+def test_a_pair_passes_its_better_part_only_where_attention_helps():
+    pair, single = LADDER[1], choice.FOR_NAMES_ALONE
+    for local, wins in ((Gain(0.24, 0.7), True), (Gain(0.02, 0.2), False), (Gain(), False)):
+        assert (expected_gain(pair, 0.12, local) > expected_gain(single, 0.15, local)) == wins
 
 
 @pytest.mark.engines
