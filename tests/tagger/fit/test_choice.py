@@ -34,7 +34,8 @@ def test_more_time_never_takes_a_worse_backbone():
 def test_the_choice_fits_and_the_reason_names_the_next_better(minutes):
     candidate, why = chosen(minutes)
     assert Workload(LAPTOP, 4500, 0, 260, True).seconds(candidate) < 60 * minutes
-    assert f"{LADDER[LADDER.index(candidate) - 1]} would need" in why
+    untried = [each for each in LADDER if each.fewest_images <= 4500]
+    assert f"{untried[untried.index(candidate) - 1]} would need" in why
 
 
 def test_it_says_when_nothing_fits():
