@@ -4,7 +4,7 @@ Each member is a run of the trainer in the fit's work folder, so a killed fit re
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +37,7 @@ from polytag.training.step.variable_store import ConstantStore
 
 BATCH = 16
 _FEWEST_PER_TAG, _MOST_TAGS = 10, 300  # The fewest positives, and the fewest negatives.
-_STEP_COST, _PATCH_COST, _TAG_COST = 2e8, 1.5e5, 1.5e3  # As multiply-adds; measured on two cores.
+_STEP_COST, _PATCH_COST, _TAG_COST = 3e8, 1e5, 1.5e3  # As multiply-adds; measured on two cores.
 _SAMPLED_IMAGES, _SAMPLED_TOKENS, _AT_A_TIME = 96, 12_000, 16
 
 
@@ -46,7 +46,7 @@ class Recipe:
     epochs: int
     steps: tuple[int, int]  # The fewest and the most.
     seen_patches: float  # Each step sees a random share of them, which is quicker.
-    rate: float = 4e-3
+    rate: float = 3e-3
     block_rate: float = 1e-4
     weight_decay: float = 0.3
 
@@ -56,7 +56,7 @@ class Recipe:
 
 
 RECIPES = {
-    attention.ATTENTION: Recipe(13, (300, 1200), 0.6),
+    attention.ATTENTION: Recipe(13, (300, 1200), 1.0),
     attention.TUNED: Recipe(3, (200, 1500), 0.5, rate=2e-3),
 }
 
@@ -101,10 +101,10 @@ class _Member(ModelFn):
     head: PatchAttention
     tokens: np.ndarray
     projection: Arrays
+    recipe: Recipe
 
     def relative_rate(self, name: str) -> float:
-        recipe = RECIPES[self.head.name]
-        return recipe.block_rate / recipe.rate if name.startswith("blocks/") else 1.0
+        return self.recipe.block_rate / self.recipe.rate if name.startswith("blocks/") else 1.0
 
     def logits(self, tokens: tf.Tensor, context: Context) -> tf.Tensor:
         if self.head.tunes_blocks:
@@ -121,7 +121,7 @@ class _Member(ModelFn):
     def with_tokens(self, features: Any, labels: Any) -> Any:
         """Looks up a batch's tokens. Which of them it sees follows from the batch's images."""
         _, count, width = self.tokens.shape
-        seen = math.ceil(RECIPES[self.head.name].seen_patches * count)
+        seen = math.ceil(self.recipe.seen_patches * count)
 
         def look_up(rows: np.ndarray) -> np.ndarray:
             chosen = np.sort(np.random.default_rng(rows).permutation(count)[:seen])
@@ -147,7 +147,7 @@ class HeadTrainer:
         chosen = np.random.default_rng(0).permutation(len(tokens))[:_SAMPLED_TOKENS]
         projection = attention.projection_for(tokens[chosen])
         head = replace(head, axes=len(projection[attention.OFFSET]))
-        self._member = _Member(head, self._tokens(head, projection), projection)
+        self._member = _Member(head, self._tokens(head, projection), projection, RECIPES[name])
         self.weights = {prefix_of(name) + key: value for key, value in projection.items()}
 
     def _tokens(self, head: PatchAttention, projection: Arrays) -> np.ndarray:
@@ -174,14 +174,20 @@ class HeadTrainer:
         assert found is not None
         return found
 
+    def lengthen(self, times: int) -> None:
+        """Multiplies the steps of the members that are trained from now on."""
+        steps = times * self._member.recipe.steps_for(len(self._split))
+        self._member.recipe = replace(self._member.recipe, steps=(steps, steps))
+
     def train(self, fold: int, work: Path) -> None:
         """Trains the member that does without this fold, and adds it to `weights`."""
         member, model, devices = self._member, self._frozen.model, self._frozen.devices
-        recipe, rows = RECIPES[member.head.name], np.flatnonzero(self._folds != fold)
+        recipe, rows = member.recipe, np.flatnonzero(self._folds != fold)
         source, known = ArrayInput((rows, cells := self._labels[rows])), self._labels[rows] >= 0
         start = model.backbone.tuning_start(model.weights) if member.head.tunes_blocks else {}
         start[attention.BIAS] = prior_log_odds((cells >= POSITIVE_FROM).sum(0), known.sum(0))
         decisive = {"keys": self._split.feature_keys(), "rows": rows, "labels": cells}
+        decisive["recipe"] = np.hstack(astuple(recipe))
         folder = work / f"{member.head.name}-{digest_of(decisive | member.projection)}"
         replicas, steps = len(devices.names), recipe.steps_for(len(self._split))
         settings = {"model_dir": str(folder), "optimizer": "adamw", "lr_schedule": "cosine"}

@@ -23,6 +23,9 @@ from polytag.tagger.fit.trained_heads import VOTED_TYPE, TrainedHeads
 FEWEST_IMAGES = 200  # With fewer, a fold is too small to tell whether a trained head helps.
 _FEWEST_PER_FOLD = 10  # Groups.
 _ENOUGH_TO_DROP = 150  # Held-out images, on which a head that adds nothing is given up.
+# A tag that lies in a few of many patches is often found only late in training. So members take
+# more steps if there is time, and if the first one removes this share of the error.
+_WORTH_MORE_STEPS, _LONGER = 0.15, 2
 _SECOND_PASS_SHARE = 0.25  # Of the time left, for votes on the images whose patches were not kept.
 _TUNED_SHARE = 0.25  # The last blocks' share of the backbone.
 _WORDS = {attention.ATTENTION: "attention over patches", attention.TUNED: "tuning the last blocks"}
@@ -89,14 +92,19 @@ class Improver:
             return f"it would need {in_words(needed)}"
         return ""
 
-    def _members(self) -> Iterator[int]:
-        """Trains one after another, and yields their number so far. `gain` is that of those."""
+    def _begin(self) -> None:
         if obstacle := self._obstacle():
             log.info("no %s: %s", _WORDS[self._name], obstacle)
             return
-        head, frozen = self._version.head, self._plan.frozen
-        trainer = HeadTrainer(self._name, frozen, self._split, self._labels, self._classes)
-        self._trainer, rows, logits = trainer, np.zeros(0, int), np.zeros((0, len(self._classes)))
+        frozen = self._plan.frozen
+        self._trainer = HeadTrainer(self._name, frozen, self._split, self._labels, self._classes)
+
+    def _members(self) -> Iterator[int]:
+        """Trains one after another, and yields their number so far. `gain` is that of those."""
+        if not (trainer := self._trainer):
+            return
+        head = self._version.head
+        rows, logits = np.zeros(0, int), np.zeros((0, len(self._classes)))
         shares = np.ones(len(self._classes))
         if head.listed and self._plan.missing_tags is not None:
             shares[self._plan.missing_tags[self._classes]] = head.listed.value
@@ -120,19 +128,35 @@ class Improver:
 
     def probe(self) -> Gain:
         """Returns the gain of the first member."""
+        self._begin()
         next(self._members(), None)
         return self.gain
+
+    def _is_worth_more_steps(self, member_seconds: float) -> bool:
+        needed = FOLDS * _LONGER * member_seconds + self._plan.choice.solving_seconds
+        is_clear = self._name == attention.ATTENTION and self.gain.share >= _WORTH_MORE_STEPS
+        return is_clear and time.monotonic() < self._budget.deadline(needed)
+
+    def _train(self, per_vote: float, may_start_over: bool) -> None:
+        """Starts over with more steps if the first member says that this will pay."""
+        start = time.monotonic()
+        for count in self._members():
+            each = (time.monotonic() - start) / count
+            if may_start_over and count == 1 and self._trainer and self._is_worth_more_steps(each):
+                log.info("there is time to train the members for longer")
+                self._trainer.lengthen(_LONGER)
+                self._train(per_vote, may_start_over=False)
+                return
+            reserve = each + (count + 1) * per_vote + self._plan.choice.solving_seconds
+            if time.monotonic() > self._budget.deadline(reserve):
+                return
 
     def improved(self) -> Version | None:
         """Trains as many members as the time allows. Returns None if they add nothing."""
         choice, images = self._plan.choice, self._version.features.data.images
-        start, per_vote = time.monotonic(), 0.0
-        if self._name == attention.TUNED:
-            per_vote = len(self._rows) * _TUNED_SHARE * step_seconds(choice) / 4
-        for count in self._members():
-            reserve = (time.monotonic() - start) / count + (count + 1) * per_vote
-            if time.monotonic() > self._budget.deadline(reserve + choice.solving_seconds):
-                break
+        per_vote = len(self._rows) * _TUNED_SHARE * step_seconds(choice) / 4
+        self._begin()
+        self._train(per_vote if self._name == attention.TUNED else 0.0, may_start_over=True)
         if not self._trainer:
             return None
         weights, self._trainer = self._trainer.weights, None

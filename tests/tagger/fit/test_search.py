@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import polytag
 from polytag.models.heads import attention
 from polytag.tagger.export import shipped_head
 from polytag.tagger.fit import choice, head_training, improvement, search, trials
+from polytag.tagger.fit.budget import Budget
 from polytag.tagger.fit.head_training import HeadTrainer, Recipe
 from polytag.tagger.fit.trained_heads import UNSEEN, VOTED_TYPE, TrainedHeads
 from polytag.tagger.model.loading import load_model, load_pretrained
@@ -34,6 +36,7 @@ def quick_heads(patch, folds=5):
     patch.setitem(head_training.RECIPES, attention.ATTENTION, Recipe(1, (100, 100), 1.0, 0.02))
     patch.setitem(head_training.RECIPES, attention.TUNED, Recipe(1, (60, 60), 1.0, 0.02, 1e-3))
     patch.setattr(improvement, "FOLDS", folds)
+    patch.setattr(improvement, "_WORTH_MORE_STEPS", 1.0)
 
 
 def fit(folder, **changes):
@@ -237,6 +240,26 @@ def test_ctrl_c_saves_the_best_so_far_and_the_next_run_goes_on(unfitted, monkeyp
     assert fit(unfitted, minutes=5) == 130
     assert "the current version stays" in capsys.readouterr().err
     assert read_json(unfitted / "m/fit.json") == finished
+
+
+@pytest.mark.parametrize(("spare", "steps"), [(1000, [100, 200]), (-1, [100])])
+def test_attention_that_helps_is_trained_for_longer_if_there_is_time(
+    unfitted, monkeypatch, spare, steps
+):
+    quick_heads(monkeypatch, folds=1)
+    monkeypatch.setattr(improvement, "_WORTH_MORE_STEPS", 0.05)
+    monkeypatch.setattr(search.Search, "_tuned_blocks", lambda self, version: version)
+    reached, train_steps = [], Engine.train
+
+    def counted(*arguments):
+        run = train_steps(*arguments)
+        reached.append(run.step)
+        monkeypatch.setattr(Budget, "deadline", lambda self, reserve: time.monotonic() + spare)
+        return run
+
+    monkeypatch.setattr(Engine, "train", counted)
+    assert fit(unfitted) == 0 and reached == steps
+    assert "trained_tags" in read_json(unfitted / "m/fit.json")
 
 
 def test_the_photos_choose_the_backbone_against_the_ladder(unfitted, monkeypatch, tmp_path, capsys):
