@@ -57,7 +57,6 @@ class Improver:
         self._voted = np.rec.fromarrays(
             [self._split.fingerprints(), self._labels.folds], VOTED_TYPE
         )
-        self._trainer: HeadTrainer | None = None
         self.gain = Gain()
 
     def _first_seconds(self) -> float:
@@ -92,17 +91,14 @@ class Improver:
             return f"it would need {in_words(needed)}"
         return ""
 
-    def _begin(self) -> None:
+    def _new_trainer(self) -> HeadTrainer | None:
         if obstacle := self._obstacle():
             log.info("no %s: %s", _WORDS[self._name], obstacle)
-            return
-        frozen = self._plan.frozen
-        self._trainer = HeadTrainer(self._name, frozen, self._split, self._labels, self._classes)
+            return None
+        return HeadTrainer(self._name, self._plan.frozen, self._split, self._labels, self._classes)
 
-    def _members(self) -> Iterator[int]:
+    def _members(self, trainer: HeadTrainer) -> Iterator[int]:
         """Trains one after another, and yields their number so far. `gain` is that of those."""
-        if not (trainer := self._trainer):
-            return
         head = self._version.head
         rows, logits = np.zeros(0, int), np.zeros((0, len(self._classes)))
         shares = np.ones(len(self._classes))
@@ -122,14 +118,13 @@ class Improver:
                 *(_WORDS[self._name], 100 * share, len(rows)),
             )
             if share < LEAST_GAIN / 2 and len(rows) >= _ENOUGH_TO_DROP:
-                self._trainer = None
                 return
             yield fold + 1
 
     def probe(self) -> Gain:
         """Returns the gain of the first member."""
-        self._begin()
-        next(self._members(), None)
+        if trainer := self._new_trainer():
+            next(self._members(trainer), None)
         return self.gain
 
     def _is_worth_more_steps(self, member_seconds: float) -> bool:
@@ -137,29 +132,30 @@ class Improver:
         is_clear = self._name == attention.ATTENTION and self.gain.share >= _WORTH_MORE_STEPS
         return is_clear and time.monotonic() < self._budget.deadline(needed)
 
-    def _train(self, per_vote: float, may_start_over: bool) -> None:
-        """Starts over with more steps if the first member says that this will pay."""
-        start = time.monotonic()
-        for count in self._members():
+    def _train(self, trainer: HeadTrainer, may_start_over: bool) -> bool:
+        """Returns False if the head is given up. Starts over with more steps if that will pay."""
+        choice, start, per_vote = self._plan.choice, time.monotonic(), 0.0
+        if self._name == attention.TUNED:
+            per_vote = len(self._rows) * _TUNED_SHARE * step_seconds(choice) / 4
+        for count in self._members(trainer):
             each = (time.monotonic() - start) / count
-            if may_start_over and count == 1 and self._trainer and self._is_worth_more_steps(each):
+            if may_start_over and count == 1 and self._is_worth_more_steps(each):
                 log.info("there is time to train the members for longer")
-                self._trainer.lengthen(_LONGER)
-                self._train(per_vote, may_start_over=False)
-                return
-            reserve = each + (count + 1) * per_vote + self._plan.choice.solving_seconds
-            if time.monotonic() > self._budget.deadline(reserve):
-                return
+                trainer.lengthen(_LONGER)
+                return self._train(trainer, may_start_over=False)
+            reserve = each + (count + 1) * per_vote + choice.solving_seconds
+            if count == FOLDS or time.monotonic() > self._budget.deadline(reserve):
+                return True
+        return False
 
     def improved(self) -> Version | None:
         """Trains as many members as the time allows. Returns None if they add nothing."""
         choice, images = self._plan.choice, self._version.features.data.images
-        per_vote = len(self._rows) * _TUNED_SHARE * step_seconds(choice) / 4
-        self._begin()
-        self._train(per_vote if self._name == attention.TUNED else 0.0, may_start_over=True)
-        if not self._trainer:
+        trainer = self._new_trainer()
+        if not trainer or not self._train(trainer, may_start_over=True):
             return None
-        weights, self._trainer = self._trainer.weights, None
+        weights = trainer.weights
+        del trainer  # Its tokens are large, and the votes need the memory.
         tags = {self._name: [self._plan.model.classes.names[at] for at in self._classes]}
         if (earlier := self._version.trained) and (kept := self._version.mixed_in()):
             tags, weights = kept | tags, earlier.weights | weights
