@@ -11,9 +11,8 @@ import numpy as np
 from scipy import special
 
 from polytag.support.console import progress
-from polytag.support.vectors import Scaling
+from polytag.support.vectors import Scaling, rbf_kernel
 
-_SHARPNESS = 2.0  # Of the RBF kernel, as in the kernel head.
 AT_A_TIME = 5000  # Images that are compared with each other.
 
 
@@ -24,7 +23,7 @@ def uncertainty(scores: np.ndarray) -> np.ndarray:
 
 def _covering(points: np.ndarray, weights: np.ndarray, count: int) -> list[int]:
     """Greedy. Gains only shrink, so an earlier gain bounds the present one."""
-    alike = np.exp(_SHARPNESS * (points @ points.T - 1))
+    alike = rbf_kernel(points, points)
     covered, chosen = np.zeros(len(points), np.float32), list[int]()
     waiting = sorted(zip((-(alike @ weights)).tolist(), range(len(points)), strict=True))
     while len(chosen) < count:

@@ -1,14 +1,21 @@
-"""Standardises feature vectors, and finds their principal axes."""
+"""Standardises feature vectors, compares them, and finds their principal axes."""
 
 from typing import NamedTuple
 
 import numpy as np
 
+SHARPNESS = 2.0  # Of the RBF kernel. Saved models are scored with it, so it must not change.
 _SAMPLE = 16_000  # From twice as many vectors on, a sample gives the centre and the scale.
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-6)
+
+
+def rbf_kernel(vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
+    found = (SHARPNESS * vectors) @ others.T
+    found -= SHARPNESS
+    return np.exp(found, out=found)
 
 
 class Scaling(NamedTuple):

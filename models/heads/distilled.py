@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import tensorflow as tf
 
-from polytag.models.heads.kernel_ridge import rbf_kernel
 from polytag.support.arrays import Arrays
 from polytag.support.console import progress
 from polytag.support.neighbours import nearest
-from polytag.support.vectors import principal_axes, unit_length
+from polytag.support.vectors import principal_axes, rbf_kernel, unit_length
 
 # A regression's weights have these names after its prefix: the first two, or else the other three.
 SUPPORT_VECTORS, COEFFICIENTS = "points", "coefficients"

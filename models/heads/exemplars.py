@@ -14,10 +14,10 @@ from polytag.models.backbones.base import Features
 from polytag.models.context import Context
 from polytag.models.heads import distilled
 from polytag.models.heads.base import Head
-from polytag.models.heads.kernel_ridge import SHARPNESS, rbf_kernel, solve_exactly
+from polytag.models.heads.kernel_ridge import solve_exactly
 from polytag.models.ops import softplus
 from polytag.support.arrays import Arrays
-from polytag.support.vectors import Scaling
+from polytag.support.vectors import SHARPNESS, Scaling, rbf_kernel
 
 PREFIX = "exemplars/"
 CENTRE, SCALE, SUPPORT_VECTORS, COEFFICIENTS, PRIOR = (

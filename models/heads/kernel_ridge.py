@@ -17,9 +17,8 @@ from scipy import linalg
 from polytag.models.heads.examples import Labels
 from polytag.support.arrays import FOLDS
 from polytag.support.console import progress
-from polytag.support.vectors import Scaling
+from polytag.support.vectors import Scaling, rbf_kernel
 
-SHARPNESS = 2.0  # Of the RBF kernel. Saved models are scored with it, so it must not change.
 # The exact solution takes memory for images squared, and the model for images times classes.
 MAX_EXACT_IMAGES, MAX_EXACT_CELLS = 16_000, 50_000_000
 LANDMARKS = 4096
@@ -29,12 +28,6 @@ _LEAST_GAIN = 2e-4  # In the share of the labels' variance that is explained.
 _COMMON_CHANCE = 0.1
 NOISE = 1e-6
 _JITTER = 1e-3  # Keeps the landmarks' system solvable where some of them are copies.
-
-
-def rbf_kernel(vectors: np.ndarray, others: np.ndarray) -> np.ndarray:
-    found = (SHARPNESS * vectors) @ others.T
-    found -= SHARPNESS
-    return np.exp(found, out=found)
 
 
 def noisy_solver(system: np.ndarray, noise: float) -> Callable[[np.ndarray], np.ndarray]:

@@ -14,9 +14,10 @@ from scipy import optimize, special
 
 from polytag.models.heads.examples import Labels, ListedShare
 from polytag.models.heads.exemplars import soft_log_odds
-from polytag.models.heads.kernel_ridge import Problem, Solution, rbf_kernel, solver
+from polytag.models.heads.kernel_ridge import Problem, Solution, solver
 from polytag.support.arrays import FOLDS
 from polytag.support.console import progress
+from polytag.support.vectors import rbf_kernel
 
 MOST_CELLS = 20_000_000  # The images times the tags that a second solve holds in memory.
 _ROUNDS = 2

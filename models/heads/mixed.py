@@ -18,10 +18,11 @@ from polytag.models.context import Context
 from polytag.models.heads import attention, kernel
 from polytag.models.heads.attention import MIX, STAGES_SEEN, PatchAttention, prefix_of
 from polytag.models.heads.examples import Examples, HeadFit
-from polytag.models.heads.kernel_ridge import SHARPNESS, Problem, solver, validation_error
+from polytag.models.heads.kernel_ridge import Problem, solver, validation_error
 from polytag.models.heads.mixing import mixed_in
 from polytag.models.transformer_ops import normalised
 from polytag.support.arrays import Arrays, evenly
+from polytag.support.vectors import SHARPNESS
 
 # What the regression may see: whether it has the deviations, and how many times the pooled feature
 # counts. The first is kept unless another explains more.
