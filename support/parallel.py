@@ -40,11 +40,14 @@ def parallel_map(
 ) -> Iterator[Result]:
     """Yields results in order, with at most `ahead` items per worker in flight.
 
-    Processes are forked, which is safe only before TensorFlow has started its threads.
+    Processes are forked, which is safe only before TensorFlow or a server has started threads.
     Otherwise threads do the work; image codecs and hashes release the interpreter lock.
     """
     pool: Executor
-    if processes and workers > 1 and sys.platform == "linux" and "tensorflow" not in sys.modules:
+    is_alone = (
+        threading.current_thread() is threading.main_thread() and "tensorflow" not in sys.modules
+    )
+    if processes and workers > 1 and sys.platform == "linux" and is_alone:
         pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _follow_parent)
     else:
         pool = ThreadPoolExecutor(workers)
