@@ -42,14 +42,13 @@ class TextTower:
         own = {WORDS: words, "embedding/positions": positions}
         return tower, hub.from_hub_names(rest, own)
 
-    def __call__(self, ids: tf.Tensor, context: Context) -> tf.Tensor:
-        """From [texts, tokens] to unit vectors."""
+    def __call__(self, words: tf.Tensor, context: Context) -> tf.Tensor:
+        """From rows of `WORDS`, as [texts, tokens, width], to unit vectors."""
         width = self.hidden_size
         layers = TransformerLayers(
             context, self.attention_heads, self.mlp_size, self.activation, self.norm_epsilon
         )
-        x = tf.gather(layers.table(WORDS, self.vocabulary, width), ids)
-        x = tf.reshape(x + layers.table("embedding/positions", self.tokens, width), [-1, width])
+        x = tf.reshape(words + layers.table("embedding/positions", self.tokens, width), [-1, width])
         for block in range(self.blocks):
             x = layers.block(x, f"blocks/{block}", self.tokens)
         last = layers.norm(tf.reshape(x, [-1, self.tokens, width])[:, -1], "norm")

@@ -2,8 +2,8 @@
 
 import re
 import string
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +60,11 @@ class TextEncoder:
             raise UserError(
                 f"{weights} and its {tokenizer.name} cannot read names: {error}"
             ) from None
+        self._cache = VectorCache((self._tower, digest_of(self._weights)), self._tower.output_size)
+        # This table is most of the tower, so only the rows in use go to the device.
+        self._words = self._weights.pop(WORDS)
+        self._predictor: Predictor | None = None
+        self.width = self._tower.output_size
 
     def _ids(self, text: str) -> list[int]:
         """SigLIP pads with the end-of-text token, and SigLIP 2 with its own."""
@@ -74,22 +79,30 @@ class TextEncoder:
         padding = self._tokenizer.pad_id() if self._is_gemmas else end
         return ids + [padding] * (self._tower.tokens - len(ids))
 
+    def _run(self, batches: list[np.ndarray], devices: Devices) -> Iterator[dict[str, Any]]:
+        """The tower stays on the device for the next call."""
+        weights = {} if self._predictor else self._weights
+        if batches:
+            self._predictor = self._predictor or Predictor(_Reader(self._tower), devices)
+            spec = tf.TensorSpec([None, self._tower.tokens, self._tower.hidden_size], tf.float32)
+            words = ((self._words[ids].astype(np.float32),) for ids in batches)
+            yield from self._predictor.run(weights, words, (spec,))
+
+    def warm_up(self, devices: Devices) -> None:
+        """Spares the first new text the seconds that loading the tower takes."""
+        if not self._predictor:
+            list(self._run([np.array([self._ids("")])], devices))
+
     def vectors(self, texts: Sequence[str], devices: Devices) -> np.ndarray:
         """Returns a unit vector for each text."""
         ids = np.array([self._ids(text) for text in texts], np.int32)
         keys = np.array([fingerprint(row.tobytes()) for row in ids], np.uint64)
-        cache = VectorCache((self._tower, digest_of(self._weights)), self._tower.output_size)
+        cache = self._cache
         missing = np.flatnonzero(~cache.read(keys)[1])
         parts = [
             missing[at : at + _TEXTS_AT_A_TIME] for at in range(0, len(missing), _TEXTS_AT_A_TIME)
         ]
-        # The table of words is most of the tower, so only the rows in use go to the device.
-        words, places = np.unique(ids, return_inverse=True)
-        outputs = Predictor(_Reader(replace(self._tower, vocabulary=len(words))), devices).run(
-            self._weights | {WORDS: self._weights[WORDS][words]},
-            ((places.reshape(ids.shape)[part].astype(np.int32),) for part in parts),
-            (tf.TensorSpec([None, self._tower.tokens], tf.int32),),
-        )
+        outputs = self._run([ids[part] for part in parts], devices)
         with progress(total=len(missing), desc="class names", unit="name") as bar:
             for part, batch in zip(parts, outputs, strict=True):
                 cache.add(keys[part], batch["predictions"])
