@@ -32,7 +32,7 @@ from polytag.support.errors import UserError, quoted, working_on
 from polytag.support.parallel import parallel_map
 
 Labels = dict[int, float]
-_RANGE_SAMPLE = 64
+RANGE_SAMPLE = 64
 _VALUE = operator.itemgetter(1)
 _ALL_BUT_LABELS = operator.attrgetter("name", "near", "split", "unlisted", "group", "data")
 _SPLIT_NUMBERS = {"": 0} | {name: number for number, name in enumerate(SPLITS)}
@@ -216,7 +216,7 @@ class Catalog:
         """Reads all images, if a sample shows that their type's range does not suit them."""
         query = """SELECT rowid, name, data FROM entries
             WHERE lower(CAST(name AS TEXT)) NOT GLOB '*.jp*g' ORDER BY place LIMIT ?"""
-        rows = self._db.execute(query, (_RANGE_SAMPLE,))
+        rows = self._db.execute(query, (RANGE_SAMPLE,))
         sample = (_examine_rows(measure_range, str(self.root), [row])[0][0] for row in rows)
         if not collection_range(list(filter(None, sample))):
             return None

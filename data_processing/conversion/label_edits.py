@@ -23,7 +23,7 @@ from polytag.data_processing.conversion.tag_groups import (
 )
 from polytag.data_processing.readers.class_lists import ClassList, Tag, ancestors
 from polytag.data_processing.readers.edit_files import Correction, Renaming
-from polytag.data_processing.records.labels import POSITIVE_FROM
+from polytag.data_processing.records.labels import POSITIVE_FROM, UNKNOWN
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError, quoted
 from polytag.support.files import unguarded
@@ -49,14 +49,7 @@ class LabelEdits:
         """A class list may have only the new names of the tags that the annotations use."""
         renamed = {unguarded(row.old).casefold() for row in self.renamings}
         strange = (tag for tag in tags if isinstance(tag, str) and classes.find(tag) is None)
-        if not (added := [tag for tag in strange if tag.casefold() in renamed]):
-            return classes
-        return dataclasses.replace(
-            classes,
-            names=classes.names + added,
-            ids=classes.ids and classes.ids + added,
-            parents=classes.parents and classes.parents + [-1] * len(added),
-        )
+        return classes.extended([tag for tag in strange if tag.casefold() in renamed])
 
 
 def _find(classes: ClassList, tag: str) -> int | None:
@@ -104,6 +97,7 @@ class Editor:
         self.corrected: dict[str, dict[int, Correction]] = {}
         self._groups: Groups = {}
         self._dropped: Groups = {}  # Each group's classes that the edits drop.
+        self._added: Labels = {}  # The classes that the annotations say nothing of.
         self.notes: list[str] = []
 
     @property
@@ -155,7 +149,7 @@ class Editor:
     ) -> None:
         """A split `beside` the output has already decided which classes there are."""
         names = self._renamed()
-        if not any(names):
+        if names and not any(names):
             raise UserError("--rename drops every tag")
         if least := self._edits.min_count:
             kept = set(beside[0].names) if beside else self._frequent(names, training)
@@ -166,6 +160,18 @@ class Editor:
             self.notes.append(f"--min_count: dropped {len(dropped):,} tags {why}{which}")
         self._change = _as_beside(names, *beside) if beside else with_names(self._old, names)
 
+    @property
+    def new_names(self) -> list[str]:
+        """Returns the name of each class from before the edits, or "" if it is dropped."""
+        names = self._change.classes.names
+        return ["" if place == DROPPED else names[place] for place in self._change.places]
+
+    def edit_classes(self, added: list[str], names: list[str]) -> None:
+        """Adds classes, which are unknown for every image, and replaces `new_names`."""
+        self._added = dict.fromkeys(range(len(self._old.names), len(names)), UNKNOWN)
+        self._old = self._old.extended(added)
+        self._change = with_names(self._old, names)
+
     def _cell(self, tag: str) -> tuple[dict[str, Labels], int] | None:
         """An old name still means its own part of a merged tag."""
         old, index = _find(self._old, tag), _find(self._change.classes, tag)
@@ -174,39 +180,57 @@ class Editor:
         is_kept = old is not None and self._change.places[old] != DROPPED
         return (self._early, old) if is_kept and old is not None else None
 
+    def _correct(self, name: str, final: int, row: Correction) -> None:
+        self.corrected.setdefault(name, {}).pop(final, None)
+        self.corrected[name][final] = row
+
     def match(
-        self, item_names: Callable[[set[str]], Mapping[str, str]], items: Iterable[Item]
+        self,
+        item_names: Callable[[set[str]], Mapping[str, str]],
+        items: Iterable[Item] | None,
+        rows: Sequence[Correction] = (),
     ) -> None:
-        """`item_names` gives the name of the item that each name means, if there is one."""
-        rows, unmatched = self._edits.corrections, []
+        """`item_names` gives the name of the item that each name means, if there is one.
+
+        `rows` replace the corrections of its edits. With `items`, it notes what they change.
+        """
+        rows, unmatched = rows or self._edits.corrections, []
         if not rows:
             return
         found = item_names({name for row in rows for name in (row.name, unguarded(row.name))})
         for row in rows:
             if (name := found.get(row.name) or found.get(unguarded(row.name))) is None:
                 unmatched.append(f"{row.where}: no listed image is named {quoted(row.name, 200)}")
+            elif row.parts:
+                self._early.setdefault(name, {}).update(dict.fromkeys(row.parts, row.value))
+                for final in self._final(row.parts):
+                    self._late.get(name, {}).pop(final, None)
+                    self._correct(name, final, row)
             elif cell := self._cell(row.tag):
                 cell[0].setdefault(name, {})[cell[1]] = row.value
                 final = cell[1] if cell[0] is self._late else self._change.places[cell[1]]
-                self.corrected.setdefault(name, {}).pop(final, None)
-                self.corrected[name][final] = row
+                self._correct(name, final, row)
             elif _find(self._old, row.tag) is None:
                 unmatched.append(f"{row.where}: there is no tag {quoted(row.tag)}")
             else:
                 unmatched.append(f"{row.where}: the tag {quoted(row.tag)} is dropped")
         warn_of_unmatched("--corrections", unmatched)
-        self._note_corrections(items, len(unmatched))
+        if items is not None:
+            self._note_corrections(items, len(rows), len(unmatched))
 
-    def _note_corrections(self, items: Iterable[Item], unmatched: int) -> None:
+    def _note_corrections(self, items: Iterable[Item], rows: int, unmatched: int) -> None:
         added = removed = others = images = 0
         for item in progress(items, desc="correcting", miniters=100):
             if item.name in self._early or item.name in self._late:
-                old, new = self._change.labels(item.labels, item.unlisted), self._corrected(item)
+                old, new = (
+                    self._change.labels(item.labels, item.unlisted),
+                    self.corrected_labels(item),
+                )
                 pairs = [[each.get(at, item.unlisted) for each in (old, new)] for at in new]
                 changes = [(b >= POSITIVE_FROM) - (a >= POSITIVE_FROM) for a, b in pairs if a != b]
                 added, removed = added + changes.count(1), removed + changes.count(-1)
                 others, images = others + changes.count(0), images + bool(changes)
-        idle = len(self._edits.corrections) - unmatched - added - removed - others
+        idle = rows - unmatched - added - removed - others
         self.notes.append(
             f"--corrections: {added:,} tags added, {removed:,} removed and {others:,} given "
             f"another value, on {images:,} images; {idle:,} rows change nothing, and "
@@ -234,10 +258,15 @@ class Editor:
     def _final(self, old: Iterable[int]) -> list[int]:
         return sorted({self._change.places[index] for index in old} - {DROPPED})
 
-    def choose_groups(self, columns: Groups, items: Iterable[Item]) -> None:
-        """`columns` have one value a row, and hold the classes from before the edits."""
+    def choose_groups(
+        self, columns: Groups, items: Iterable[Item], decided: Groups | None = None
+    ) -> None:
+        """`columns` have one value a row, and `decided` count as `--one_of` does.
+
+        Both hold the classes from before the edits.
+        """
         texts = [text for text in self._edits.one_of if text != NO_COLUMNS]
-        stated = {f"--one_of={text}": self._stated_group(text) for text in texts}
+        stated = {f"--one_of={text}": self._stated_group(text) for text in texts} | (decided or {})
         olds = dict(stated)
         for title, old in columns.items() if len(texts) == len(self._edits.one_of) else ():
             if all(set(self.parts_of(index)) <= set(old) for index in self._final(old)):
@@ -248,7 +277,7 @@ class Editor:
             title: [index for index in olds[title] if self._change.places[index] == DROPPED]
             for title in self._groups
         }
-        rows = ((item, self._corrected(item), self._applying(item)) for item in items)
+        rows = ((item, self.corrected_labels(item), self._applying(item)) for item in items)
         for title, causes in breaking_rows(rows, stated, classes.names) if self._groups else ():
             if title not in stated and len(columns) == 1:  # A long table has a row for each tag.
                 del self._groups[title]
@@ -262,11 +291,12 @@ class Editor:
         groups = self._groups.items()
         return {t: own for t, own in groups if not positives_in(self._dropped[t], item.labels)}
 
-    def _corrected(self, item: Item) -> Labels:
+    def corrected_labels(self, item: Item) -> Labels:
         """A tag that is added takes the place of its group's, and one that is removed takes its
         descendants along.
         """
-        labels = item.labels | self._early.get(item.name, {})
+        labels = item.labels if item.unlisted == UNKNOWN else self._added | item.labels
+        labels = labels | self._early.get(item.name, {})
         labels = self._change.labels(labels, item.unlisted) | self._late.get(item.name, {})
         parents, values = self._change.classes.parents if self._expanded else [], dict(labels)
         for index in self.corrected.get(item.name, ()):
@@ -282,7 +312,7 @@ class Editor:
     def edited(self, items: Iterable[Item]) -> Iterator[Item]:
         for item in items:
             groups = self._applying(item).values()
-            yield item._replace(labels=settled(self._corrected(item), item.unlisted, groups))
+            yield item._replace(labels=settled(self.corrected_labels(item), item.unlisted, groups))
 
 
 def _as_beside(names: list[str], classes: ClassList, folder: str) -> ClassChange:

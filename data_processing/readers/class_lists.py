@@ -5,7 +5,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from polytag.data_processing.records.labels import UNKNOWN
 
@@ -90,6 +90,16 @@ class ClassList:
         if self.renumbered:
             return self._places.get(str(tag))
         return int(tag) if 0 <= int(tag) < len(self.names) else None
+
+    def extended(self, added: list[str]) -> "ClassList":
+        """Returns it with these further classes, which have no parents."""
+        if not added:
+            return self
+        ids, parents = (
+            self.ids and self.ids + added,
+            self.parents and self.parents + [-1] * len(added),
+        )
+        return replace(self, names=self.names + added, ids=ids, parents=parents)
 
     def tag_at(self, index: int) -> Tag:
         """What an annotation would call the class at this place."""

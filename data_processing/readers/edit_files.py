@@ -34,6 +34,7 @@ class Correction(NamedTuple):
     tag: str
     value: float
     where: str
+    parts: tuple[int, ...] = ()  # The classes from before any edit that the tag means, if known.
 
 
 def _rows(

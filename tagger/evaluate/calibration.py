@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polytag.data_processing.sources.annotations import Annotations
+from polytag.evaluation.estimate import CHOSEN
 from polytag.evaluation.figures import PRIOR, THRESHOLDS, Figures
 from polytag.evaluation.operating_point import PRECISION, Target
 from polytag.evaluation.prior_tuning import PriorTrials, TunedPrior
@@ -40,13 +41,12 @@ class Unsupported(UserError):
     """The photos give no thresholds that would do on new photos what they do on these."""
 
 
-def check_support(
-    target: Target | None, figures: Figures, shares_scenes: str, has_estimate: bool
-) -> None:
-    """`shares_scenes` says that the photos are shots of a few scenes, or is empty."""
+def check_support(target: Target | None, figures: Figures, unfair: str, has_estimate: bool) -> None:
+    """`unfair` says why the photos cannot stand for new ones, or is empty."""
     remedy = "give `calibrate` --images and --labels with"
-    if shares_scenes:
-        raise Unsupported(f"{shares_scenes}; {remedy} photos of other scenes")
+    if unfair:
+        others = "photos taken at random" if unfair == CHOSEN else "photos of other scenes"
+        raise Unsupported(f"{unfair}; {remedy} {others}")
     if target and target.measure == PRECISION and figures.known_part:
         raise Unsupported(
             f"a precision on {figures.known_part} says little of new photos; {remedy} fully "
@@ -98,8 +98,9 @@ def calibrate(config: Config, annotations: Annotations, options: CalibrateOption
     own = stored.fit if name == OUT_OF_FOLD else {}
     if own:
         stored.complete(table)
-    shares_scenes = own["no_estimate"] if own.get("shares_scenes") else ""
-    check_support(target, Figures(found.metrics()), shares_scenes, bool(own.get("estimate")))
+    is_unfair = own.get("shares_scenes") or own.get("no_estimate") == CHOSEN
+    unfair = own["no_estimate"] if is_unfair else ""
+    check_support(target, Figures(found.metrics()), unfair, bool(own.get("estimate")))
     if target:
         model.thresholds, shortfalls = thresholds_at(target, table, name, classes.names)
     else:

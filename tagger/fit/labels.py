@@ -26,6 +26,7 @@ from polytag.tagger.fit.budget import Budget
 from polytag.tagger.fit.remembered import Request
 from polytag.tagger.fit.stored_data import stored_splits
 from polytag.tagger.model.folder import TaggerFolder
+from polytag.tagger.model.small_copies import StoredSplit
 
 _FEW_NEGATIVES = 0.1  # As a share of both a class's positive and its unknown labels.
 Splits = tuple[Split, dict[str, Split]]  # The one to train on, and those that are only measured.
@@ -36,6 +37,7 @@ class TrainingData(NamedTuple):
     labels: Labels
     held_out: dict[str, Split]
     shares_scenes: bool = False  # There are too few scenes to leave each out with all its shots.
+    chosen_share: float = 0.0  # Of the images, those that the labelling page has chosen.
 
     def take(self, rows: np.ndarray) -> "TrainingData":
         return self._replace(images=self.images.subset(rows), labels=self.labels.take(rows))
@@ -100,4 +102,5 @@ def training_data(
             raise UserError("every training image has every tag; add images that lack one")
         held_out = without_training_images(_measurable(held_out), images)
         warn_of_other_ranges(images.manifest.pixel_range, held_out)
-        yield TrainingData(images, read_labels(images), held_out)
+        chosen = images.chosen / len(images) if isinstance(images, StoredSplit) else 0.0
+        yield TrainingData(images, read_labels(images), held_out, chosen_share=chosen)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from polytag.data_processing.records.split import Split
 from polytag.losses import LOSSES
 from polytag.models.backbones.siglip import SigLIP
 from polytag.models.heads import DEFAULT_FITTED_HEAD, NAMES_HEAD, exemplars, kernel
@@ -27,7 +28,7 @@ from polytag.tagger.fit.budget import Budget
 from polytag.tagger.fit.choice import Candidate, Workload
 from polytag.tagger.fit.class_names import TOKENIZERS, TextEncoder
 from polytag.tagger.fit.labels import TrainingData
-from polytag.tagger.fit.machine import measure_machine
+from polytag.tagger.fit.machine import Machine, measure_machine
 from polytag.tagger.inference.frozen_features import INT8, FrozenFeatures, Sharing
 from polytag.tagger.model import hub
 from polytag.tagger.model.derived import read_model
@@ -147,25 +148,33 @@ class Planner:
     def head(self) -> str:
         return self.config.head if is_fitted(self.config.head) else DEFAULT_FITTED_HEAD
 
-    def workload(self, data: TrainingData, trains_heads: bool) -> Workload:
+    def measure(self, split: Split) -> Machine:
         precisions = ["float32", "bfloat16", *[INT8] * (not self.devices.gpus)]
         if "precision" in self.config.given:
             precisions = [self.config.precision]
-        with explained_failures(self.config.model_dir, [split := data.images]):
+        with explained_failures(self.config.model_dir, [split]):
             machine = measure_machine(self.devices, split, precisions)
         log.info(
             "measured on %s: %.0f billion multiply-adds a second in %s",
             *(self.devices, machine.network_rate / 1e9, machine.precision),
         )
+        return machine
+
+    def workload(self, data: TrainingData, trains_heads: bool) -> Workload:
+        split = data.images
         sizes = len(split), sum(map(len, data.held_out.values())), split.class_num
         kind = split.manifest.named, self.missing_tags, trains_heads
-        return Workload(machine, *sizes, *kind, self._sharing.workers)
+        return Workload(self.measure(split), *sizes, *kind, self._sharing.workers)
 
-    def untried(self, work: Workload) -> tuple[Candidate, str]:
-        """Returns the candidate to take without a trial, which can be loaded, and the reason."""
+    def untried(self, work: Workload, preferred: str = "") -> tuple[Candidate, str]:
+        """Returns the candidate to take without a trial, which can be loaded, and the reason.
+
+        It is of the `preferred` source, if the flags, the memory and the hub allow that.
+        """
         candidates, only = self.candidates(), "no other takes that --image_size"
         only = "you chose it with --pretrain_ckpt" if self.config.pretrain_ckpt else only
-        best, why = ladder.choose(candidates, work, self.budget.left, only)
+        offered = [each for each in candidates if each.source == preferred] or candidates
+        best, why = ladder.choose(offered, work, self.budget.left, only)
         log.info("chose %s: %s", best, why)
         try:
             self.pretrained(best.source)
@@ -177,14 +186,14 @@ class Planner:
             log.info("chose %s instead: %s", best, why := f"of the cached weights, {why}")
         return best, why
 
-    def plan_for(self, candidate: Candidate, why: str, work: Workload, data: TrainingData) -> Plan:
-        config, (source, model) = self.config, self.pretrained(candidate.source)
+    def choice_for(self, candidate: Candidate, why: str, work: Workload) -> Choice:
+        config, source = self.config, self.pretrained(candidate.source)[0]
         rounds = (
             bool(candidate.backbone.multiply_adds(candidate.image_size))
             or "precision" in config.given
         )
         self._check_precision(candidate)
-        choice = Choice(
+        return Choice(
             source=source,
             image_size=candidate.image_size,
             resize=config.resize if "resize" in config.given else "squash",
@@ -195,7 +204,10 @@ class Planner:
             solving_seconds=work.solving(candidate, work.images),
             shrink=config.shrink,
         )
-        return self._plan(choice, model, data)
+
+    def plan_for(self, candidate: Candidate, why: str, work: Workload, data: TrainingData) -> Plan:
+        choice = self.choice_for(candidate, why, work)
+        return self._plan(choice, self.pretrained(candidate.source)[1], data)
 
     def _check_precision(self, candidate: Candidate) -> None:
         if self.config.precision == INT8 and not candidate.backbone.has_integer_blocks:
@@ -210,10 +222,30 @@ class Planner:
         source, pretrained = self.pretrained(candidate.source)
         shape = config.image_size, config.resize, config.precision
         choice = Choice(source, *shape, config.minutes, "", 0, 0, config.shrink)
+        return self.for_features(choice, pretrained)
+
+    def for_features(self, choice: Choice, pretrained: TrainedModel) -> Plan:
+        """Returns a plan without classes."""
         model = self._model(choice, pretrained, Classes.unnamed(1), head=self.head)
         return Plan(choice, model, None, self.devices, sharing=self._sharing)
 
-    def _is_overruled(self, earlier: Choice) -> bool:
+    def own_model(self, choice: Choice) -> TrainedModel | None:
+        """Returns the folder's model, if its backbone is the one of this choice, and unchanged.
+
+        The source may be gone by now. It is needed only if the folder's own copy is damaged.
+        """
+        fit = self.folder.read_fit()
+        if not fit or fit["choice"] != vars(choice) or UNFINISHED in fit or fit.get("fine_tuned"):
+            return None
+        try:
+            with quietly():
+                return read_model(self.folder, "last")
+        except UserError as error:
+            cause = str(error).partition("; ")[0]
+            log.warning("%s; the backbone is taken from its source instead", cause)
+            return None
+
+    def is_overruled(self, earlier: Choice) -> bool:
         given = self.config.explicit()
         if any(given.get(n, v) != v for n, v in vars(earlier).items() if n != "minutes"):
             return True
@@ -225,28 +257,20 @@ class Planner:
     def remembered_plan(self, data: TrainingData) -> Plan | None:
         """Returns that of the folder's model or unfinished run, unless a flag overrules it."""
         earlier = self.folder.earlier_choice(self.config.minutes)
-        if earlier is None or self._is_overruled(earlier):
+        if earlier is None or self.is_overruled(earlier):
             return None
         log.info(
             "keeping this folder's choice of %s at %d px; a new --model_dir chooses again",
             *(earlier.source, earlier.image_size),
         )
+        if model := self.own_model(earlier):
+            own = self.folder.backbone if self.folder.backbone.exists() else None
+            plan = self._plan(earlier, model, data, is_refit=True)
+            return dataclasses.replace(
+                plan, own_backbone=own, own_head=without_backbone(model.weights)
+            )
         fit = self.folder.read_fit()
         refits = fit is not None and fit["choice"] == vars(earlier) and UNFINISHED not in fit
-        if fit and refits and not fit.get("fine_tuned"):
-            # The source may be gone by now. It is needed only if the folder's own copy is damaged.
-            try:
-                with quietly():
-                    model = read_model(self.folder, "last")
-            except UserError as error:
-                cause = str(error).partition("; ")[0]
-                log.warning("%s; the backbone is taken from its source instead", cause)
-            else:
-                own = self.folder.backbone if self.folder.backbone.exists() else None
-                plan = self._plan(earlier, model, data, is_refit=True)
-                return dataclasses.replace(
-                    plan, own_backbone=own, own_head=without_backbone(model.weights)
-                )
         return self._plan(earlier, self.pretrained(earlier.source)[1], data, refits)
 
     def _model(
@@ -322,6 +346,10 @@ class Planner:
         return Plan(choice, model, self._name_vectors(choice, classes.names), self.devices)
 
     def _name_vectors(self, choice: Choice, names: Sequence[str]) -> NameVectors | None:
+        encoder = self.text_encoder(choice)
+        return encoder.of_names(names, self.devices) if encoder else None
+
+    def text_encoder(self, choice: Choice) -> TextEncoder | None:
         """Returns None unless the weights come with a text tower's tokenizer."""
         if hub.is_hub_name(first := parts_of(choice.source)[0]):
             with self.budget.paused():
@@ -337,4 +365,4 @@ class Planner:
                 "class names are not used: %s comes without %s", first, " or ".join(TOKENIZERS)
             )
             return None
-        return TextEncoder(weights, tokenizer).of_names(names, self.devices)
+        return TextEncoder(weights, tokenizer)

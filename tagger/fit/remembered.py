@@ -40,6 +40,8 @@ class Request:
     before: Memory  # The current version's.
     version: int = 0  # The current one's number, or 0.
     is_fresh: bool = False
+    is_labelled: bool = False  # It learns from the labelling page's decisions, among others.
+    only_solves: bool = False  # It trains no head and no backbone, and so is quick.
     stated: frozenset[str] = frozenset()  # The flags that were given.
     rejected: list[tuple[str, str, str]] = field(default_factory=list)  # As in rejected.tsv.
     given_files: list[Source] = field(default_factory=list)
@@ -164,6 +166,7 @@ def recall(
     config = dataclasses.replace(config, **remembered, given=config.given.union(remembered))
     request = Request(config, joined, memory, None, before, version.number if version else 0)
     request.is_fresh, request.stated = options.fresh, frozenset(given)
+    request.is_labelled = not options.fresh and folder.is_labelled()
     for name in flags:
         if name not in given or (name == "one_of" and name not in stated.cleared):
             request.recalled += as_flags(name, kept.flags.get(name, []))

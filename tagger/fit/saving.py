@@ -10,7 +10,7 @@ from polytag.data_processing.records.manifest import FINGERPRINT_TYPE
 from polytag.data_processing.records.perceptual_hashes import hash_cache
 from polytag.data_processing.records.seen_images import SeenImages
 from polytag.data_processing.records.split import Split
-from polytag.evaluation.estimate import FEWEST_GROUPS, Estimate
+from polytag.evaluation.estimate import CHOSEN, FEWEST_GROUPS, Estimate
 from polytag.evaluation.familiarity import fit_familiarity
 from polytag.evaluation.figures import FIT, PRIOR, SETTINGS, THRESHOLDS, Figures
 from polytag.evaluation.matching import label_batches
@@ -52,6 +52,7 @@ from polytag.training.engines.failures import explained_failures
 from polytag.training.weights_file import write_weights
 
 _MOST_EXPLAINED_ANEW = 16  # Pictures whose heat maps need the backbone, so that a refit is quick.
+_MOST_CHOSEN_SHARE = 0.05
 _ABOUT = (
     "Each training photo is scored without its own labels; “in-sample” only means that it helped "
     "to choose a few settings"
@@ -81,6 +82,8 @@ class Version(NamedTuple):
         """Returns what to expect on new photos, or else why that cannot be told."""
         if self.features.data.shares_scenes:
             return f"the photos are shots or frames of fewer than {FEWEST_GROUPS} scenes"
+        if self.features.data.chosen_share > _MOST_CHOSEN_SHARE:
+            return CHOSEN
         return self.head.estimate
 
 
@@ -106,10 +109,11 @@ def _aim(version: Version, model: TrainedModel, target: Target | None) -> dict[s
     found, names = version.head.measurement, model.classes.names
     table, before = version.head.table, version.head.table.structure
     table.structure = dataclasses.replace(model, target=target).describe().structure
-    shares_scenes = str(version.estimate) if version.features.data.shares_scenes else ""
+    is_unfair = version.features.data.shares_scenes or version.estimate == CHOSEN
     try:
         has_estimate = isinstance(version.estimate, Estimate)
-        check_support(target, Figures(found.metrics()), shares_scenes, has_estimate)
+        unfair = str(version.estimate) if is_unfair else ""
+        check_support(target, Figures(found.metrics()), unfair, has_estimate)
         model.thresholds, shortfalls = thresholds_at(target, table, OUT_OF_FOLD, names)
     except Unsupported as error:
         log.warning("%s. So this version is tuned for F1, and the next fit tries again", error)

@@ -246,8 +246,9 @@ class Search:
     def _tuned_blocks(self, version: Version) -> Version:
         return self._improver(attention.TUNED, version).improved() or version
 
-    def run(self) -> Version:
-        planner = self._planner
+    def run(self, only_solves: bool = False) -> Version:
+        """With `only_solves` it takes no gradient step."""
+        planner, self._trains = self._planner, self._trains and not only_solves
         planner.is_single_label(self._data)  # It refuses a loss that does not fit, before any work.
         with explained_failures(self._config.model_dir, [self._data.images]):
             plan = planner.remembered_plan(self._data)
@@ -260,6 +261,8 @@ class Search:
                 self._complete(plan)
             assert self.best
             planner.forget()
+            if only_solves and not is_plain:
+                return self.best
             tuned = fine_tuning.improve(self.best, self._config, self._folder, self._budget)
             if tuned is self.best and self._trains and not is_plain:
                 tuned = self._tuned_blocks(tuned)

@@ -9,7 +9,7 @@ import functools
 import itertools
 import re
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,7 @@ from polytag.tagger.fit.remembered import Request, is_gone
 from polytag.tagger.model.label_store import (
     ADDED,
     ANNOTATIONS,
+    COLLECTION,
     CORRECTIONS,
     RENAME,
     Decision,
@@ -42,7 +43,7 @@ from polytag.tagger.model.label_store import (
     Listing,
 )
 from polytag.tagger.model.memory import STORED, Source, shown
-from polytag.tagger.model.stored_labels import stored_renamings, waiting_decisions
+from polytag.tagger.model.stored_labels import about_annotations, stored_renamings
 
 Rejected = tuple[str, str, str]  # An image's name, the reason, and where it was listed.
 _ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")  # As a report spells one that is no text.
@@ -53,14 +54,24 @@ def _summary(counts: collections.Counter[str]) -> str:
 
 
 class Sources:
-    def __init__(self, request: Request, store: LabelStore, library: Library | None) -> None:
-        """There is no `library` if the images are gone."""
+    def __init__(
+        self,
+        request: Request,
+        store: LabelStore,
+        library: Library | None,
+        photos: Container[str] | None = None,
+    ) -> None:
+        """There is no `library` if the images are gone. With `photos`, it looks only at those."""
         self._request, self._memory, self._store = request, request.memory, store
-        self._library = library
+        self._library, self._photos = library, photos
         self.listed, self.rejected = 0, list[Rejected]()
 
     def _details(self, source: Source) -> dict[str, Any]:
         return self._store.change(source.changes[-1]).details if source.changes else {}
+
+    def _stored_rows(self, source: Source) -> Iterator[Listing]:
+        rows = (row for _, row in self._store.listings(source.changes))
+        return (row for row in rows if self._photos is None or row.photo in self._photos)
 
     def _news_in(
         self, source: Source, rows: Iterable[Listing], is_whole: bool
@@ -75,7 +86,7 @@ class Sources:
                 row = row._replace(photo=old.photo)
             if row != old:
                 yield old, row
-        for _, old in self._store.listings(source.changes) if is_whole else ():
+        for old in self._stored_rows(source) if is_whole else ():
             if old.name not in names:
                 yield old, Listing(old.name, None)
 
@@ -108,7 +119,10 @@ class Sources:
         new, counts = self._differing(source, rows, is_whole)
         if new or details != self._details(source):
             shown_rows = progress(new, desc="storing labels")
-            source.changes.append(self._store.add(source.kind, source.path, details, shown_rows))
+            origin = source.path
+            if source.kind == COLLECTION:  # Its changes belong together by their origin.
+                origin = self._store.change(source.changes[0]).origin
+            source.changes.append(self._store.add(source.kind, origin, details, shown_rows))
         if summary := _summary(counts):
             self._say(source, summary)
 
@@ -204,7 +218,7 @@ class Sources:
         """Keeps a source's stored rows with their photos, wherever those are by now."""
         if not ((library := self._library) and self._details(source).get("are_files")):
             return
-        rows = Spool(row for _, row in self._store.listings(source.changes))
+        rows = Spool(self._stored_rows(source))
         library.read((row.name, None) for row in progress(rows, desc="reading photos"))
         places = [library.place_of(row.photo, row.name) if row.photo else row.name for row in rows]
         library.read((name, None) for name in places if name)
@@ -251,7 +265,7 @@ class Sources:
         news, library = self._news(source), self._library
         if not (news and library) or news[1] == self._details(source).get("digest") != "":
             return
-        main = self._details(self._memory.of_kind(ANNOTATIONS)[0])
+        main = about_annotations(self._store, self._memory)
         classes, ending = ClassList(**main["classes"]), self._request.annotations.image_ending
         with working_on(news[0]):
             listing = classes if main["has_list"] else None
@@ -270,7 +284,7 @@ class Sources:
 
     def _photo_finder(self) -> Callable[[str], str]:
         """A name is that of a listed image, leads to one, or was one's before it was renamed."""
-        listed, library = self._memory.changes(ANNOTATIONS, ADDED), self._library
+        listed, library = self._memory.changes(ANNOTATIONS, ADDED, COLLECTION), self._library
         ending = self._request.annotations.image_ending
         locator = FollowingLocator(library, ending) if library else None
 
@@ -303,13 +317,3 @@ class Sources:
             details = {"digest": news[1], "renamed": renamed}
             source.changes.append(self._store.add(CORRECTIONS, source.path, details, new))
             self._say(source, f"{len(new):,} corrections")
-
-    def take_decisions(self, is_fresh: bool) -> None:
-        """Takes those that were made in the store itself since the last fit."""
-        for source in waiting_decisions(self._store, self._memory):
-            if is_fresh:
-                self._memory.left_out += source.changes
-                continue
-            self._memory.sources.append(source)
-            count = sum(len(self._store.decisions(change)) for change in source.changes)
-            self._request.changed.append(f"{count:,} decisions in the label store")

@@ -47,22 +47,36 @@ def _on_all_machines(config: Config, lead: Callable[[Team], FitResult | None]) -
 
 
 def fit(
-    config: Config, annotations: Annotations, options: FitOptions, stated: Stated
+    config: Config,
+    annotations: Annotations,
+    options: FitOptions,
+    stated: Stated,
+    only_solves: bool = False,
 ) -> FitResult | None:
     """Learns from what the flags name, and from what the folder remembers.
 
-    It returns None on a worker that is not the chief, and in a task of a job array.
+    With `only_solves` it takes no gradient step. It returns None on a worker that is not the chief,
+    and in a task of a job array.
     """
-    return _on_all_machines(
-        config, lambda team: _as_asked(recall(config, annotations, options, stated), team)
-    )
+
+    def lead(team: Team) -> FitResult | None:
+        request = recall(config, annotations, options, stated)
+        return _as_asked(dataclasses.replace(request, only_solves=only_solves), team)
+
+    return _on_all_machines(config, lead)
+
+
+def refit(config: Config) -> None:
+    """Solves the head for all that the folder remembers, on this machine, and trains nothing."""
+    request = recall(config, Annotations(), FitOptions(), Stated())
+    _as_asked(dataclasses.replace(request, only_solves=True), Team(config.general()))
 
 
 def _as_asked(request: Request, team: Team) -> FitResult | None:
     folder = TaggerFolder(request.config.model_dir)
     if request.recalled:
         log.info("remembered: %s", " ".join(request.recalled))
-    if request.annotations.has_images or request.has_stored_labels:
+    if request.annotations.has_images or request.has_stored_labels or request.is_labelled:
         return _fit(request, team, from_records=False)
     if request.is_fresh or request.annotations.class_list() or not folder.holds_a_fit():
         return _fit_names(request, team)
@@ -104,7 +118,7 @@ def _fit(request: Request, team: Team, from_records: bool) -> FitResult | None:
         planner = planning.Planner(config, folder, budget, request.missing_tags, team)
         found = search.Search(planner, data)
         try:
-            best = found.run()  # 2. Features, and 3. heads, for as long as they improve
+            best = found.run(request.only_solves)  # 2. Features, and 3. heads, while they improve
         except KeyboardInterrupt:
             interruption.save_if_better(found.best, folder, request, found.unfinished)
             raise

@@ -7,9 +7,11 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import filelock
+
 from polytag.data_processing.conversion.earlier_output import REJECTED_HEADER
 from polytag.data_processing.conversion.settings import Conversion
-from polytag.data_processing.images.pixel_range import from_flag
+from polytag.data_processing.images.pixel_range import checked_range, from_flag
 from polytag.data_processing.images.preprocessing import CROP_FRACTION
 from polytag.data_processing.images.small_copy import CopySettings
 from polytag.data_processing.readers.base import Reader
@@ -27,11 +29,19 @@ from polytag.tagger.fit.library import Library
 from polytag.tagger.fit.released_records import ReleasedRecords
 from polytag.tagger.fit.remembered import Request, is_gone
 from polytag.tagger.fit.sources import Rejected, Sources
+from polytag.tagger.model.decisions import in_force, take_decisions, waiting_decisions
 from polytag.tagger.model.folder import REJECTED_PHOTOS, TaggerFolder
-from polytag.tagger.model.label_store import ADDED, ANNOTATIONS, CORRECTIONS, LabelStore
-from polytag.tagger.model.memory import STORED, Memory, as_place, shown
+from polytag.tagger.model.label_store import (
+    ADDED,
+    ANNOTATIONS,
+    COLLECTION,
+    CORRECTIONS,
+    DECIDED,
+    LabelStore,
+)
+from polytag.tagger.model.memory import STORED, Memory, Source, as_place, is_local, shown
 from polytag.tagger.model.small_copies import Packs
-from polytag.tagger.model.stored_labels import StoredLabels
+from polytag.tagger.model.stored_labels import StoredLabels, about_annotations
 
 Opened = tuple[Conversion, Reader]
 
@@ -52,6 +62,10 @@ def _gone(request: Request) -> list[str]:
 
 def _annotations(request: Request, folder: TaggerFolder) -> Annotations | None:
     annotations, gone, flags = request.annotations, _gone(request), request.memory.flags
+    if request.is_labelled and not (annotations.has_images or request.has_stored_labels):
+        if "classes" in request.stated and flags.get("classes"):
+            raise UsageError("these tags are the labelling page's; give --classes to `label`")
+        return None
     for name in (name for name in gone if flags[name] != STORED):
         kept = "small copies of the photos" if name == "images" else "labels in its store"
         log.warning(
@@ -92,6 +106,12 @@ def opened_annotations(request: Request, folder: TaggerFolder) -> Opened | None:
     """Returns None if the store has all that can be known of them."""
     annotations = _annotations(request, folder)
     return _opened(annotations, folder) if annotations else None
+
+
+def collected_settings(store: LabelStore, memory: Memory) -> CopySettings:
+    """Returns those of the small copies that the labelling page has last made."""
+    side, max_side, pixel_range = store.change(memory.changes(COLLECTION)[-1]).details["copies"]
+    return CopySettings(side, max_side, checked_range(pixel_range))
 
 
 def _has_same_images(request: Request) -> bool:
@@ -152,32 +172,72 @@ def _takes_one_label(memory: Memory) -> bool:
     return LOSSES.load(loss).single_label
 
 
+def _take_decisions(request: Request, store: LabelStore) -> None:
+    memory = request.memory
+    if request.is_fresh:
+        memory.left_out += waiting_decisions(store, memory)
+    elif request.is_labelled and (waiting := take_decisions(store, memory)):
+        count = sum(
+            len(store.decisions(change.id)) for change in in_force(map(store.change, waiting))
+        )
+        request.changed.append(
+            f"{count:,} decisions on the labelling page" if count else "edits on the labelling page"
+        )
+
+
+def _collection_library(
+    store: LabelStore, source: Source, settings: CopySettings
+) -> Library | None:
+    if not is_local(source.path) or is_gone(source.path):
+        return None
+    key = store.change(source.changes[-1]).details["library"]
+    return Library(store, Annotations(source.path).images_root(), key, settings, cores())
+
+
+def _refresh_collections(request: Request, store: LabelStore) -> None:
+    """Follows the photos that have decisions. Any number of them may be deleted."""
+    memory = request.memory
+    for source in memory.of_kind(COLLECTION):
+        made = memory.changes(CORRECTIONS, DECIDED)
+        photos = {each.photo for change in made for each in store.decisions(change)}
+        library = _collection_library(store, source, memory.copies)
+        (sources := Sources(request, store, library, photos)).refresh(source)
+        request.rejected += sources.rejected
+
+
 def _update(
     request: Request, folder: TaggerFolder, store: LabelStore, main: Opened | None, budget: Budget
 ) -> None:
     memory = request.memory
-    (packs := Packs(store)).keep(packs.sizes())
+    Packs(store).keep()
+    _take_decisions(request, store)
     settings, chooses_range = copy_settings(request, folder)
-    library = _library(request, store, main, settings)
-    sources = Sources(request, store, None if "images" in _gone(request) and not main else library)
+    if main or memory.changes(ANNOTATIONS):
+        library: Library | None = _library(request, store, main, settings)
+        library = None if "images" in _gone(request) and not main else library
+    else:  # The labelling page has begun this folder.
+        settings = collected_settings(store, memory)._replace(side=settings.side)
+        library = _collection_library(store, memory.of_kind(COLLECTION)[-1], settings)
+    sources = Sources(request, store, library)
     sources.read_renamings()
-    if main:
+    if main and library:
         memory.lacks_tags = main[1].lacks_tags
         sources.read_annotations(*main, budget, chooses_range)
         if not main[1].holds_images:  # Python's paths may be relative to the working folder.
             memory.flags.setdefault("images", as_place(str(library.root)))
-    else:
-        sources.refresh(memory.of_kind(ANNOTATIONS)[0])
+    for source in [] if main else memory.of_kind(ANNOTATIONS):
+        sources.refresh(source)
     for source in memory.of_kind(ADDED):
         sources.read_added(source)
     _check_losses(sources, request.annotations.max_rejected)
     for source in memory.of_kind(CORRECTIONS):
         sources.read_corrections(source)
-    sources.take_decisions(request.is_fresh)
-    has_parents = store.change(memory.changes(ANNOTATIONS)[-1]).details["classes"]["parents"]
-    is_wanted = request.annotations.expand_hierarchy or not _takes_one_label(memory)
-    memory.expands, memory.copies = bool(has_parents and is_wanted), library.settings
-    request.rejected = sources.rejected
+    has_parents = about_annotations(store, memory)["classes"]["parents"]
+    memory.takes_one_label = _takes_one_label(memory)
+    is_wanted = request.annotations.expand_hierarchy or not memory.takes_one_label
+    memory.expands = bool(has_parents and is_wanted)
+    memory.copies, request.rejected = library.settings if library else settings, sources.rejected
+    _refresh_collections(request, store)
 
 
 @contextlib.contextmanager
@@ -202,9 +262,17 @@ def stored_splits(
 
 
 def remove_unused_copies(folder: TaggerFolder) -> None:
-    """Removes the packs of which no version has a picture. A damaged version keeps them all."""
-    with contextlib.suppress(UserError), LabelStore.opened(folder.path) as store:
+    """Removes the packs that neither a version nor the labelling page has a picture of.
+
+    A damaged version keeps them all, and so does a page that may be adding some.
+    """
+    with (
+        contextlib.suppress(UserError, filelock.Timeout),
+        LabelStore.opened(folder.path) as store,
+        folder.page_lock() if store.changes_of(COLLECTION) else contextlib.nullcontext(),
+    ):
         versions = filter(None, (each.read_version() for each in folder.versions().values()))
-        own = (version.memory for version in versions if version.memory.store == store.token)
-        chains = {tuple(s.changes) for memory in own for s in memory.sources}
+        own = [version.memory for version in versions if version.memory.store == store.token]
+        take_decisions(store, of_the_page := Memory())
+        chains = {tuple(s.changes) for memory in (*own, of_the_page) for s in memory.sources}
         Packs(store).keep({pack for changes in chains for pack in store.packs_of(changes)})

@@ -49,7 +49,7 @@ class FitResult:
             f"How good it is cannot be told, since {self.estimate}.",
             "`polytag evaluate` measures it on labelled photos that it has not seen.",
             f"The tags with the fewest photos are {rare}." if rare else "No tag has a photo yet.",
-            "Next, label more photos and fit again. `polytag predict --uncertain` chooses which.",
+            f"Next, `polytag label --model_dir {self.folder}` asks for the labels that teach most.",
         ]
 
     def lines(self) -> list[str]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 
 from polytag.data_processing.conversion.earlier_output import REJECTED_LIST, converted_files
@@ -23,7 +24,7 @@ from polytag.support.files import entries, make_folder, remove_tree
 from polytag.support.json_formats import Added, JsonFormat
 from polytag.support.ownership import claim
 from polytag.tagger.model.keyed_arrays import KEYED_ARRAY, read_keyed
-from polytag.tagger.model.label_store import STORE, STORE_FILE
+from polytag.tagger.model.label_store import CHOICE, DECIDED, STORE, STORE_FILE, LabelStore
 from polytag.tagger.model.memory import VERSION, VersionFile
 from polytag.tagger.model.small_copies import COPIES_FOLDER
 from polytag.training.model_folder import DESCRIPTION, ModelFolder
@@ -137,6 +138,18 @@ class TaggerFolder(ModelFolder):
         self.recover()
         return _FIT.kind.holds(self.fit)
 
+    def is_labelled(self) -> bool:
+        """Says whether the labelling page has made decisions here that still count."""
+        if not STORE.holds(self.path / STORE_FILE):
+            return False
+        left_out = version.memory.left_out if (version := self.read_version()) else []
+        with LabelStore.opened(self.path) as store:
+            return bool(set(store.changes_of(DECIDED)).difference(left_out))
+
+    def page_lock(self) -> filelock.BaseFileLock:
+        """The labelling page holds it. It does not keep a fit from running."""
+        return filelock.FileLock(self.path / ".labelling.lock", timeout=0)
+
     def read_fit(self) -> dict[str, Any] | None:
         return _FIT.read(self.fit) if self.holds_a_fit() else None
 
@@ -146,14 +159,21 @@ class TaggerFolder(ModelFolder):
     def write_plan(self, choice: Choice) -> None:
         _PLAN.write(self._plan, {"choice": vars(choice)})
 
+    def _page_choice(self) -> Choice | None:
+        if not STORE.holds(self.path / STORE_FILE):
+            return None
+        with LabelStore.opened(self.path) as store:
+            changes = store.changes_of(CHOICE)
+            return Choice(**store.change(changes[-1]).details) if changes else None
+
     def earlier_choice(self, minutes: float) -> Choice | None:
-        """Returns that of an unfinished run with this budget, or else of a model with photos."""
+        """Returns that of an unfinished run with this budget, a model with photos, or the page."""
         plan = _PLAN.read(self._plan, "delete it") if self._plan.exists() else None
         fit = self.read_fit()
         if plan and plan["choice"]["minutes"] == minutes:
             fit = plan
         elif not fit or not fit["images"] or fit.get(UNFINISHED) == CHOOSING:
-            return None
+            return self._page_choice()
         return Choice(**{name: fit["choice"][name] for name in _CHOICE})
 
     def read_target(self) -> Target | None:

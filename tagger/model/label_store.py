@@ -27,9 +27,10 @@ from polytag.support.ownership import Kind, beginning
 
 STORE_FILE, _VERSION, _APPLICATION = "labels.sqlite", 1, b"ptag"
 STORE = Kind("a label store", lambda path: beginning(path, 72)[68:] == _APPLICATION)
-# The kinds of change. The last is made outside any fit, and the next fit takes it.
+# The kinds of change. A fit makes these.
 ANNOTATIONS, ADDED, RENAME, CORRECTIONS = "labels", "add_labels", "rename", "corrections"
-DECIDED = "decided"
+# The labelling page makes these: an action, news of a folder's photos, and its choice of backbone.
+DECIDED, COLLECTION, CHOICE = "decided", "collection", "choice"
 _LOCK_WAIT_SECONDS, _CACHE_BYTES = 60, 1 << 28
 _REMEDY = "restore it, or move it away and fit with --fresh"
 _SCHEMA = f"""
@@ -54,6 +55,12 @@ CREATE TABLE pictures (picture TEXT PRIMARY KEY, content TEXT, fingerprint TEXT,
 CREATE TABLE packs (pack INTEGER PRIMARY KEY AUTOINCREMENT, bytes INTEGER);
 PRAGMA journal_mode = WAL;
 """
+_LATEST = """SELECT MAX(change), name, unlisted, "group", split, photo, picture
+    FROM listings WHERE {} GROUP BY name"""
+
+
+class StoreUnavailable(UserError):
+    """It is locked for too long, or its disk is full or gone. A later try may succeed."""
 
 
 class Change(NamedTuple):
@@ -125,6 +132,7 @@ class LabelStore:
                 "upgrade polytag"
             )
         self.query(f"PRAGMA cache_size = -{affordable(_CACHE_BYTES) >> 10}")
+        self.query("PRAGMA synchronous = FULL")  # A change that was added survives a power cut.
         self.token: str = self.value("SELECT token FROM store")  # No other store has it.
 
     @classmethod
@@ -141,7 +149,7 @@ class LabelStore:
             with contextlib.closing(db):
                 yield cls(path, db)
         except sqlite3.OperationalError as error:
-            raise UserError(f"cannot use {path}: {error}") from None
+            raise StoreUnavailable(f"cannot use {path}: {error}") from None
         except sqlite3.DatabaseError as error:
             raise DamagedError(path, error, _REMEDY) from None
 
@@ -231,9 +239,13 @@ class LabelStore:
 
     def listings(self, changes: Sequence[int]) -> Iterator[tuple[int, Listing]]:
         """Yields all that a source with these changes lists, each with its latest change."""
-        query = f"""SELECT MAX(change), name, unlisted, "group", split, photo, picture
-            FROM listings WHERE {_among(changes)} GROUP BY name"""
-        return ((row[0], self._listing(*row)) for row in self.query(query) if row[2] is not None)
+        rows = self.query(_LATEST.format(_among(changes)))
+        return ((row[0], self._listing(*row)) for row in rows if row[2] is not None)
+
+    def photos_listed(self, changes: Sequence[int]) -> Iterator[tuple[int, Listing]]:
+        """Does as `listings` for a source without labels, and is quicker."""
+        rows = self.query(_LATEST.format(_among(changes)))
+        return ((row[0], Listing(*row[1:])) for row in rows if row[2] is not None)
 
     def packs_of(self, changes: Sequence[int]) -> list[int]:
         """Returns the packs with the small copies of all that a source with these changes lists."""

@@ -7,10 +7,11 @@ from polytag.support.console import progress, quietly
 from polytag.support.errors import UserError
 from polytag.support.files import atomic_table, existing_folder
 from polytag.support.replacement import replacing
+from polytag.tagger.model.decisions import take_decisions
 from polytag.tagger.model.folder import TaggerFolder
-from polytag.tagger.model.label_store import ANNOTATIONS, LabelStore
+from polytag.tagger.model.label_store import LabelStore
 from polytag.tagger.model.memory import Memory
-from polytag.tagger.model.stored_labels import StoredLabels, waiting_decisions
+from polytag.tagger.model.stored_labels import StoredLabels
 
 
 def _write(path: Path, labels: StoredLabels) -> None:
@@ -33,13 +34,14 @@ def export_labels(model_dir: str, output: str) -> int:
     """Returns the number of images. Those whose files are gone are among them."""
     folder = TaggerFolder(existing_folder(model_dir, "the model folder"))
     memory = version.memory if (version := folder.read_version()) else Memory()
-    if not memory.changes(ANNOTATIONS):
+    if not (memory.has_photos or folder.is_labelled()):
         raise UserError(f"{model_dir} has no label store; `polytag fit` makes one from photos")
     inputs = [source.path for source in memory.sources]
     with replacing({Path(output).expanduser(): LABEL_TABLE}, inputs) as (path,):
         with LabelStore.opened(folder.home) as store, quietly():
-            store.verify(memory.store, memory.changes())
-            memory.sources += waiting_decisions(store, memory) if folder.home == folder.path else []
+            store.verify(memory.store or store.token, memory.changes())
+            if folder.home == folder.path:
+                take_decisions(store, memory)
             labels = StoredLabels(store, memory, every=True)
         _write(path, labels)
     return len(labels.rows)

@@ -10,6 +10,7 @@ from polytag.data_processing.images.pixel_range import checked_range
 from polytag.data_processing.images.small_copy import CopySettings
 from polytag.support.errors import DamagedError
 from polytag.support.json_formats import JsonFormat
+from polytag.tagger.model.label_store import ANNOTATIONS, COLLECTION
 
 # It stands for the path of labels or classes that Python gave, and that only the store has.
 STORED = "<stored>"
@@ -67,6 +68,7 @@ class Memory:
     copies: CopySettings = field(default_factory=CopySettings)
     expands: bool = False  # Each image gets the ancestors of its tags.
     lacks_tags: bool = False  # The annotations are of a kind that lists only some tags.
+    takes_one_label: bool = False  # Its `--loss` is for one label an image.
 
     def of_kind(self, kind: str) -> list[Source]:
         return [source for source in self.sources if source.kind == kind]
@@ -75,6 +77,11 @@ class Memory:
         """Returns those of these kinds, or else all, from the earliest to the latest."""
         sources = (source for source in self.sources if source.kind in kinds or not kinds)
         return sorted(change for source in sources for change in source.changes)
+
+    @property
+    def has_photos(self) -> bool:
+        """Says whether the label store has them, and not only records or nothing."""
+        return bool(self.changes(ANNOTATIONS, COLLECTION))
 
     def essence(self) -> object:
         """Returns what decides the labels, wherever the files lie."""

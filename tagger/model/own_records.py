@@ -14,7 +14,7 @@ from polytag.support.errors import UserError
 from polytag.tagger.datasets import training_split, validation_splits
 from polytag.tagger.model.folder import TaggerFolder
 from polytag.tagger.model.keyed_arrays import KEY
-from polytag.tagger.model.label_store import ANNOTATIONS, LabelStore
+from polytag.tagger.model.label_store import LabelStore
 from polytag.tagger.model.stored_labels import StoredLabels
 from polytag.tagger.model.trained_model import TrainedModel
 from polytag.training.resume import was_trained_on
@@ -35,7 +35,7 @@ def splits_at(config: Config) -> tuple[Split | None, dict[str, Split]]:
 def _stored_splits(folder: TaggerFolder) -> dict[str, Split] | None:
     """Returns None for a model without a label store, and no splits if that cannot be used."""
     try:
-        if not ((version := folder.read_version()) and version.memory.changes(ANNOTATIONS)):
+        if not ((version := folder.read_version()) and version.memory.has_photos):
             return None
         with LabelStore.opened(folder.home) as store, quietly():
             store.verify(version.memory.store, version.memory.changes())

@@ -7,7 +7,7 @@ the label store has the place of each.
 import dataclasses
 import io
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -19,9 +19,10 @@ from polytag.data_processing.images.small_copy import SmallCopy
 from polytag.data_processing.records import examples, tfrecord
 from polytag.data_processing.records.examples import Record
 from polytag.data_processing.records.fingerprints import fingerprint
-from polytag.data_processing.records.manifest import INDEX_TYPE
+from polytag.data_processing.records.manifest import INDEX_TYPE, Manifest
 from polytag.data_processing.records.scan import SKIP_HINT
 from polytag.data_processing.records.split import Split
+from polytag.data_processing.records.tally import Tally
 from polytag.support.console import progress
 from polytag.support.errors import UserError
 from polytag.support.files import atomic_open, entries, remove_unfinished
@@ -47,6 +48,15 @@ class StoredPicture(NamedTuple):
     length: int
 
 
+def as_split(folder: Path, pictures: Sequence[StoredPicture]) -> Split:
+    """Returns these small copies as images without labels. They are known by their `key`."""
+    packs = {pack: at for at, pack in enumerate(dict.fromkeys(each.pack for each in pictures))}
+    shards = [{"file": pack_name(pack)} for pack in packs]
+    listed = Manifest(examples.POLYTAG, [], shards, **Tally().manifest_fields(0))
+    index = np.array([(packs[p.pack], p.offset, p.length) for p in pictures], INDEX_TYPE)
+    return Split(folder, listed, index, np.array([int(p.key, 16) for p in pictures], np.uint64))
+
+
 class Packs:
     def __init__(self, store: LabelStore) -> None:
         self.store, self.folder = store, store.path.parent / COPIES_FOLDER
@@ -61,17 +71,21 @@ class Packs:
         found = {name: path.stat().st_size for name, path in entries(self.folder).items()}
         return {pack: size for pack, size in listed if found.get(pack_name(pack)) == size}
 
-    def keep(self, packs: Iterable[int]) -> None:
-        """Removes all others, with what the store says of their pictures."""
-        kept, among = set(packs), "pack NOT IN (SELECT value FROM json_each(?))"
-        if len(kept) < self.store.value("SELECT COUNT(*) FROM packs"):
-            with self.store.transaction():
+    def keep(self, packs: Iterable[int] | None = None) -> None:
+        """Removes all others, with what the store says of their pictures. None keeps the whole.
+
+        The transaction keeps it apart from another program's `add`.
+        """
+        among = "pack NOT IN (SELECT value FROM json_each(?))"
+        with self.store.transaction():
+            kept = set(self.sizes() if packs is None else packs)
+            if len(kept) < self.store.value("SELECT COUNT(*) FROM packs"):
                 for table in ("pictures", "packs"):
                     self.store.query(f"DELETE FROM {table} WHERE {among}", str(sorted(kept)))
-        remove_unfinished(self.folder)
-        for name, path in entries(self.folder).items():
-            if (match := PACK_NAME.fullmatch(name)) and int(match[1]) not in kept:
-                path.unlink()
+            remove_unfinished(self.folder)
+            for name, path in entries(self.folder).items():
+                if (match := PACK_NAME.fullmatch(name)) and int(match[1]) not in kept:
+                    path.unlink()
 
     def add(self, copies: dict[str, SmallCopy]) -> None:
         """Writes a pack of these pictures. Call it within a transaction."""
@@ -94,6 +108,7 @@ class StoredSplit(Split):
 
     records: Spool[Record] = field(default_factory=Spool)  # They have the labels, and no images.
     keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
+    chosen: int = 0  # So many images of the whole split were chosen on the labelling page.
 
     def subset(self, positions: np.ndarray) -> "StoredSplit":
         records = self.records.take(positions)

@@ -5,6 +5,8 @@ No image is read for them.
 
 import collections
 import dataclasses
+import functools
+import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ import xxhash
 from polytag.data_processing.conversion.catalog import Item, merge_labels, shuffled_place
 from polytag.data_processing.conversion.label_edits import Editor, LabelEdits
 from polytag.data_processing.conversion.tag_census import in_order
+from polytag.data_processing.conversion.tag_groups import Groups, positives_in
 from polytag.data_processing.readers.class_lists import ClassList
 from polytag.data_processing.readers.edit_files import Correction, Renaming
 from polytag.data_processing.readers.split_names import SPLITS
@@ -24,9 +27,11 @@ from polytag.data_processing.sources.annotations import Annotations
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError, quoted
 from polytag.support.spool import Spool
+from polytag.tagger.model.decisions import TagEdits, in_force
 from polytag.tagger.model.label_store import (
     ADDED,
     ANNOTATIONS,
+    COLLECTION,
     CORRECTIONS,
     DECIDED,
     RENAME,
@@ -34,10 +39,13 @@ from polytag.tagger.model.label_store import (
     LabelStore,
     Listing,
 )
-from polytag.tagger.model.memory import STORED, Memory, Source, shown
+from polytag.tagger.model.memory import Memory, shown
 from polytag.tagger.model.small_copies import Packs, StoredPicture, StoredSplit, pack_name
 
 _AS_IN_A_MANIFEST = ("named", "renumbered", "parents", "one_of")
+_NO_ANNOTATIONS = {"classes": dataclasses.asdict(ClassList([])), "columns": {}} | dict.fromkeys(
+    ("has_list", "single_label", "merges_copies"), False
+)
 _KEYS = np.dtype([("image", "S16"), ("place", "S12")])
 
 
@@ -63,11 +71,10 @@ def stored_renamings(store: LabelStore, memory: Memory) -> list[Renaming]:
     return [Renaming(*row) for row in store.change(changes[-1]).details["rows"]] if changes else []
 
 
-def waiting_decisions(store: LabelStore, memory: Memory) -> list[Source]:
-    """Returns as one source, if there are any, those that were made since the last fit."""
-    settled = {*memory.changes(), *memory.left_out}
-    waiting = [change for change in store.changes_of(DECIDED) if change not in settled]
-    return [Source(DECIDED, STORED, waiting)] if waiting else []
+def about_annotations(store: LabelStore, memory: Memory) -> dict[str, Any]:
+    """Returns the details of their latest change. The labelling page may have begun without any."""
+    changes = memory.changes(ANNOTATIONS)
+    return store.change(changes[-1]).details if changes else _NO_ANNOTATIONS
 
 
 def _present_name(tag: str, then: dict[str, str], now: dict[str, str]) -> str:
@@ -77,34 +84,72 @@ def _present_name(tag: str, then: dict[str, str], now: dict[str, str]) -> str:
 
 
 class StoredLabels:
-    """It has the images that have a small copy, or with `every` all that are listed."""
+    """It has the images that have a small copy, or with `every` all that are listed.
+
+    Of the labelling page's collections it has only the photos that a decision is about.
+    """
 
     def __init__(self, store: LabelStore, memory: Memory, every: bool = False) -> None:
         self._store, self._memory, self._packs = store, memory, Packs(store)
         self._changes = {number: store.change(number) for number in memory.changes()}
-        self._about = self._changes[memory.changes(ANNOTATIONS)[-1]].details
-        sources = memory.of_kind(ANNOTATIONS) + memory.of_kind(ADDED)
-        pairs = (pair for source in sources for pair in store.listings(source.changes))
+        self._about = about_annotations(store, memory)
+        self.decided = in_force(map(self._changes.__getitem__, memory.changes(DECIDED)))
+        made = sorted([*memory.changes(CORRECTIONS), *(change.id for change in self.decided)])
+        self._made = {number: store.decisions(number) for number in made}
         listings, tags, keys = Spool[tuple[int, Listing]](), set[str](), bytearray()
-        for change, row in progress(pairs, desc="labels"):
-            if every or row.picture:
-                listings.append((change, row))
-                tags.update(tag for tag, _ in row.labels)
-                keys += self._keys(row)
+        for change, row in progress(self._listings(every), desc="labels"):
+            listings.append((change, row))
+            tags.update(tag for tag, _ in row.labels)
+            keys += self._keys(row)
         flags, renamings = memory.flags, stored_renamings(store, memory)
         edits = LabelEdits(renamings, flags.get("min_count", 0), (), flags.get("one_of", ()))
         self._old = self._classes(edits, tags)
         self._places = {name: index for index, name in enumerate(self._old.names)}
         images = progress(_by_image(np.frombuffer(keys, _KEYS)), desc="merging labels")
         self.rows = Spool(self._row([listings[at] for at in own]) for own in images)
-        self._origins: dict[Correction, Change] = dict(self._corrections(renamings))
-        edits = dataclasses.replace(edits, corrections=list(self._origins))
         self.editor = editor = Editor(edits, self._old, memory.expands)
         editor.choose_classes((row.item for row in self.rows if row.split == "train"), None)
-        editor.match(lambda names: {name: name for name in names}, self.items())
+        self.tag_edits = TagEdits(self._old.names, editor.new_names)
+        corrections = list(self._corrections(renamings))
+        self._origins: dict[Correction, Change] = dict(corrections)
+        editor.edit_classes(self.tag_edits.added, self.tag_edits.names)
+        noted = None if self.decided else self.items()
+        editor.match(lambda names: {n: n for n in names}, noted, [row for row, _ in corrections])
         columns = self._about["columns"].items()
         groups = {title: [self._places[name] for name in names] for title, names in columns}
-        editor.choose_groups(groups, self.items())
+        editor.choose_groups(groups, self.items(), self._decided_groups())
+
+    def _listings(self, every: bool) -> Iterator[tuple[int, Listing]]:
+        """A collection's photo is named by its whole path where another has its name."""
+        store, memory, taken = self._store, self._memory, set[str]()
+        lacking = {each.photo for decisions in self._made.values() for each in decisions}
+        collected = memory.of_kind(COLLECTION)
+        for source in memory.of_kind(ANNOTATIONS) + memory.of_kind(ADDED):
+            for change, row in store.listings(source.changes):
+                if every or row.picture:
+                    lacking.discard(row.photo)
+                    taken.update([row.name] if collected else [])
+                    yield change, row
+        for source in reversed(collected):
+            for change, row in store.photos_listed(source.changes) if lacking else ():
+                if row.photo in lacking and (every or row.picture):
+                    name = os.path.join(source.path, row.name) if row.name in taken else row.name
+                    lacking.remove(row.photo)
+                    taken.add(name)
+                    yield change, row._replace(name=name)
+
+    def _decided_groups(self) -> Groups:
+        """On the page, the classes of single-label annotations are a group too."""
+        edits, groups = self.tag_edits, {}
+        for group in edits.groups:
+            tags = list(dict.fromkeys(filter(None, (edits.names[part] for part in group))))
+            groups[f"the group of {quoted(tags, 200)}"] = group
+        is_single = self._about["single_label"] or self._memory.takes_one_label
+        if is_single and self._memory.changes(COLLECTION) and not self._memory.expands:
+            counts = (len(positives_in([*item.labels], item.labels)) for item in self.items())
+            if all(count < 2 for count in counts):
+                groups["the classes"] = list(range(len(self._old.names)))
+        return groups
 
     def items(self) -> Iterator[Item]:
         return (row.item for row in self.rows)
@@ -139,20 +184,32 @@ class StoredLabels:
         return Row(item, split, self._packs.find(first.picture), listings)
 
     def _corrections(self, renamings: list[Renaming]) -> Iterator[tuple[Correction, Change]]:
-        """Yields them for each image of their photo, from the earliest to the latest."""
+        """Yields them for each image of their photo, from the earliest to the latest.
+
+        The page's edits of the tags are replayed in between.
+        """
         names, now = collections.defaultdict(list), {row.old: row.new for row in renamings}
-        made = {n: self._store.decisions(n) for n in self._memory.changes(CORRECTIONS, DECIDED)}
-        photos = {each.photo for decisions in made.values() for each in decisions}
+        photos = {each.photo for decisions in self._made.values() for each in decisions}
         for row in self.rows if photos else ():
             for photo in photos.intersection(listing.photo for _, listing in row.listings):
                 names[photo].append(row.item.name)
-        for change in map(self._changes.__getitem__, made):
-            then = change.details.get("renamed", {})
-            for each in made[change.id]:
-                tag = _present_name(each.tag, then, now)
-                where = f"{shown(change.origin)} of {change.time}, on {quoted(each.name, 200)}"
+        for change in map(self._changes.__getitem__, self._made):
+            details, origin = change.details, f"{shown(change.origin)} of {change.time}"
+            present = functools.cache(
+                functools.partial(_present_name, then=details.get("renamed", {}), now=now)
+            )
+            tags = list(map(present, details.get("tags", ())))
+            self.tag_edits.apply(details.get("action", ""), tags, details.get("name", ""))
+            for each in self._made[change.id]:
+                tag, where = present(each.tag), f"{origin}, on {quoted(each.name, 200)}"
+                parts = tuple(self.tag_edits.parts(tag)) if self.decided else ()
                 for name in names.get(each.photo, ()):
-                    yield Correction(name, tag, each.value, where), change
+                    yield Correction(name, tag, each.value, where, parts), change
+
+    def decided_by(self, row: Row) -> dict[int, Change]:
+        """Returns the latest correction or decision on each final class that has had one."""
+        corrected = self.editor.corrected.get(row.item.name, {})
+        return {index: self._origins[correction] for index, correction in corrected.items()}
 
     def origin(self, row: Row, index: int | None) -> Change:
         """Returns the change that last decided an image's label for a final class, or listed it."""
@@ -160,7 +217,8 @@ class StoredLabels:
             return self._changes[row.listings[0][0]]
         if correction := self.editor.corrected.get(row.item.name, {}).get(index):
             return self._origins[correction]
-        parts = {self._old.names[old] for old in self.editor.parts_of(index)}
+        names = self._old.names
+        parts = {names[old] for old in self.editor.parts_of(index) if old < len(names)}
         naming = (c for c, listing in row.listings if parts.intersection(dict(listing.labels)))
         return self._changes[max(naming, default=row.listings[0][0])]
 
@@ -197,9 +255,13 @@ class StoredLabels:
             pixel_range=self._memory.copies.pixel_range,
             **fields | tally.manifest_fields(len(classes.names)),
         )
-        has_structure = classes.one_of or self._memory.expands or manifest.most_tags > 1
+        is_one_group = self.decided and [*map(len, classes.one_of)] == [len(classes.names)]
+        has_groups = classes.one_of and not is_one_group
+        has_structure = has_groups or self._memory.expands or manifest.most_tags > 1
         manifest.single_label = self._about["single_label"] and not has_structure
-        return StoredSplit(self._packs.folder, manifest, index, fingerprints, records, keys)
+        kinds = (self._changes[row.listings[0][0]].kind for row in rows if self.decided)
+        arrays = index, fingerprints, records, keys
+        return StoredSplit(self._packs.folder, manifest, *arrays, [*kinds].count(COLLECTION))
 
     def splits(self) -> dict[str, StoredSplit]:
         sizes, places = self._packs.sizes(), np.array([SPLITS.index(r.split) for r in self.rows])
