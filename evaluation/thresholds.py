@@ -14,6 +14,7 @@ _LOGITS = np.linspace(-8, 8, 129)
 # A class with this many positives lands half-way between its own threshold and the global one.
 _HALF_TRUST_POSITIVES = 10
 _NEARLY_ALL = 0.95
+_LEAST_EXPECTED = 0.15  # Below this, a tag that is hardly known would be given to every image.
 
 
 def _sigmoid(logits: np.ndarray) -> np.ndarray:
@@ -93,6 +94,16 @@ def tune_thresholds(table: ScoreTable) -> tuple[np.ndarray, float]:
     thresholds, shared = _tuned(_whole_counts(table, None))
     thresholds[table.structure.chosen_classes] = NOMINAL_THRESHOLD
     return thresholds, shared
+
+
+def expected_best(chances: np.ndarray) -> float:
+    """Returns the threshold with the best F1 that one class's chances lead one to expect.
+
+    That is half of this F1, since a further tag raises F1 only if its chance is higher.
+    """
+    falling = -np.sort(-chances.astype(float))
+    f1 = 2 * falling.cumsum() / (np.arange(1, len(falling) + 1) + falling.sum())
+    return max(_LEAST_EXPECTED, float(f1.max()) / 2)
 
 
 def thresholds_for(target: Target, table: ScoreTable) -> tuple[np.ndarray, OperatingPoint]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 SHARPNESS = 2.0  # Of the RBF kernel. Saved models are scored with it, so it must not change.
+NEAR_COPY = 0.9  # The cosine of standardised features from which two images count as one.
 _SAMPLE = 16_000  # From twice as many vectors on, a sample gives the centre and the scale.
 
 

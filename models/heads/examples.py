@@ -156,3 +156,6 @@ class HeadFit:
     listed: ListedShare | None = None
     # The validation rows, if it can score only some of them as it will score new images.
     validation_rows: np.ndarray | None = None
+    # A mask of the classes whose many unknown labels it has filled in, if there are any. Their
+    # known labels are no fair sample.
+    filled_in: np.ndarray | None = None

@@ -4,6 +4,7 @@ Its ridge, the names' weight and its calibration are chosen on out-of-fold estim
 set aside for them. docs/methods.md has the formulas, which are part of the model folder's format.
 """
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,12 +15,14 @@ from scipy import optimize, special
 
 from polytag.models.backbones.base import Features
 from polytag.models.context import Context
-from polytag.models.heads import distilled, missing_tags
+from polytag.models.heads import distilled, missing_tags, partial_labels
 from polytag.models.heads.base import HEAD, FittedHead
 from polytag.models.heads.examples import Examples, HeadFit, ListedShare, NameVectors
 from polytag.models.heads.exemplars import regression, soft_log_odds
-from polytag.models.heads.kernel_ridge import Problem, Solution, regress
+from polytag.models.heads.gaussian_process import name_contrasts
+from polytag.models.heads.kernel_ridge import Problem, Solution, regress, solver
 from polytag.support.arrays import Arrays, evenly
+from polytag.support.vectors import unit_length
 
 PREFIX = f"{HEAD}regression/"
 CENTRE, SCALE, SUPPORT_VECTORS, COEFFICIENTS, PRIOR, CALIBRATION = (
@@ -33,6 +36,7 @@ _NAME_MIDPOINT, _NAME_STEEPNESS = 3.5, 2.0
 # in images and in images that a name speaks for.
 _USUAL_DEVIATION, _DEVIATION_STRENGTH = 3.0, 10
 _USUAL_WEIGHT, _WEIGHT_STRENGTH, _SHARED_WEIGHT_STRENGTH = 0.5, 0.5, 5.0
+_NAME_SAMPLE = 20_000
 _LEAST_WEIGHT = 0.002  # So that a tag without photos is always ranked by its name.
 
 
@@ -59,6 +63,17 @@ def _standardised(names: NameVectors, features: np.ndarray) -> Arrays:
     scale = _NAME_STEEPNESS / np.sqrt(spread / (count + _DEVIATION_STRENGTH))
     bias = (names.bias - logits.mean(0)) * scale - _NAME_STEEPNESS * _NAME_MIDPOINT
     return {NAME_KERNEL: names.kernel * scale, NAME_BIAS: bias}
+
+
+def _for_partial_labels(
+    names: NameVectors, features: np.ndarray, partial: np.ndarray
+) -> tuple[Arrays, np.ndarray]:
+    """Returns `_standardised` with the `partial` classes' contrasts, and those of each image."""
+    weights = _standardised(names, sample := evenly(features, _NAME_SAMPLE))
+    kernel, bias = name_contrasts(names.kernel, unit_length(sample[:, : len(names.kernel)]))
+    weights[NAME_KERNEL][:, partial] = kernel[:, partial]
+    weights[NAME_BIAS][partial] = bias[partial] - _NAME_MIDPOINT
+    return weights, name_logits(features, kernel[:, partial], bias[partial]).numpy()
 
 
 def name_weights(evidence: np.ndarray, errors: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -109,7 +124,10 @@ def regression_weights(problem: Problem, solution: Solution) -> Arrays:
 
 
 class _Solved:
-    """A regression, with the names' weights as the validation `rows` choose them."""
+    """A regression, with the names' weights as the validation `rows` choose them.
+
+    `names` are the other weights for the names, unless they are to be `_standardised`.
+    """
 
     def __init__(
         self,
@@ -117,12 +135,14 @@ class _Solved:
         problem: Problem,
         solution: Solution,
         rows: np.ndarray,
+        names: Arrays | None = None,
         shares: np.ndarray | float = 1.0,
     ) -> None:
         self._examples, self._prior, self.solution = examples, problem.prior, solution
         weights = regression_weights(problem, solution)
         if examples.names:
-            weights |= _standardised(examples.names, features := examples.features[rows])
+            features = examples.features[rows]
+            weights |= names or _standardised(examples.names, features)
             cells = examples.labels.dense(rows)
             errors = np.where(cells < 0, 0, cells / shares - self._prior) - solution.out_of_fold(
                 rows
@@ -150,6 +170,7 @@ class Regressed(NamedTuple):
     facts: dict[str, float]
     listed: ListedShare | None
     shares: np.ndarray  # Of each class's true tags, those that the labels list.
+    filled_in: np.ndarray | None = None  # As in `HeadFit`.
 
 
 def choosing_rows(validation_rows: np.ndarray, classes: int) -> np.ndarray:
@@ -171,6 +192,7 @@ def calibrated(found: Regressed, examples: Examples) -> HeadFit:
         found.facts,
         bool(examples.names),
         found.listed,
+        filled_in=found.filled_in,
     )
 
 
@@ -201,28 +223,54 @@ class Kernel(FittedHead):
     def problem(self, examples: Examples, settings: Mapping[str, float]) -> Problem:
         return Problem(examples.features, examples.labels, summing=examples.summing)
 
+    def _with_missing_tags(
+        self, examples: Examples, problem: Problem, solved: _Solved, may_lack: np.ndarray
+    ) -> tuple[Problem, Solution, ListedShare, np.ndarray]:
+        labels, shares = problem.labels, np.ones(len(may_lack), np.float32)
+        rows = choosing_rows(examples.validation_rows, labels.class_num)
+        own = solved.estimate(rows)[:, may_lack], labels.dense(rows)[:, may_lack]
+        shares[may_lack] = (listed := missing_tags.listed_share(*own)).value
+        if len(labels) * labels.class_num > missing_tags.MOST_CELLS:
+            return *missing_tags.rescaled(problem, solved.solution, shares), listed, shares
+        evidence = solved.by_name(np.arange(len(labels)))
+        evidence -= evidence.mean(0)
+        return *missing_tags.relearn(problem, solved.solution, shares, evidence), listed, shares
+
     def _regressed(self, examples: Examples) -> Regressed:
         problem, labels = (
             self.problem(examples, facts := self.settings_for(examples)),
             examples.labels,
         )
         rows = choosing_rows(examples.validation_rows, labels.class_num)
-        solved = _Solved(examples, problem, regress(problem, rows), rows)
+        partial = partial_labels.partial_classes(labels, bool(examples.names))
+        names, filling = None, None
+        if partial.any():
+            by_name = np.zeros((len(labels), partial.sum()), np.float32)
+            if examples.names:
+                names, by_name = _for_partial_labels(examples.names, examples.features, partial)
+            ridge = partial_labels.RIDGE if partial.mean() > 0.5 else regress(problem, rows).ridge
+            problem = (filling := partial_labels.Filling(problem, partial, by_name)).problem()
+            solution = solver(problem)(ridge)
+            examples = dataclasses.replace(examples, labels=problem.labels)
+        else:
+            solution = regress(problem, rows)
+        solved = _Solved(examples, problem, solution, rows, names)
         listed, shares = None, np.ones(labels.class_num, np.float32)
-        if (may_lack := examples.missing_tags) is not None:
-            own = solved.estimate(rows)[:, may_lack], labels.dense(rows)[:, may_lack]
-            shares[may_lack] = (listed := missing_tags.listed_share(*own)).value
-            if len(labels) * labels.class_num <= missing_tags.MOST_CELLS:
-                evidence = solved.by_name(np.arange(len(labels)))
-                evidence -= evidence.mean(0)
-                again = missing_tags.relearn(problem, solved.solution, shares, evidence)
-            else:
-                again = missing_tags.rescaled(problem, solved.solution, shares)
-            solved = _Solved(examples, *again, rows, shares)
-        facts |= {"points": len(solved.solution.support_vectors), "ridge": solved.solution.ridge}
+        if (
+            examples.missing_tags is not None
+            and (may_lack := examples.missing_tags & ~partial).any()
+        ):
+            problem, solution, listed, shares = self._with_missing_tags(
+                examples, problem, solved, may_lack
+            )
+            solved = _Solved(examples, problem, solution, rows, names, shares)
+        if filling:
+            solved.solution = filling.cross_fitted(problem, solution)
+        facts |= {"points": len(solution.support_vectors), "ridge": solution.ridge}
         if examples.names:
             facts["name_weight"] = float(solved.weights[NAME_WEIGHT].mean())
-        return Regressed(solved.weights, solved.estimate, facts, listed, shares)
+        filled_in = partial if filling else None
+        return Regressed(solved.weights, solved.estimate, facts, listed, shares, filled_in)
 
     def fit(self, examples: Examples) -> HeadFit:
         return calibrated(self._regressed(examples), examples)

@@ -240,6 +240,27 @@ def solver(problem: Problem) -> Callable[[float], Solution]:
     return _exact(problem) if count == images else _with_landmarks(problem, count)
 
 
+def across_folds(
+    problem: Problem,
+    learn: Callable[[np.ndarray], tuple[Problem, Solution]],
+    what: str,
+    classes: np.ndarray | slice = slice(None),
+) -> np.ndarray:
+    """Returns `Solution.out_of_fold` of all rows, where `learn` makes a whole run on some rows."""
+    prior, folds = problem.prior[classes], problem.labels.folds
+    estimates = np.zeros((len(folds), len(prior)), np.float32)
+    for fold in progress(np.unique(folds), desc=what, unit="fold"):
+        own, rest = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
+        if len(rest) > 1:
+            inner, found = learn(rest)
+            for rows in np.array_split(own, -(-len(own) // _BLOCK)):
+                vectors = inner.scaling.unit_vectors(problem.features[rows])
+                similarities = rbf_kernel(vectors, found.support_vectors)
+                estimates[rows] = similarities @ found.coefficients[:, classes]
+            estimates[own] += inner.prior[classes] - prior
+    return estimates
+
+
 def validation_error(problem: Problem, validation_rows: np.ndarray) -> Callable[[Solution], float]:
     """Returns the share of the labels' variance that a solution leaves. Each class counts alike."""
     targets, known = problem.targets(validation_rows), problem.labels.dense(validation_rows) >= 0

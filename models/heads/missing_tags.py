@@ -14,10 +14,8 @@ from scipy import optimize, special
 
 from polytag.models.heads.examples import Labels, ListedShare
 from polytag.models.heads.exemplars import soft_log_odds
-from polytag.models.heads.kernel_ridge import Problem, Solution, solver
+from polytag.models.heads.kernel_ridge import Problem, Solution, across_folds, solver
 from polytag.support.arrays import FOLDS
-from polytag.support.console import progress
-from polytag.support.vectors import rbf_kernel
 
 MOST_CELLS = 20_000_000  # The images times the tags that a second solve holds in memory.
 _ROUNDS = 2
@@ -117,15 +115,12 @@ def relearn(
     without it.
     """
     final, solution = _relearned(problem, first, shares, evidence)
-    estimates, folds = np.zeros(evidence.shape, np.float32), problem.labels.folds
-    for fold in progress(np.unique(folds), desc="allowing for missing tags", unit="fold"):
-        own, rest = np.flatnonzero(folds == fold), np.flatnonzero(folds != fold)
-        if len(rest) > 1:
-            inner = problem.take(rest)
-            inner, found = _relearned(inner, solver(inner)(first.ridge), shares, evidence[rest])
-            vectors = inner.scaling.unit_vectors(problem.features[own])
-            estimates[own] = rbf_kernel(vectors, found.support_vectors) @ found.coefficients
-            estimates[own] += inner.prior - final.prior
+
+    def learn(rows: np.ndarray) -> tuple[Problem, Solution]:
+        inner = problem.take(rows)
+        return _relearned(inner, solver(inner)(first.ridge), shares, evidence[rows])
+
+    estimates = across_folds(final, learn, "allowing for missing tags")
     return final, dataclasses.replace(solution, out_of_fold=estimates.__getitem__)
 
 

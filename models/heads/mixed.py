@@ -20,6 +20,7 @@ from polytag.models.heads.attention import MIX, STAGES_SEEN, PatchAttention, pre
 from polytag.models.heads.examples import Examples, HeadFit
 from polytag.models.heads.kernel_ridge import Problem, solver, validation_error
 from polytag.models.heads.mixing import mixed_in
+from polytag.models.heads.partial_labels import partial_classes
 from polytag.models.transformer_ops import normalised
 from polytag.support.arrays import Arrays, evenly
 from polytag.support.vectors import SHARPNESS
@@ -27,6 +28,7 @@ from polytag.support.vectors import SHARPNESS
 # What the regression may see: whether it has the deviations, and how many times the pooled feature
 # counts. The first is kept unless another explains more.
 _VIEWS = ((False, 4.0), (False, 1.0), (True, 3.0), (True, 1.0))
+PLAIN_VIEW = {"deviations": 0.0, "pooled_weight": 1.5}  # For labels too few to choose one.
 _VIEW_IMAGES, _VIEW_RIDGE, _LEAST_GAIN = 1000, 0.3, 0.002
 _DEVIATIONS = 2  # Their number, as a multiple of the pooled feature's width.
 # A head that removes this share of the error changes the scores too much for images without its
@@ -82,6 +84,8 @@ class Mixed(kernel.Kernel):
 
     def settings_for(self, examples: Examples) -> dict[str, float]:
         """Tries each view on a sample. Early blocks help with textures, and hurt with scenes."""
+        if partial_classes(examples.labels, bool(examples.names)).mean() > 0.5:
+            return dict(PLAIN_VIEW)
         views = [view for view in _VIEWS if self.backbone.has_stages or not view[0]]
         offers = [{"deviations": float(has), "pooled_weight": weight} for has, weight in views]
         rows, errors = evenly(examples.validation_rows, _VIEW_IMAGES), []

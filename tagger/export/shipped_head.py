@@ -18,6 +18,7 @@ from polytag.models.heads import distilled, exemplars, kernel
 from polytag.models.heads.examples import Examples
 from polytag.models.heads.kernel_ridge import solver
 from polytag.models.heads.missing_tags import filled_in
+from polytag.models.heads.partial_labels import partial_classes, with_chances
 from polytag.support.arrays import FOLDS, as_folds, evenly
 from polytag.tagger.evaluate.measurement import Labelled, Scored
 from polytag.tagger.evaluate.out_of_fold import MOST_STORED_CELLS, OutOfFoldScores
@@ -79,11 +80,15 @@ def _across_folds(opened: OpenedModel, model: TrainedModel) -> Iterator[Trial]:
             votes[each.name], is_judged = each.logits, is_judged & each.voted
     means = frozen.of(training)[0]
     labels = dataclasses.replace(read_labels(training), groups=groups)
-    learned = labels
-    if share := stored.fit.get("listed_share"):  # The head has learned from filled-in labels.
+    learned, share = labels, stored.fit.get("listed_share")
+    partial = partial_classes(labels, kernel.NAME_KERNEL in model.weights)
+    if share or partial.any():  # The head has learned from filled-in labels.
         scored = OutOfFoldScores(opened, frozen=True).score(Labelled("train", training))
-        shares = np.where(model.classes.structure().grouped(labels.class_num), 1, share)
-        learned = filled_in(labels, np.concatenate([batch.scores for batch in scored]), shares)
+        chances = np.concatenate([batch.scores for batch in scored])
+        learned = with_chances(labels, partial, chances[:, partial])
+    if share:
+        shares = np.where(model.classes.structure().grouped(labels.class_num) | partial, 1, share)
+        learned = filled_in(learned, chances, shares)
     folds, done = np.where(is_judged, as_folds(groups), -1), 0
     whole = head.problem(
         Examples(frozen.pooled(means), learned, folds[:0], described=means), stored.fit

@@ -17,7 +17,7 @@ from polytag.evaluation.ranking import prior_offsets
 from polytag.evaluation.score_counts import ScoreCounts
 from polytag.evaluation.structure import Structure
 from polytag.evaluation.table import ScoreTable
-from polytag.evaluation.thresholds import tune_thresholds
+from polytag.evaluation.thresholds import expected_best, tune_thresholds
 from polytag.models.heads.base import FittedHead
 from polytag.models.heads.examples import Examples, ListedShare
 from polytag.models.heads.missing_tags import listed_share
@@ -70,14 +70,14 @@ class SolvedHead:
         self.rows = scored_rows(self.validation_rows, head.class_num)
         self.positives = self.labels.totals(_is_positive).astype(int).tolist()
         self.known = self.labels.totals(lambda cells: cells >= 0).astype(int).tolist()
-        self.chose_prior = prior is None and not softmax
+        self.chose_prior = prior is None and not softmax and self.fit.filled_in is None
         self.prior_adjust = self._best_prior_adjust() if self.chose_prior else prior or 0.0
         offsets = prior_offsets(self.positives, self.known, self.prior_adjust)
         self.measurement = measure(
             self.batches(self.rows), offsets, self.labels.groups[self.rows], self._structure
         )
         self.listed: ListedShare | None = self.fit.listed
-        if examples.missing_tags is not None and not self.listed:
+        if examples.missing_tags is not None and not self.listed and self.fit.filled_in is None:
             raise UserError("--missing_tags needs a head that allows for them, such as kernel")
         self.measurement.evaluator.table.lacks_tags(self.listed and self.listed.value)
         self.estimate = self._estimate()
@@ -114,7 +114,15 @@ class SolvedHead:
 
     @functools.cached_property
     def thresholds(self) -> np.ndarray:
-        return tune_thresholds(self.table)[0]
+        """The known labels of a class that was filled in cannot tell its false positives."""
+        found = tune_thresholds(self.table)[0]
+        if self.fit.filled_in is not None:
+            classes = np.setdiff1d(
+                np.flatnonzero(self.fit.filled_in), self._structure.chosen_classes
+            )
+            scores = np.concatenate([batch.scores[:, classes] for batch in self.batches(self.rows)])
+            found[classes] = [expected_best(column) for column in scores.T]
+        return found
 
     def _scored(self, rows: np.ndarray) -> Scored:
         logits = self.fit.out_of_fold(rows)
@@ -142,6 +150,8 @@ class SolvedHead:
     def seems_to_lack_tags(self) -> ListedShare | None:
         """Returns the share that is listed, if even the surest tags often are not."""
         classes = self.labels.class_num
+        if self.fit.filled_in is not None:
+            return None
         if self.listed or self._softmax or not (free := ~self._structure.grouped(classes)).any():
             return None
         found = self._scored(evenly(self.rows, _MOST_SEARCHED_CELLS // classes))

@@ -10,6 +10,7 @@ from polytag.models.heads import kernel, kernel_ridge
 from polytag.models.heads.examples import Examples, Labels, NameVectors
 from polytag.models.heads.kernel import calibration
 from polytag.models.heads.kernel_ridge import Problem, regress
+from polytag.support.vectors import rbf_kernel
 
 
 def problem(features, labels, groups=None):
@@ -152,5 +153,5 @@ def test_sparse_sums_are_those_of_the_dense_labels(seed, has_closed):
     distinct = [len(set(groups[column >= 0.5])) for column in dense.T]
     assert labels.groups_with(lambda each: each >= 0.5).tolist() == distinct
     sums, own = task.sums(landmarks := task.vectors(slice(6))), labels.folds == 2
-    similarities = kernel_ridge.rbf_kernel(task.vectors(own), landmarks)
+    similarities = rbf_kernel(task.vectors(own), landmarks)
     np.testing.assert_allclose(sums.moments[2], task.targets(own).T @ similarities, atol=1e-4)
