@@ -1,0 +1,62 @@
+"""Chooses the photos to ask about for one tag, when the model's guesses are already marked.
+
+A right guess costs no click and still teaches. So a photo is drawn with a weight that grows with
+its chance of having the tag, and falls with the chance that its guess must be flipped. Taking only
+the least certain photos gives a worse model for the same clicks.
+"""
+
+import numpy as np
+
+from polytag.support.vectors import NEAR_COPY
+
+GRID, _RANDOM, _CANDIDATES = 48, 4, 1000
+_POWER, _COST_OF_LOOKING, _NOISE = 0.8, 0.04, 0.8  # The cost is in clicks.
+
+
+def _varied(weights: np.ndarray, vectors: np.ndarray, seen: np.ndarray, count: int) -> list[int]:
+    """Takes the heaviest in turn, and lowers those that resemble it.
+
+    Near-copies of the `seen` vectors come only when there is nothing else.
+    """
+    is_new = (vectors @ seen.T).max(1, initial=0) < NEAR_COPY
+    weights, chosen = weights * (is_new if is_new.any() else 1), list[int]()
+    while len(chosen) < count and weights.max() > 0:
+        chosen.append(int(weights.argmax()))
+        cosines = (vectors @ vectors[chosen[-1]]).clip(0, 1)
+        weights *= (1 - cosines**4) * (cosines < NEAR_COPY)
+        weights[chosen[-1]] = 0
+    return chosen
+
+
+def best_fitting(
+    relevance: np.ndarray, vectors: np.ndarray, unknown: np.ndarray, seen: np.ndarray
+) -> np.ndarray:
+    """Returns those of the rows `unknown` that fit a search best, in that order."""
+    candidates = unknown[np.argsort(-relevance[unknown], kind="stable")[:_CANDIDATES]]
+    weights = 0.8 ** np.arange(len(candidates))
+    return candidates[np.sort(_varied(weights, vectors[candidates], vectors[seen], GRID))]
+
+
+def next_grid(
+    chances: np.ndarray,
+    vectors: np.ndarray,
+    unknown: np.ndarray,
+    seen: np.ndarray,
+    random: np.random.RandomState,
+    best: int = 0,
+) -> np.ndarray:
+    """Returns some of the rows `unknown`, the likeliest first. `seen` are rows that have labels.
+
+    The `best` likeliest are among them. So are a few at random, which keep the estimate of the
+    tag's quality true for the photos that the model would never ask about.
+    """
+    own = np.maximum(chances[unknown].astype(float), 1e-30)
+    weights = own**_POWER / (np.minimum(own, 1 - own) + _COST_OF_LOOKING)
+    weights /= random.exponential(size=len(own)) ** _NOISE
+    firsts = np.append(np.argsort(-own)[:best], random.permutation(len(own))[:_RANDOM])
+    weights[firsts] = 1e6 * weights.max(initial=0)
+    heaviest = np.argsort(-weights)[:_CANDIDATES]
+    if not len(candidates := unknown[heaviest]):
+        return candidates
+    chosen = candidates[_varied(weights[heaviest], vectors[candidates], vectors[seen], GRID)]
+    return chosen[np.argsort(-chances[chosen], kind="stable")]
