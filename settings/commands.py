@@ -132,6 +132,17 @@ class ServeOptions:
     max_body_mb: int = integer(32, "A larger body gets 413.", 1, MAX_IMAGE_BYTES >> 20)
     max_megapixels: int = integer(80, "A larger image gets 413.", 1, MAX_PIXELS // 10**6)
     max_queue: int = integer(64, "With this many images at work, a request gets 503.", low=1)
+
+
+@dataclass(frozen=True)
+class LabelOptions:
+    images: str = string("", "The folder of photos. Unset: the one that the model folder last had.")
+    classes: str = string("", "A class list, whose names become tags.")
+    search_ckpt: str = string("", "The SigLIP that finds photos by a phrase if the backbone reads "
+        "no text, or `none`. Unset: google/siglip-base-patch16-224.")
+    port: int = integer(8765, "0 takes any free one.", high=65535)
+    no_browser: bool = boolean("Only print the link, and do not open it.")
+    seed: int = integer(1234, "Seeds the choice of photos.")
 # fmt: on
 
 
@@ -175,6 +186,16 @@ HISTORY = CommandFlags([], ["model_dir"], _A_FIT, required=["model_dir"])
 REVERT = CommandFlags([RevertOptions], ["model_dir"], _A_FIT, required=["model_dir"])
 EXPORT_LABELS = CommandFlags(
     [LabelsOptions], ["model_dir"], _A_FIT, required=["model_dir", "output"]
+)
+_LABEL_HELPS = {
+    "model_dir": "A new folder, or one from `fit` or `label`.",
+    "pretrain_ckpt": "A new folder's backbone: a Hugging Face name or a folder. Unset: SigLIP.",
+    "image_size": "A new folder's input size. Unset: the largest that takes five minutes for all.",
+    "precision": _FIT_HELPS["precision"],
+}
+LABEL = CommandFlags(
+    [LabelOptions], [*_LABEL_HELPS, "visiable_gpu", "num_gpus"], _LABEL_HELPS,
+    required=["model_dir"], implied={"recipe": "auto"},
 )
 EVALUATE = CommandFlags(
     [EvaluateOptions, Annotations],

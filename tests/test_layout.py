@@ -34,6 +34,7 @@ TAGGER_ROOMS = [
     ["evaluate"],
     ["train"],
     ["fit"],
+    ["label"],
     ["export", "server", "doctor"],
 ]
 
