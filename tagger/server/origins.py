@@ -30,10 +30,14 @@ def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
 
 
 class OriginCheck:
-    """Answers a foreign request in place of `app`. `allowed` are further names of this server."""
+    """Answers a foreign request in place of `app`. `allowed` are further names of this server.
 
-    def __init__(self, app: ASGIApp, allowed: Iterable[str]) -> None:
+    If it `is_private`, another site may only link to it, and not even show one of its pictures.
+    """
+
+    def __init__(self, app: ASGIApp, allowed: Iterable[str] = (), is_private: bool = False) -> None:
         self._app, self._allowed = app, set(map(_name, allowed)) - {""}
+        self._is_private = is_private
         self._own = {"localhost", socket.gethostname().lower(), *self._allowed}
 
     def _is_foreign_host(self, request: Request) -> bool:
@@ -54,6 +58,14 @@ class OriginCheck:
 
     def _refusal(self, request: Request) -> str:
         """Returns why the request is refused, or ""."""
+        if self._is_private:
+            is_link = (
+                request.method == "GET" and request.headers.get("sec-fetch-dest") == "document"
+            )
+            is_foreign = self._is_foreign_host(request) or (
+                self._is_cross_site(request) and not is_link
+            )
+            return "this server answers only its own page" if is_foreign else ""
         if self._is_foreign_host(request):
             return "that Host is not this server's; --allowed_hosts names others"
         if request.method == "POST" and self._is_cross_site(request):

@@ -1,0 +1,1 @@
+"""The web application of `polytag label`, and its page."""
