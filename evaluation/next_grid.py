@@ -16,15 +16,16 @@ _POWER, _COST_OF_LOOKING, _NOISE = 0.8, 0.04, 0.8  # The cost is in clicks.
 def _varied(weights: np.ndarray, vectors: np.ndarray, seen: np.ndarray, count: int) -> list[int]:
     """Takes the heaviest in turn, and lowers those that resemble it.
 
-    Near-copies of the `seen` vectors come only when there is nothing else.
+    Near-copies of those that are taken or `seen` come only when there is nothing else.
     """
-    is_new = (vectors @ seen.T).max(1, initial=0) < NEAR_COPY
-    weights, chosen = weights * (is_new if is_new.any() else 1), list[int]()
-    while len(chosen) < count and weights.max() > 0:
-        chosen.append(int(weights.argmax()))
-        cosines = (vectors @ vectors[chosen[-1]]).clip(0, 1)
-        weights *= (1 - cosines**4) * (cosines < NEAR_COPY)
-        weights[chosen[-1]] = 0
+    is_new, is_left = (vectors @ seen.T).max(1, initial=0) < NEAR_COPY, np.ones(len(vectors), bool)
+    chosen = list[int]()
+    for _ in range(min(count, len(vectors))):
+        offered = is_left & is_new if (is_left & is_new).any() else is_left
+        chosen.append(at := int(np.where(offered, weights, -1).argmax()))
+        cosines = (vectors @ vectors[at]).clip(0, NEAR_COPY)
+        weights, is_left[at] = weights * (1 - cosines**4), False
+        is_new &= cosines < NEAR_COPY
     return chosen
 
 

@@ -8,7 +8,6 @@ makes a version for `predict` and `export`. Ctrl-C ends it, and the same command
 
 import os
 import sys
-import threading
 from collections.abc import Sequence
 
 from polytag.settings.commands import LABEL, LabelOptions
@@ -23,9 +22,8 @@ def main(argv: Sequence[str]) -> None:
     with needing("serve", "`polytag label`"):
         from polytag.tagger.server.labelling.running import label
 
-    label(given[Config], given[LabelOptions], lambda link: print(f"open {link}", flush=True))
-    if threading.active_count() > 1:  # Python would abort if it ended beneath a running network.
-        os._exit(0)
+    if not label(given[Config], given[LabelOptions], lambda url: print(f"open {url}", flush=True)):
+        os._exit(0)  # Python would abort if it ended beneath a network that is still running.
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ MOST_LABELS = 1200  # For one tag. Solving takes their cube in time.
 _KERNEL_VARIANCE, _SLOPE_VARIANCE, _OFFSET_VARIANCE = 150.0, 1.5, 12.0
 _NAME_SLOPE, _NAME_MIDPOINT = 1.25, 4.0  # Without labels, this many deviations make an even chance.
 _BLOCK, _MOST_STEPS, _LEAST_GAIN = 4096, 40, 0.01
+_FEWEST_SCENES = 30  # Fewer families of near-copies are kinds of things, and stay in.
 
 
 class Projection(NamedTuple):
@@ -149,10 +150,10 @@ class TagClassifier:
         roots, system = _curvature(covariance, self._prior + covariance @ self.coefficients)
         inverse = np.linalg.inv(system)
         vectors = self.vectors[self.support]
-        groups = csgraph.connected_components(vectors @ vectors.T >= NEAR_COPY)[1]
+        count, groups = csgraph.connected_components(vectors @ vectors.T >= NEAR_COPY)
         scaled = self.coefficients / roots
         pulls = scaled / inverse.diagonal()
-        for group in np.flatnonzero(np.bincount(groups) > 1):
+        for group in np.flatnonzero(np.bincount(groups) > 1) if count >= _FEWEST_SCENES else ():
             own = np.flatnonzero(groups == group)
             pulls[own] = np.linalg.solve(inverse[np.ix_(own, own)], scaled[own])
         logits[self.support] -= (pulls - scaled) / roots

@@ -96,6 +96,10 @@ class Background:
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
 
+    @property
+    def is_at_work(self) -> bool:
+        return bool(self._running)
+
     def _read(self) -> None:
         has_news = False
         with LabelStore.opened(self._folder.path) as store:

@@ -30,7 +30,7 @@ def test_a_burst_is_asked_about_once_and_not_again_after_it_has_a_label():
     assert len(set(drawn // 5) - {0, 1}) == GRID
     assert list(best_fitting(chances, vectors, unknown, seen) // 5) == list(range(2, GRID + 2))
     assert (
-        len(best_fitting(chances, vectors, np.array([1, 2, 6]), seen)) == 2
+        len(best_fitting(chances, vectors, np.array([1, 2, 6]), seen)) == 3
     )  # Nothing else is left.
 
 

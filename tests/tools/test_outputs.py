@@ -33,7 +33,7 @@ NOT_WRITTEN = {
     *("encoding", "image_column", "tag_separator", "group_column", *flags.NO_EFFECT),
     *("label_columns", "value_column", "split_column", "cell_values", "sheet", "image_ending"),
     *("pixel_range", "host", "allowed_hosts", "add_labels", "rename", "corrections", "against"),
-    *("one_of", "tag"),
+    *("one_of", "tag", "search_ckpt"),
 }
 VALUES = {
     "images": "photos",
@@ -55,6 +55,7 @@ MORE = {
     "fit": {"model_dir": "new/model", "pretrain_ckpt": helpers.TRANSFORMERS / "dinov2_swiglu"},
     **{name: {"images": "", "labels": ""} for name in ("evaluate", "calibrate", "report")},
     "explain": {"images": "photos/a.jpg", "result": "new/result.png"},
+    "label": {"port": 0, "no_browser": True},
     "export_labels": {"model_dir": "fitted"},
     "export": {"images": "", "labels": "", "data_dir": ""},
 }
@@ -153,6 +154,8 @@ def world(_world, tiny, known_machine, tmp_path, monkeypatch):
     # It writes nothing, and takes as long as the export.
     monkeypatch.setattr("polytag.tagger.export.comparison.compare_saved_model", lambda *_: 0)
     monkeypatch.setattr("polytag.tagger.doctor.diagnosis.diagnose", lambda *_: None)
+    monkeypatch.setattr("polytag.tagger.server.labelling.running.run_until_signal", lambda *_: None)
+    monkeypatch.setattr("polytag.tagger.label.background.Background._compute", lambda _: None)
     monkeypatch.chdir(shutil.copytree(_world, tmp_path / "world", symlinks=True))
     return tmp_path / "world"
 

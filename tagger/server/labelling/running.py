@@ -32,8 +32,8 @@ def _shown_in_browser(link: str) -> Iterator[None]:
         yield
 
 
-def label(config: Config, options: LabelOptions, on_ready: Callable[[str], None]) -> None:
-    """`on_ready` is told the page's link, whose token is new at each start."""
+def label(config: Config, options: LabelOptions, on_ready: Callable[[str], None]) -> bool:
+    """`on_ready` is told the link, which is new at each start. Returns whether all jobs ended."""
     with contextlib.ExitStack() as stack:
         listener = stack.enter_context(listening_socket("127.0.0.1", options.port, "--port"))
         session = stack.enter_context(opened_session(config, options))
@@ -41,3 +41,4 @@ def label(config: Config, options: LabelOptions, on_ready: Callable[[str], None]
         if _has_screen() and not options.no_browser:
             stack.enter_context(_shown_in_browser(link))
         run_until_signal(make_app(session, token), listener, lambda: on_ready(link))
+    return not session.background.is_at_work

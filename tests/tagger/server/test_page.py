@@ -2,7 +2,6 @@ import dataclasses
 import json
 
 import numpy as np
-import pytest
 from selenium.webdriver.common.by import By
 
 import polytag
@@ -29,14 +28,6 @@ def status_of(browser, name):
 def choose(browser, path):
     browser.find_element(By.ID, "file").send_keys(str(path))
     return status_of(browser, path.name)
-
-
-@pytest.fixture
-def phone(browser):
-    screen = {"width": 320, "height": 640, "deviceScaleFactor": 2, "mobile": True}
-    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
-    yield browser
-    browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
 
 
 def test_a_chosen_and_a_dropped_photo_show_their_tags(browser, server, shipped):
