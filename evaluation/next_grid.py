@@ -9,7 +9,7 @@ import numpy as np
 
 from polytag.support.vectors import NEAR_COPY
 
-GRID, _RANDOM, _CANDIDATES = 48, 4, 1000
+GRID, _RANDOM, _RANDOM_IN_A_SEARCH, _CANDIDATES = 48, 4, 8, 1000
 _POWER, _COST_OF_LOOKING, _NOISE = 0.8, 0.04, 0.8  # The cost is in clicks.
 
 
@@ -30,12 +30,21 @@ def _varied(weights: np.ndarray, vectors: np.ndarray, seen: np.ndarray, count: i
 
 
 def best_fitting(
-    relevance: np.ndarray, vectors: np.ndarray, unknown: np.ndarray, seen: np.ndarray
+    relevance: np.ndarray,
+    vectors: np.ndarray,
+    unknown: np.ndarray,
+    seen: np.ndarray,
+    random: np.random.RandomState,
 ) -> np.ndarray:
-    """Returns those of the rows `unknown` that fit a search best, in that order."""
-    candidates = unknown[np.argsort(-relevance[unknown], kind="stable")[:_CANDIDATES]]
-    weights = 0.8 ** np.arange(len(candidates))
-    return candidates[np.sort(_varied(weights, vectors[candidates], vectors[seen], GRID))]
+    """Returns those of the rows `unknown` that fit a search best, in that order.
+
+    The last are taken at random. From the best alone, a model would learn that all have the tag.
+    """
+    ranked = unknown[np.argsort(-relevance[unknown], kind="stable")]
+    weights = 0.8 ** np.arange(len(first := ranked[:_CANDIDATES]))
+    best = _varied(weights, vectors[first], vectors[seen], GRID - _RANDOM_IN_A_SEARCH)
+    others = random.permutation(np.setdiff1d(np.arange(len(ranked)), best))[:_RANDOM_IN_A_SEARCH]
+    return ranked[np.sort(np.append(others, best).astype(int))]
 
 
 def next_grid(

@@ -31,7 +31,11 @@ class Quality(NamedTuple):
 
     @property
     def still_gains(self) -> bool:
-        return self.gain >= _LEAST_GAIN or self.labels < _FEWEST_TO_STOP
+        return self.gain >= _LEAST_GAIN
+
+    @property
+    def may_stop(self) -> bool:
+        return not self.still_gains and self.labels >= _FEWEST_TO_STOP
 
     @property
     def interval(self) -> tuple[float, float]:

@@ -94,7 +94,8 @@ def training_data(
         else:
             held_out = stack.enter_context(stored_splits(request, folder, budget))
             if "train" not in held_out:
-                raise UserError(f"there are no images to train on, only {', '.join(held_out)}")
+                others = f", only {', '.join(held_out)}" if held_out else "; label some first"
+                raise UserError(f"there are no images to train on{others}")
             images = held_out.pop("train")
         if not any(images.manifest.positives):
             raise UserError("no training image has a positive label")

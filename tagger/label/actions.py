@@ -78,7 +78,7 @@ class Actions:
             version = None
         else:
             version = status.st_ino, status.st_mtime_ns
-        return version, store.value("SELECT MAX(id) FROM changes WHERE kind = ?", DECIDED)
+        return version, store.value("SELECT COUNT(*) FROM changes WHERE kind = ?", DECIDED)
 
     def forget(self) -> None:
         """Has the labels read again at their next use."""
@@ -174,7 +174,7 @@ class Actions:
         if matrix.set(cells, action.kind == CHECK) and before:
             matrix.actions.append(change)
             self._requests.add(action.request)
-            self._stamp = before[0], change.id
+            self._stamp = before[0], before[1] + 1
             self.unsaved, self.revision = self.unsaved + 1, self.revision + 1
 
     def _add_tags(self, store: LabelStore, action: Action) -> list[str]:

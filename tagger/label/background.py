@@ -101,15 +101,12 @@ class Background:
         return bool(self._running)
 
     def _read(self) -> None:
-        has_news = False
         with LabelStore.opened(self._folder.path) as store:
-            for is_news in self._scanner.run(store, self._collection):
-                has_news |= is_news
+            for _ in self._scanner.batches(store, self._collection):
                 if self.stopping.is_set():
                     return
-        if has_news:  # Photos with labels may have moved, gone or come back.
-            with self._actions.lock:
-                self._actions.forget()
+        with self._actions.lock:  # Photos with labels may have moved, gone or come back.
+            self._actions.forget()
         if not self._collection.shown.any():
             name, cause = next(iter(self._scanner.problems.items()), ("", ""))
             raise UserError(f"no file is a photo that can be read, such as {name}: {cause}")

@@ -50,8 +50,9 @@ class LabelMatrix:
         self.are_named, self.has_parents = classes.named, memory.expands
         self.actions = stored.decided  # Those that can be undone, from the first.
         self._places = {name: at for at, name in enumerate(self.tags)}
-        training = [row for row in stored.rows if row.split == "train"]
-        held_out = [_photo(row) for row in stored.rows if row.split != "train"]
+        shown = [row for row in stored.rows if row.picture]  # A pack of copies may be damaged.
+        training = [row for row in shown if row.split == "train"]
+        held_out = [_photo(row) for row in shown if row.split != "train"]
         rows = collection.set_labelled(list(map(_photo, training)), held_out)
         self._cells = np.full((len(collection), len(self.tags)), UNKNOWN, np.int8)
         self.checked: set[tuple[int, int]] = set()  # The cells that have had a second look.

@@ -42,7 +42,7 @@ def _place(memory: Memory, images: str) -> str:
 
 
 class Scanner:
-    """It lists the files at once. `run` then reads those that are new or have changed."""
+    """It lists the files at once. `batches` then reads those that are new or have changed."""
 
     def __init__(self, memory: Memory, images: str) -> None:
         self._memory, self.place = memory, _place(memory, images)
@@ -95,8 +95,7 @@ class Scanner:
         names = [name for name in self._names if not name.lower().endswith((".jpg", ".jpeg"))]
         return range_of(names[:RANGE_SAMPLE]) and range_of(names)
 
-    def _record(self, store: LabelStore, library: str, rows: list[Listing]) -> bool:
-        """Returns whether any of the rows was news."""
+    def _record(self, store: LabelStore, library: str, rows: list[Listing]) -> None:
         news = [row for row in rows if row != self._listed.get(row.name)]
         if news or not self._changes:
             origin = (
@@ -104,10 +103,9 @@ class Scanner:
             )
             details = {"library": library, "copies": self.settings, "are_files": bool(self.place)}
             self._changes.append(store.add(COLLECTION, origin, details, news))
-        return bool(news)
 
-    def run(self, store: LabelStore, collection: Collection) -> Iterator[bool]:
-        """After each batch of photos, it yields whether that has changed the store."""
+    def batches(self, store: LabelStore, collection: Collection) -> Iterator[int]:
+        """Reads the files. After each batch it yields how many are done."""
         memory, size, ids = self._memory, _FIRST_BATCH, set[str]()
         if not memory.has_photos:
             self.settings = self.settings._replace(pixel_range=self._pixel_range())
@@ -117,11 +115,11 @@ class Scanner:
         while names := self._names[self.done : self.done + size]:
             library.read((name, None) for name in names)
             rows = [Listing(name, UNKNOWN, "", "train", *library.look_up(name)) for name in names]
-            is_news = self._record(store, key, rows)
+            self._record(store, key, rows)
             collection.add_files(self.root, photos := self._photos(store, rows))
             ids.update(photo.id for photo in photos)
             self.done, size = self.done + len(names), min(2 * size, _LARGEST_BATCH)
-            yield is_news
+            yield self.done
         library.mark_gone(gone := sorted(self._listed.keys() - set(self._names)))
         collection.keep_files(ids)
-        yield self._record(store, key, [Listing(name, None) for name in gone])
+        self._record(store, key, [Listing(name, None) for name in gone])

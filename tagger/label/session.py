@@ -48,11 +48,13 @@ def _verdict(quality: Quality | None, yes: int, no: int, is_complete: bool) -> d
         advice = "Every photo has a label for it."
     elif quality.still_gains:
         advice = "More labels still help."
-    else:
+    elif quality.may_stop:
         advice = "More labels have hardly helped of late, so you can stop here."
+    else:
+        advice = "One more grid or two will tell whether more labels help."
     low, high = quality.interval
     figures = {"value": quality.value, "low": low, "high": high, "grade": grade}
-    return {"quality": figures | {"still_gains": quality.still_gains}, "advice": advice}
+    return {"quality": figures | {"may_stop": quality.may_stop}, "advice": advice}
 
 
 def _undoing(change: Change) -> dict[str, Any]:

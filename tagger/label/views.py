@@ -106,11 +106,11 @@ class Views:
         )
         if is_first and jobs.will_search and jobs.searcher is not jobs.network and not any(query):
             query = Query(phrase=tag)  # The backbone itself cannot read the name.
+        state = ascii((tag, int(now.yes[at] + now.no[at]))).encode()
+        random = np.random.RandomState(xxhash.xxh32_intdigest(state, self._seed))
         if (relevance := self._relevance(now, query) if any(query) else None) is not None:
-            chosen = best_fitting(relevance, *photos)
+            chosen = best_fitting(relevance, *photos, random)
         else:
-            state = ascii((tag, int(now.yes[at] + now.no[at]))).encode()
-            random = np.random.RandomState(xxhash.xxh32_intdigest(state, self._seed))
             chosen = next_grid(special.expit(logits), *photos, random, _BEST_BY_NAME * is_first)
         tiles = [self._tile(row, tag, logits[row] > 0) for row in chosen.tolist()]
         return Tiles(tiles, len(rows), tag, is_early=any(query) and relevance is None)

@@ -28,10 +28,11 @@ def test_a_burst_is_asked_about_once_and_not_again_after_it_has_a_label():
     unknown = np.setdiff1d(np.arange(500), seen)
     drawn = next_grid(chances, vectors, unknown, seen, np.random.RandomState(0))
     assert len(set(drawn // 5) - {0, 1}) == GRID
-    assert list(best_fitting(chances, vectors, unknown, seen) // 5) == list(range(2, GRID + 2))
-    assert (
-        len(best_fitting(chances, vectors, np.array([1, 2, 6]), seen)) == 3
-    )  # Nothing else is left.
+    found = best_fitting(chances, vectors, unknown, seen, random := np.random.RandomState(0))
+    assert set(range(2, 42)) <= set(found // 5) and len(found) == GRID and found[-1] > 250
+    assert (np.diff(found) > 0).all()
+    last = np.array([1, 2, 6])
+    assert list(best_fitting(chances, vectors, last, seen, random)) == list(last)
 
 
 def test_some_photos_are_taken_at_random_however_sure_the_model_is():

@@ -19,7 +19,7 @@ def test_the_estimate_is_for_the_folder_and_not_for_the_chosen_photos(seed):
     is_chosen = random.rand(len(logits)) < 0.02 + 0.7 * special.expit(logits)
     found = estimate_quality(logits, logits, np.where(is_chosen, truth, -1))
     whole = average_precision_score(truth, logits)
-    assert abs(found.value - whole) < 0.07 and found.gain == 0 and not found.still_gains
+    assert abs(found.value - whole) < 0.07 and found.gain == 0 and found.may_stop
     assert average_precision_score(truth[is_chosen], logits[is_chosen]) > whole + 0.07
 
 
@@ -35,7 +35,7 @@ def test_with_all_labels_it_is_their_average_precision():
 def test_a_few_photos_give_no_clear_figure_and_no_advice_to_stop():
     logits, truth, _ = folder(0, photos=120)
     found = estimate_quality(logits, logits, truth)
-    assert not found.is_clear and found.still_gains
+    assert not found.is_clear and not found.may_stop
 
 
 def test_the_threshold_from_chances_alone_is_nearly_the_best():

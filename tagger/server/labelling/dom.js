@@ -18,6 +18,7 @@ export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (text.
 
 // Replaces a list's items, and leaves the focus on the control that has the same `data-key`.
 export function refill(list, items) {
+  if (items.length === list.children.length && items.every((item, at) => item === list.children[at])) return;
   const key = list.contains(document.activeElement) ? document.activeElement.dataset.key : undefined;
   list.replaceChildren(...items);
   if (key !== undefined) [...list.querySelectorAll("[data-key]")].find((each) => each.dataset.key === key)?.focus();

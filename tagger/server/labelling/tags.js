@@ -4,11 +4,16 @@ import { byId, counted, element, onSubmit, refill, say } from "./dom.js";
 import { act, state, watch } from "./server.js";
 import { go, qualityInWords, shownTag, view } from "./views.js";
 
+const buttons = new Map();
 let drawn = "";
 
+// A tag keeps its button, so that a click is not lost when its figures change.
 function entry(name, isCurrent, title, ...children) {
-  const onclick = () => go("label", { tag: name });
-  return element("button", { "data-key": name, "aria-current": isCurrent, title, onclick }, ...children);
+  if (!buttons.has(name)) buttons.set(name, element("button", { "data-key": name, onclick: () => go("label", { tag: name }) }));
+  const button = Object.assign(buttons.get(name), { title });
+  button.setAttribute("aria-current", isCurrent);
+  button.replaceChildren(...children);
+  return button;
 }
 
 function tagEntry(tag) {

@@ -32,7 +32,7 @@ function headings() {
     const tag = state.tags.find(({ name }) => name === found.tag);
     if (!tag) return [["Nothing to label"], ""];
     const title = ["Which photos show ", element("b", {}, tag.name), "?"];
-    return [title, tag.yes + tag.no ? qualityInWords(tag) : "Green ones are the model's guesses. Flip the wrong ones, and confirm. Shift-click marks up to a photo."];
+    return [title, tag.yes + tag.no ? qualityInWords(tag) : "Green ones are the model's guesses. Flip the wrong ones, and confirm."];
   }
   const { phrase, name, tag, like } = view.query;
   const title = like ? "Similar photos" : phrase ? `Photos like “${phrase}”` : name || tag ? counted(found.total, "photo") : "";
@@ -131,6 +131,8 @@ const isLoading = () => byId("tiles").getAttribute("aria-busy") === "true";
 export async function confirm() {
   if (view.name === "find" || isLoading() || byId("confirm").disabled || !tiles.length) return;
   const labels = toConfirm().map((tile) => [tile.id, tile.tag, Number(tile.marked)]), own = turn;
+  // A mark of "All" on a photo that was never seen must not pass for a guess when that photo returns.
+  for (const tile of tiles) if (!tile.seen) keep("flips", cellOf(tile), undefined);
   isBusy = isTouched = true;
   byId("tiles").setAttribute("aria-busy", true);
   showCount();

@@ -299,3 +299,11 @@ def test_one_page_at_a_time_and_unreadable_files_are_named():
             pass
         (problem,) = own.session.state()["unreadable"]["some"]
         assert problem[0] == "bad.jpg" and sorted(own.ids) == NAMES
+
+
+def test_lost_small_copies_are_made_again_and_the_labels_stay():
+    with page() as own:
+        own.do("add", "cat"), own.say("cat", ["0.jpg"], ["1.jpg"])
+    shutil.rmtree("m/small_copies")
+    with page() as own:
+        assert own.labels() == learned() == {("0.jpg", "cat"): 1, ("1.jpg", "cat"): 0}

@@ -145,3 +145,14 @@ def test_an_action_that_is_not_on_the_disk_is_not_reported_as_done(plain, monkey
     with pytest.raises(Refused, match="503.*disk is full"):
         plain.act("add", tags=["cat"])
     assert plain.state()["tags"] == []
+
+
+def test_a_model_from_names_alone_goes_on_with_its_tags(truth):
+    Path("names.txt").write_text("\n".join(TAGS))
+    assert fit(images=None, labels=None, classes="names.txt", pretrain_ckpt=SIGLIP) == 0
+    with labelling_here(model_dir="m", images="photos", pretrain_ckpt=SIGLIP) as page:
+        page.wait()
+        assert command("fit", model_dir="m") == 1  # No photo has a label yet.
+        page.answer(page.ask("grid", tag="green"), truth)
+        assert page.save()["version"] == 2
+    assert own_split("m").manifest.known == [0, 48, 0] and polytag.load("m").classes == TAGS
