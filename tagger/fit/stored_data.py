@@ -29,7 +29,12 @@ from polytag.tagger.fit.library import Library
 from polytag.tagger.fit.released_records import ReleasedRecords
 from polytag.tagger.fit.remembered import Request, is_gone
 from polytag.tagger.fit.sources import Rejected, Sources
-from polytag.tagger.model.decisions import in_force, take_decisions, waiting_decisions
+from polytag.tagger.model.decisions import (
+    in_force,
+    take_decisions,
+    waiting_decisions,
+    with_unlabelled,
+)
 from polytag.tagger.model.folder import REJECTED_PHOTOS, TaggerFolder
 from polytag.tagger.model.label_store import (
     ADDED,
@@ -195,11 +200,13 @@ def _collection_library(
 
 
 def _refresh_collections(request: Request, store: LabelStore) -> None:
-    """Follows the photos that have decisions. Any number of them may be deleted."""
+    """Follows the photos that the fit will use. Any number of them may be deleted."""
     memory = request.memory
+    made = memory.changes(CORRECTIONS, DECIDED) if memory.of_kind(COLLECTION) else []
+    photos = with_unlabelled(
+        store, memory, {d.photo for change in made for d in store.decisions(change)}
+    )
     for source in memory.of_kind(COLLECTION):
-        made = memory.changes(CORRECTIONS, DECIDED)
-        photos = {each.photo for change in made for each in store.decisions(change)}
         library = _collection_library(store, source, memory.copies)
         (sources := Sources(request, store, library, photos)).refresh(source)
         request.rejected += sources.rejected

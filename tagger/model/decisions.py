@@ -7,12 +7,13 @@ calls tags by the names that they had then, so the actions are replayed in their
 import collections
 from collections.abc import Iterable, Sequence
 
-from polytag.tagger.model.label_store import COLLECTION, DECIDED, Change, LabelStore
+from polytag.tagger.model.label_store import ANNOTATIONS, COLLECTION, DECIDED, Change, LabelStore
 from polytag.tagger.model.memory import STORED, Memory, Source
 
 # `CHECK` is a second look at labels, and `RENAME` to the name of another tag merges the two.
 CONFIRM, CHECK, UNDO = "confirm", "check", "undo"
 ADD, RENAME, DELETE, GROUP, UNGROUP = "add", "rename", "delete", "group", "ungroup"
+_FEWEST_PHOTOS = 500
 
 
 def waiting_decisions(store: LabelStore, memory: Memory) -> list[int]:
@@ -35,6 +36,18 @@ def take_decisions(store: LabelStore, memory: Memory) -> list[int]:
     for folder, changes in sorted(by_folder.items(), key=lambda pair: pair[1][-1]):
         memory.sources.append(Source(COLLECTION, moved.get(changes[0], folder), changes))
     return waiting
+
+
+def with_unlabelled(store: LabelStore, memory: Memory, photos: set[str]) -> set[str]:
+    """Adds a fair sample of the collection to the first few photos that have decisions.
+
+    Those are chosen ones, and alone would give a model a wrong idea of what is usual.
+    """
+    collected = memory.of_kind(COLLECTION)
+    if not (collected and 0 < len(photos) < _FEWEST_PHOTOS) or memory.changes(ANNOTATIONS):
+        return photos
+    every = {row.photo for _, row in store.photos_listed(collected[-1].changes) if row.picture}
+    return photos.union(sorted(every - photos)[: _FEWEST_PHOTOS - len(photos)])  # Ids are hashes.
 
 
 def in_force(changes: Iterable[Change]) -> list[Change]:

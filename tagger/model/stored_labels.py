@@ -27,7 +27,7 @@ from polytag.data_processing.sources.annotations import Annotations
 from polytag.support.console import log, progress
 from polytag.support.errors import UserError, quoted
 from polytag.support.spool import Spool
-from polytag.tagger.model.decisions import TagEdits, in_force
+from polytag.tagger.model.decisions import TagEdits, in_force, with_unlabelled
 from polytag.tagger.model.label_store import (
     ADDED,
     ANNOTATIONS,
@@ -86,7 +86,8 @@ def _present_name(tag: str, then: dict[str, str], now: dict[str, str]) -> str:
 class StoredLabels:
     """It has the images that have a small copy, or with `every` all that are listed.
 
-    Of the labelling page's collections it has only the photos that a decision is about.
+    Of the labelling page's collections it has the photos that a decision is about, and without
+    `every` perhaps a sample of the others.
     """
 
     def __init__(self, store: LabelStore, memory: Memory, every: bool = False) -> None:
@@ -123,6 +124,7 @@ class StoredLabels:
         """A collection's photo is named by its whole path where another has its name."""
         store, memory, taken = self._store, self._memory, set[str]()
         lacking = {each.photo for decisions in self._made.values() for each in decisions}
+        lacking = lacking if every else with_unlabelled(store, memory, lacking)
         collected = memory.of_kind(COLLECTION)
         for source in memory.of_kind(ANNOTATIONS) + memory.of_kind(ADDED):
             for change, row in store.listings(source.changes):

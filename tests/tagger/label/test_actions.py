@@ -80,9 +80,18 @@ def test_only_confirmed_labels_reach_a_fit_and_the_table():
         own.say("cat", ["0.jpg"], ["1.jpg"]), own.say("=dog", ["1.jpg"])
         Path("all.csv").write_bytes(own.session.label_table())
     expected = {("0.jpg", "cat"): 1, ("1.jpg", "cat"): 0, ("1.jpg", "=dog"): 1}
-    assert learned() == expected and len(stored()) == stored().chosen == 2
+    assert learned() == expected and len(stored()) == stored().chosen == 6
     shutil.rmtree("m")
-    assert learned(images="photos", labels="all.csv") == expected
+    assert learned(images="photos", labels="all.csv") == expected and len(stored()) == 2
+
+
+def test_a_few_labels_are_joined_by_unlabelled_photos_that_still_exist(monkeypatch):
+    with page() as own:
+        own.do("add", "cat"), own.say("cat", ["0.jpg"], ["1.jpg"])
+    os.remove("photos/2.png")
+    assert {r.name for r in stored().read()} == set(NAMES) - {"2.png"}
+    monkeypatch.setattr("polytag.tagger.model.decisions._FEWEST_PHOTOS", 3)
+    assert len(stored()) == 3
 
 
 def test_a_new_tag_is_unknown_for_the_photos_of_the_annotations():
