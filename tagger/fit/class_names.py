@@ -80,9 +80,9 @@ class TextEncoder:
         return ids + [padding] * (self._tower.tokens - len(ids))
 
     def _run(self, batches: list[np.ndarray], devices: Devices) -> Iterator[dict[str, Any]]:
-        """The tower stays on the device for the next call."""
-        weights = {} if self._predictor else self._weights
+        """The weights move to the device, and stay there for the next call."""
         if batches:
+            weights, self._weights = self._weights, {}
             self._predictor = self._predictor or Predictor(_Reader(self._tower), devices)
             spec = tf.TensorSpec([None, self._tower.tokens, self._tower.hidden_size], tf.float32)
             words = ((self._words[ids].astype(np.float32),) for ids in batches)

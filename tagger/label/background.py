@@ -10,7 +10,7 @@ from polytag.settings.config import Config
 from polytag.support.cache_bound import claim_rows
 from polytag.support.console import log
 from polytag.support.errors import UserError, system_failure
-from polytag.support.process import load_tensorflow, return_freed_memory
+from polytag.support.process import load_tensorflow, return_freed_memory, return_large_blocks
 from polytag.tagger.fit.steps import refit
 from polytag.tagger.label.actions import Actions
 from polytag.tagger.label.collection import Collection
@@ -132,6 +132,7 @@ class Background:
 
     def _compute(self) -> None:
         load_tensorflow()
+        return_large_blocks()  # The rows that are set aside for photos then take no memory yet.
         from polytag.tagger.label import networks
 
         while READING in self._running and self._collection.shown.sum() < _FEWEST_TO_MEASURE:
@@ -142,6 +143,7 @@ class Background:
         main = networks.main_network(self._config, *parts, max(photos, self._scanner.total))
         self.network, self.searcher = main, main if main.reads else None
         self.will_search |= main.reads
+        return_freed_memory()
         self._keep_up([main], until_done=True)
         if self.will_search and not main.reads and not self.stopping.is_set():
             try:

@@ -110,9 +110,7 @@ class Session:
     def do(self, action: Action) -> list[str]:
         """Returns once it is on the disk, with the names that its tags have then."""
         with self._actions.lock:
-            names = self._actions.do(action)
-        self.background.wake.set()
-        return names
+            return self._actions.do(action)
 
     def large_photo(self, photo: str) -> bytes:
         return self.collection.large(photo, self._scanner.settings)
