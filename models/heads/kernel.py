@@ -237,10 +237,8 @@ class Kernel(FittedHead):
         return *missing_tags.relearn(problem, solved.solution, shares, evidence), listed, shares
 
     def _regressed(self, examples: Examples) -> Regressed:
-        problem, labels = (
-            self.problem(examples, facts := self.settings_for(examples)),
-            examples.labels,
-        )
+        labels, facts = examples.labels, self.settings_for(examples)
+        problem = self.problem(examples, facts)
         rows = choosing_rows(examples.validation_rows, labels.class_num)
         partial = partial_labels.partial_classes(labels, bool(examples.names))
         names, filling = None, None
@@ -256,10 +254,8 @@ class Kernel(FittedHead):
             solution = regress(problem, rows)
         solved = _Solved(examples, problem, solution, rows, names)
         listed, shares = None, np.ones(labels.class_num, np.float32)
-        if (
-            examples.missing_tags is not None
-            and (may_lack := examples.missing_tags & ~partial).any()
-        ):
+        may_lack = None if examples.missing_tags is None else examples.missing_tags & ~partial
+        if may_lack is not None and may_lack.any():
             problem, solution, listed, shares = self._with_missing_tags(
                 examples, problem, solved, may_lack
             )

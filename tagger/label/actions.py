@@ -1,5 +1,6 @@
 """Checks the page's actions, and puts each into the label store before it counts as done."""
 
+import contextlib
 import threading
 import unicodedata
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 from polytag.data_processing.readers.class_lists import canonical
 from polytag.support.errors import UserError, quoted
-from polytag.tagger.label.collection import Collection
+from polytag.tagger.label.collection import Collection, Unknown
 from polytag.tagger.label.label_matrix import Cell, LabelMatrix, check_tag_count
 from polytag.tagger.model import decisions
 from polytag.tagger.model.decisions import ADD, CHECK, CONFIRM, GROUP, RENAME, UNDO, UNGROUP
@@ -65,7 +66,7 @@ class Actions:
         self.lock = threading.RLock()
         self._stamp: tuple[object, int] | None = None
         self._matrix: LabelMatrix
-        self._memory, self._renamed = Memory(), dict[str, str]()
+        self._renamed: dict[str, str] = {}  # By --rename.
         self._requests: set[str] = set()
         self.unsaved = 0  # The actions that no version has.
         self.revision = 0  # It rises with each change of the labels or the tags.
@@ -86,9 +87,9 @@ class Actions:
 
     def _current(self, store: LabelStore) -> LabelMatrix:
         if (stamp := self._stamp_of(store)) != self._stamp:
-            self._memory, self.unsaved = present_memory(self._folder, store)
-            self._matrix = LabelMatrix(store, self._memory, self._collection)
-            self._renamed = {row.old: row.new for row in stored_renamings(store, self._memory)}
+            memory, self.unsaved = present_memory(self._folder, store)
+            self._matrix = LabelMatrix(store, memory, self._collection)
+            self._renamed = {row.old: row.new for row in stored_renamings(store, memory)}
             every = map(store.change, store.changes_of(DECIDED))
             self._requests = {change.details.get("request", "") for change in every}
             self._stamp, self.revision = stamp, self.revision + 1
@@ -141,11 +142,17 @@ class Actions:
         return details | {"tags": [matrix.tags[place] for place in places]}
 
     def _cells(self, action: Action) -> list[Cell]:
-        """Leaves out those that say nothing new, as when two tabs confirm one grid."""
-        matrix, row_of = self._matrix, self._collection.row_of
-        latest = {
-            (row_of(photo), matrix.place_of(tag)): value for photo, tag, value in action.labels
-        }
+        """Leaves out those that say nothing new, as when two tabs confirm one grid.
+
+        A photo that has left the collection meanwhile does not keep the others from counting.
+        """
+        matrix, latest = self._matrix, {}
+        for photo, tag, value in action.labels:
+            place = matrix.place_of(tag)
+            with contextlib.suppress(Unknown):
+                latest[self._collection.row_of(photo), place] = value
+        if action.labels and not latest:
+            raise Unknown("those photos are not in the collection, or no longer")
         return [
             Cell(*place, value)
             for place, value in latest.items()

@@ -113,16 +113,16 @@ class Background:
 
     def _keep_up(self, networks: list["Network"], until_done: bool) -> None:
         """Adds the features of each photo that comes, to one network after the other."""
-        is_rested = False
+        is_settled = False
         while not self.stopping.is_set():
             is_reading = READING in self._running
             if any(network.add_features() for network in networks):
-                is_rested = False
+                is_settled = False
                 continue
-            if not (is_reading or is_rested):
-                is_rested, keys = True, self._collection.keys[: len(self._collection)]
+            if not (is_reading or is_settled):
+                is_settled, keys = True, self._collection.keys[: len(self._collection)]
                 for network in networks:
-                    network.rest()
+                    network.features.settle()
                 claimed = {network.frozen.cache.path: keys for network in networks}
                 claim_rows(self._folder.path / STORE_FILE, claimed)
                 return_freed_memory()

@@ -47,6 +47,7 @@ class FeatureSpace:
         if self.is_settled or not self._first:
             return
         rows, keys, features = map(np.concatenate, zip(*self._first, strict=True))
+        self._first = [(rows, keys, features)]
         scaling = self._scaling_of(features)
         projection = Projection.of(features[:, -len(scaling.scale) :], scaling)
         widths = projection.axes.shape[1], features[:, self._summary].shape[1]

@@ -16,6 +16,7 @@ from polytag.models.heads.mixed import PLAIN_VIEW
 from polytag.settings.config import Config
 from polytag.support.console import log, quietly
 from polytag.support.errors import UserError
+from polytag.support.process import return_freed_memory
 from polytag.support.vectors import Scaling
 from polytag.tagger.evaluate.explainer import CachedExplainer
 from polytag.tagger.fit import choice as ladder
@@ -30,7 +31,7 @@ from polytag.training.engines.failures import explained_failures
 
 _MINUTES = 5  # For the features of a new folder, at the size that it is given.
 _TYPICAL_LABELLED = 2000
-_PER_CPU, _PER_GPU, _FROM_THE_CACHE = 48, 512, 2048  # Photos at a time, for which a text may wait.
+_PER_CPU, _PER_GPU, _FROM_THE_CACHE = 48, 512, 1024  # Photos at a time, for which a text may wait.
 
 
 class Network:
@@ -44,6 +45,9 @@ class Network:
         self.features = FeatureSpace(self._scaling_of, slice(start, end or None))
         self._words: dict[str, np.ndarray] = {}
         self._absent: set[int] = set()  # The keys that the cache was found to lack.
+        if texts:  # That briefly takes its memory twice, so it comes before the features.
+            return_freed_memory()
+            texts.warm_up(plan.devices)
 
     @property
     def reads(self) -> bool:
@@ -57,11 +61,10 @@ class Network:
         return head.problem(examples, PLAIN_VIEW).scaling
 
     def _next_rows(self) -> np.ndarray:
-        """Those in the cache come first. The keys are hashes, so their order is a fair sample."""
+        """Those in the cache come first. The rows are shuffled, so the first are a fair sample."""
         shown = self._collection.shown
         keys = self._collection.keys[: len(shown)]
         rows = np.flatnonzero(shown & ~self.features.has(keys))
-        rows = rows[np.argsort(keys[rows], kind="stable")]
         unseen = rows[[key not in self._absent for key in keys[rows].tolist()]][:_FROM_THE_CACHE]
         if not len(unseen):
             return rows[: _PER_GPU * len(self._plan.devices.gpus) or _PER_CPU]
@@ -77,14 +80,9 @@ class Network:
         with self._lock, quietly(), explained_failures(self._plan.model.config.model_dir, [split]):
             described = self.frozen.of(split)[0]
         self.features.add(rows, split.feature_keys(), described)
+        del described
+        return_freed_memory()
         return True
-
-    def rest(self) -> None:
-        """Call it once all photos have their features. It gets ready for texts."""
-        self.features.settle()
-        with self._lock:
-            if self._texts:
-                self._texts.warm_up(self._plan.devices)
 
     def words(self, texts: Sequence[str]) -> np.ndarray:
         """Returns a column for each text."""

@@ -71,14 +71,14 @@ class Scanner:
 
     def show_known(self, store: LabelStore, collection: Collection) -> None:
         """Shows the photos of the last run, before any file is looked at."""
-        memory, names = self._memory, set(self._names)
+        memory = self._memory
         if memory.has_photos:
             is_fitted = memory.changes(ANNOTATIONS)
             self.settings = memory.copies if is_fitted else collected_settings(store, memory)
         own = (s.changes for s in memory.of_kind(COLLECTION) if s.path == (self.place or STORED))
         self._changes = next(own, [])
         self._listed = {row.name: row for _, row in store.photos_listed(self._changes)}
-        rows = (row for row in self._listed.values() if row.name in names)
+        rows = filter(None, map(self._listed.get, self._names))
         collection.add_files(self.root, self._photos(store, rows))
 
     def _pixel_range(self) -> PixelRange | None:

@@ -316,3 +316,12 @@ def test_lost_small_copies_are_made_again_and_the_labels_stay():
     shutil.rmtree("m/small_copies")
     with page() as own:
         assert own.labels() == learned() == {("0.jpg", "cat"): 1, ("1.jpg", "cat"): 0}
+
+
+def test_a_photo_that_is_gone_does_not_cost_the_other_labels_of_its_grid():
+    with page() as own:
+        own.do("add", "cat")
+        own.do("confirm", labels=[("gone", "cat", 1), (own.ids["0.jpg"], "cat", 1)])
+        assert own.labels() == {("0.jpg", "cat"): 1}
+        with pytest.raises(UserError, match="not in the collection"):
+            own.do("confirm", labels=[("gone", "cat", 1)])
