@@ -33,6 +33,7 @@ class Reader:
     classes: ClassList | None = None
     notes: list[str] = field(default_factory=list)
     single_label: bool = False
+    chosen: int = 0  # Once it is read: the labelling page has chosen so many of its images.
     one_of: dict[str, set[Tag]] = field(default_factory=dict)  # Columns with one value a row.
     separators: dict[str, str] = field(default_factory=dict)  # Of tags, by the column's title.
 

@@ -17,6 +17,7 @@ from polytag.support.ownership import table_kind
 # the tag's group, and `group` is that of `--group_column`.
 HEADER = ("image", "tag", "value", "origin", "time", "one_of", "split", "group")
 _NEEDED = HEADER.index("split")  # The columns before it tell the table from any other.
+LABELLING_PAGE = "the labelling page"  # As an origin.
 _VALUES = CellValues()
 LABEL_TABLE = table_kind("a table of labels", HEADER)
 
@@ -34,12 +35,12 @@ class LabelTableReader(Reader):
         return self.options.split_column != "none"
 
     def entries(self) -> Iterator[Entry]:
-        open_ended, columns = set[str](), _columns(self.probe.table)
+        open_ended, chosen, columns = set[str](), set[str](), _columns(self.probe.table)
         if None in columns[:_NEEDED]:
             raise UserError(f"{self.path} needs the columns {','.join(HEADER[:_NEEDED])}")
         for where, cells in self.probe.table.rows():
             texts = (unguarded(as_text(cell_at(cells, at))) for at in columns)
-            name, tag, text, _, _, one_of, stated, group = texts
+            name, tag, text, origin, _, one_of, stated, group = texts
             if (value := _VALUES.value(text or "1")) is None or not name:
                 cause = f"the value {quoted(text)} must be from 0 to 1, or -1 for unknown"
                 raise UserError(f"{where}: {cause if name else 'the name is missing'}")
@@ -49,6 +50,9 @@ class LabelTableReader(Reader):
                 self.one_of.setdefault(canonical(one_of), set()).add(tag)
             if not tag and value == UNKNOWN:
                 open_ended.add(name)
+            if tag and origin == LABELLING_PAGE and name in open_ended:
+                chosen.add(name)
+                self.chosen = len(chosen)
             labels: list[tuple[Tag, float]] = [(tag, value)] if tag else []
             unlisted = UNKNOWN if name in open_ended else 0.0
             split = split if self.keeps_splits() else ""

@@ -37,6 +37,9 @@ class Labels:
     closed: np.ndarray | None = (
         None  # A mask of the classes whose unknown labels count as negative.
     )
+    # A mask of the classes whose labels were asked for by the image alone, as the labelling page
+    # does. Elsewhere, that a label is unknown may itself speak against the tag.
+    sampled: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.unlisted)
@@ -54,7 +57,8 @@ class Labels:
         return cells if self.closed is None else np.where(self.closed, cells.clip(0), cells)
 
     def take(self, rows: np.ndarray) -> "Labels":
-        return Labels(self.listed[rows], self.unlisted[rows], self.groups[rows], self.closed)
+        parts = self.listed[rows], self.unlisted[rows], self.groups[rows]
+        return Labels(*parts, self.closed, self.sampled)
 
     def in_parts(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """Cuts the rows into parts that are small enough to be made dense."""

@@ -2,6 +2,8 @@
 
 Their known labels are no fair sample, so their mean cannot stand in for the others. A classifier
 for each such tag gives every unknown label its chance, and the regression learns from those.
+That holds only for `Labels.sampled` ones: where people verify mostly true tags, the chances are far
+too high.
 """
 
 import dataclasses
@@ -24,8 +26,11 @@ _LABELS_IN_ALL, _FEWEST_LABELS = 60_000, 200  # With many such tags, each takes 
 
 def partial_classes(labels: Labels, has_names: bool) -> np.ndarray:
     """Returns a mask of the classes to fill in. It takes a known label or a name to do so."""
+    if labels.sampled is None:
+        return np.zeros(labels.class_num, bool)
     known = labels.totals(lambda cells: cells >= 0)
-    found = (known <= (1 - _LEAST_UNKNOWN_SHARE) * len(labels)) & ((known > 0) | has_names)
+    found = labels.sampled & (known <= (1 - _LEAST_UNKNOWN_SHARE) * len(labels))
+    found &= (known > 0) | has_names
     return found & (len(labels) * found.sum() <= MOST_CELLS)
 
 

@@ -73,7 +73,10 @@ def read_labels(split: Split) -> Labels:
     )
     first = connected(count, *joined(pairs))
     listed = scipy.sparse.csr_matrix((values, columns, ends), (count, split.class_num), np.float32)
-    return against_unlabelled(Labels(listed, np.asarray(unlisted), fingerprints[first]))
+    sampled = split.sampled if isinstance(split, StoredSplit) else None
+    return against_unlabelled(
+        Labels(listed, np.asarray(unlisted), fingerprints[first], None, sampled)
+    )
 
 
 def _measurable(splits: dict[str, Split]) -> dict[str, Split]:

@@ -208,6 +208,7 @@ class Sources:
                 "columns": {t: [names[at] for at in own] for t, own in listed.columns().items()},
                 "single_label": reader.single_label,
                 "merges_copies": reader.merges_copies,
+                "chosen": reader.chosen,
                 "are_files": not reader.holds_images,
             }
             rows = progress(self._listings(listed, splits), desc="comparing labels")

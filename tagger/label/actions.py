@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from polytag.data_processing.readers.class_lists import canonical
+from polytag.data_processing.readers.label_table import LABELLING_PAGE
 from polytag.support.errors import UserError, quoted
 from polytag.tagger.label.collection import Collection, Unknown
 from polytag.tagger.label.label_matrix import Cell, LabelMatrix, check_tag_count
@@ -18,7 +19,7 @@ from polytag.tagger.model.label_store import DECIDED, Change, Decision, LabelSto
 from polytag.tagger.model.memory import Memory
 from polytag.tagger.model.stored_labels import stored_renamings
 
-ORIGIN, LONGEST_NAME = "the labelling page", 200
+LONGEST_NAME = 200
 
 
 @dataclass(frozen=True)
@@ -168,7 +169,7 @@ class Actions:
         rows: Sequence[Decision] = (),
     ) -> Change:
         details |= {"action": action.kind, "request": action.request, "renamed": self._renamed}
-        return store.change(store.add(DECIDED, ORIGIN, details, rows))
+        return store.change(store.add(DECIDED, LABELLING_PAGE, details, rows))
 
     def _confirm(self, store: LabelStore, action: Action) -> None:
         matrix, photos = self._matrix, self._collection.photos
@@ -205,7 +206,7 @@ class Actions:
         try:
             self._current(store)
         except UserError:
-            store.add(DECIDED, ORIGIN, {"action": UNDO, "change": change.id})
+            store.add(DECIDED, LABELLING_PAGE, {"action": UNDO, "change": change.id})
             raise
 
     def do(self, action: Action) -> list[str]:

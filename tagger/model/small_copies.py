@@ -109,6 +109,7 @@ class StoredSplit(Split):
     records: Spool[Record] = field(default_factory=Spool)  # They have the labels, and no images.
     keys: np.ndarray = field(default_factory=lambda: np.zeros(0, np.uint64))
     chosen: int = 0  # So many images of the whole split were chosen on the labelling page.
+    sampled: np.ndarray | None = None  # A mask of the classes whose unknown labels are due to it.
 
     def subset(self, positions: np.ndarray) -> "StoredSplit":
         records = self.records.take(positions)

@@ -46,6 +46,7 @@ _AS_IN_A_MANIFEST = ("named", "renumbered", "parents", "one_of")
 _NO_ANNOTATIONS = {"classes": dataclasses.asdict(ClassList([])), "columns": {}} | dict.fromkeys(
     ("has_list", "single_label", "merges_copies"), False
 )
+_MOST_GAPS = 0.1  # The share of a tag's annotations that may be unknown, if it is to be `sampled`.
 _KEYS = np.dtype([("image", "S16"), ("place", "S12")])
 
 
@@ -261,9 +262,21 @@ class StoredLabels:
         has_groups = classes.one_of and not is_one_group
         has_structure = has_groups or self._memory.expands or manifest.most_tags > 1
         manifest.single_label = self._about["single_label"] and not has_structure
-        kinds = (self._changes[row.listings[0][0]].kind for row in rows if self.decided)
         arrays = index, fingerprints, records, keys
-        return StoredSplit(self._packs.folder, manifest, *arrays, [*kinds].count(COLLECTION))
+        return StoredSplit(self._packs.folder, manifest, *arrays, *self._of_the_page(rows))
+
+    def _of_the_page(self, rows: Spool[Row]) -> tuple[int, np.ndarray | None]:
+        """Returns `StoredSplit.chosen` and `sampled`. Annotations may have gaps of their own."""
+        classes, chosen = len(self.editor.classes.names), self._about.get("chosen", 0)
+        if chosen or not self.decided:
+            return chosen, np.ones(classes, bool) if chosen else None
+        annotated, gaps = 0, np.zeros(len(self.tag_edits.names))
+        for row in (r for r in rows if self._changes[r.listings[0][0]].kind != COLLECTION):
+            own = np.full(len(self._old.names), row.item.unlisted)
+            own[list(row.item.labels)] = list(row.item.labels.values())
+            annotated, gaps[: len(own)] = annotated + 1, gaps[: len(own)] + (own < 0)
+        most = (gaps[self.editor.parts_of(index)].max() for index in range(classes))
+        return len(rows) - annotated, np.array([gap <= _MOST_GAPS * annotated for gap in most])
 
     def splits(self) -> dict[str, StoredSplit]:
         sizes, places = self._packs.sizes(), np.array([SPLITS.index(r.split) for r in self.rows])

@@ -1,5 +1,7 @@
 """The classifier of one tag, and the kernel head on labels that a model has chosen."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -28,6 +30,7 @@ def classifier(vectors, rows, truth, **more):
 def examples_of(features, cells, **more):
     groups = np.random.RandomState(0).randint(1 << 60, size=len(cells)).astype(np.uint64)
     labels = Labels(scipy.sparse.csr_matrix(cells + 1), np.full(len(cells), -1, "f"), groups)
+    labels = dataclasses.replace(labels, sampled=np.ones(labels.class_num, bool))
     return Examples(features, labels, np.arange(len(cells)), **more)
 
 
@@ -93,6 +96,15 @@ def test_wide_features_keep_their_cosines():
     whole = (scaling := Scaling.of(features)).unit_vectors(features)
     found = Projection.of(features[:200], scaling)(features)
     assert found.shape[1] < 900 and abs(found @ found.T - whole @ whole.T).max() < 1e-3
+
+
+def test_labels_that_people_chose_to_verify_are_not_filled_in():
+    features, _, truth, random = task(100)
+    labels = examples_of(features, np.where(random.rand(100, 4) < 0.3, truth, -1)).labels
+    assert partial_labels.partial_classes(labels.take(np.arange(90)), False).all()
+    assert not partial_labels.partial_classes(
+        dataclasses.replace(labels, sampled=None), False
+    ).any()
 
 
 def test_filling_in_beats_the_mean_of_labels_that_are_no_fair_sample(monkeypatch):

@@ -82,7 +82,8 @@ def test_only_confirmed_labels_reach_a_fit_and_the_table():
     expected = {("0.jpg", "cat"): 1, ("1.jpg", "cat"): 0, ("1.jpg", "=dog"): 1}
     assert learned() == expected and len(stored()) == stored().chosen == 6
     shutil.rmtree("m")
-    assert learned(images="photos", labels="all.csv") == expected and len(stored()) == 2
+    assert learned(images="photos", labels="all.csv") == expected
+    assert len(stored()) == stored().chosen == 2 and stored().sampled.all()
 
 
 def test_a_few_labels_are_joined_by_unlabelled_photos_that_still_exist(monkeypatch):
@@ -325,3 +326,11 @@ def test_a_photo_that_is_gone_does_not_cost_the_other_labels_of_its_grid():
         assert own.labels() == {("0.jpg", "cat"): 1}
         with pytest.raises(UserError, match="not in the collection"):
             own.do("confirm", labels=[("gone", "cat", 1)])
+
+
+def test_only_the_pages_own_gaps_count_as_sampled():
+    write("tags.csv", "image,cat,dog", "0.jpg,1,0", "1.jpg,0,", "2.png,1,1")
+    assert stored(**FIRST).sampled is None
+    with page() as own:
+        own.do("add", "sofa"), own.say("sofa", ["0.jpg", "4.jpg"])
+    assert stored().sampled.tolist() == [True, False, True] and stored().chosen == 1
