@@ -49,10 +49,6 @@ class Request:
     changed: list[str] = field(default_factory=list)  # For the history, in words.
 
     @property
-    def missing_tags(self) -> bool:
-        return bool(self.memory.flags.get("missing_tags", self.memory.lacks_tags))
-
-    @property
     def has_stored_labels(self) -> bool:
         """Says whether its labels are those that Python gave to an earlier fit."""
         return self.memory.flags.get("labels") == STORED and "labels" not in self.stated

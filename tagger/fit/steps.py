@@ -115,7 +115,7 @@ def _fit(request: Request, team: Team, from_records: bool) -> FitResult | None:
         load_tensorflow()
         from polytag.tagger.fit import interruption, planning, saving, search
 
-        planner = planning.Planner(config, folder, budget, request.missing_tags, team)
+        planner = planning.Planner(config, folder, budget, request.memory.missing_tags, team)
         found = search.Search(planner, data)
         try:
             best = found.run(request.only_solves)  # 2. Features, and 3. heads, while they improve

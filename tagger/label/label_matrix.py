@@ -56,9 +56,8 @@ class LabelMatrix:
         rows = collection.set_labelled(list(map(_photo, training)), held_out)
         self._cells = np.full((len(collection), len(self.tags)), UNKNOWN, np.int8)
         self.checked: set[tuple[int, int]] = set()  # The cells that have had a second look.
-        lacks_tags = memory.flags.get("missing_tags", memory.lacks_tags)
         for at, row in zip(rows, training, strict=True):
-            self._cells[at] = UNKNOWN if lacks_tags else _as_cell(row.item.unlisted)
+            self._cells[at] = UNKNOWN if memory.missing_tags else _as_cell(row.item.unlisted)
             for tag, label in stored.editor.corrected_labels(row.item).items():
                 self._cells[at, tag] = _as_cell(label)
             changes = stored.decided_by(row).items()

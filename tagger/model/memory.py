@@ -79,6 +79,11 @@ class Memory:
         return sorted(change for source in sources for change in source.changes)
 
     @property
+    def missing_tags(self) -> bool:
+        """Says whether a tag that a photo does not list may still apply."""
+        return bool(self.flags.get("missing_tags", self.lacks_tags))
+
+    @property
     def has_photos(self) -> bool:
         """Says whether the label store has them, and not only records or nothing."""
         return bool(self.changes(ANNOTATIONS, COLLECTION))
