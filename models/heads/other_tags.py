@@ -48,7 +48,7 @@ class OtherTags:
         cells = np.concatenate(parts)
         self._curve = fit_logistic(cells[:, :3], cells[:, 3], _USUAL, _PULL)[0].astype(np.float32)
 
-    def corrected(self, logits: np.ndarray) -> np.ndarray:
-        """Takes one tag's for all images. The result holds where that tag is unknown."""
-        slope, offset, weight = self._curve
-        return max(slope, np.float32(0.1)) * logits + offset + weight * self._sums[: len(logits)]
+    def corrected(self, logits: np.ndarray, first: int = 0) -> np.ndarray:
+        """Takes one tag's, from the image `first` on. The result holds where it is unknown."""
+        (slope, offset, weight), sums = self._curve, self._sums[first : first + len(logits)]
+        return max(slope, np.float32(0.1)) * logits + offset + weight * sums

@@ -192,11 +192,10 @@ class Views:
         others = self.learner.other_tags(now := self.learner.snapshot())
         for at, tag in enumerate(now.tags):
             model = self.learner.reviewed.get(tag)
-            knows = model and row < len(model.inputs.usable) and model.inputs.usable[row]
-            logit = (
-                float(others.corrected(model.classifier.logits)[row]) if model and knows else None
-            )
-            has_heatmap = bool(model and knows and len(model.classifier.support))
+            logit, has_heatmap = None, False
+            if model and row < len(model.inputs.usable) and model.inputs.usable[row]:
+                logit = others.corrected(model.classifier.logits[row : row + 1], row).item()
+                has_heatmap = len(model.classifier.support) > 0
             found.append(PhotoTag(tag, int(now.cells[row, at]), logit, has_heatmap))
         return sorted(found, key=lambda each: (each.label != YES, -(each.logit or 0)))
 
