@@ -19,6 +19,10 @@ class Space(NamedTuple):
     keys: np.ndarray  # Of the features that each row was made from, or 0.
     sample: np.ndarray  # The rows that the projection was fitted to.
 
+    def has(self, keys: np.ndarray) -> np.ndarray:
+        """Returns a mask of the first rows, whose features have these keys."""
+        return self.keys[: len(keys)] == keys
+
 
 class FeatureSpace:
     """One thread adds to it. `space` is replaced as the first photos come, and then only grows.
@@ -66,5 +70,4 @@ class FeatureSpace:
                 self.settle()
 
     def has(self, keys: np.ndarray) -> np.ndarray:
-        """Returns a mask of the first rows, whose features have these keys."""
-        return self.space.keys[: len(keys)] == keys if self.space else np.zeros(len(keys), bool)
+        return self.space.has(keys) if self.space else np.zeros(len(keys), bool)

@@ -51,7 +51,7 @@ class Learner:
             matrix, network = self._actions.matrix(), self._background.network
             count, space = len(matrix.cells), network.features.space if network else None
             shown, keys = self._collection.shown[:count], self._collection.keys[:count]
-            usable = shown & (space.keys[:count] == keys) if space else np.zeros_like(shown)
+            usable = shown & space.has(keys) if space else np.zeros_like(shown)
             stamp = self._actions.revision, id(space), count, int(shown.sum()), int(usable.sum())
             if not (self._latest and self._latest.stamp == stamp):
                 cells = matrix.cells[:count].copy()
@@ -103,7 +103,7 @@ class Learner:
         return now.stamp == self._reviewed_at or not now.space
 
     def _review(self, now: Snapshot) -> bool:
-        """Begins with the tags whose figures are outdated. Returns False if it has to give way."""
+        """Begins with the tags that have no figures yet. Returns False if it has to give way."""
         is_growing = now.usable.sum() < now.shown.sum()
         for tag in sorted(range(len(now.tags)), key=lambda at: now.tags[at] not in self.reviewed):
             if self._asking or self._background.stopping.is_set():

@@ -136,9 +136,10 @@ class Session:
         with self._actions.lock:
             matrix, now = self._actions.matrix(), self.views.learner.snapshot()
             last = matrix.actions[-1] if matrix.actions else None
-            versions = {"unsaved": self._actions.unsaved, "revision": self._actions.revision}
+            unsaved = self._actions.unsaved
         version, problems = self.folder.read_version(), list(self._scanner.problems.items())
-        return versions | {
+        return {
+            "unsaved": unsaved,
             "folder": str(self.folder.path),
             "store": self.store_token,
             "version": version.number if version else 0,
