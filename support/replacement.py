@@ -70,9 +70,14 @@ class Staging:
 
     def recover(self) -> None:
         """For readers: waits for a swap that is under way, or undoes one that was killed."""
-        if self.journal.exists():
-            with self._lock(60):
-                self._undo()
+        if not self.journal.exists():
+            return
+        try:
+            lock = self._lock(60)
+        except FileNotFoundError:  # The swap has ended meanwhile, and its folder is gone.
+            return
+        with lock:
+            self._undo()
 
     @contextlib.contextmanager
     def held(self, resumes: bool = False) -> Iterator["Staging"]:

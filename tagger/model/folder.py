@@ -191,8 +191,12 @@ class TaggerFolder(ModelFolder):
 
     def read_version(self) -> VersionFile | None:
         """Returns None for a folder that no fit has written, and for a released fit's."""
-        self.recover()
-        return VersionFile.read(self.version, self.home) if self.version.exists() else None
+        for _ in range(2):  # A swap that begins just now takes the file away for a moment.
+            self.recover()
+            with contextlib.suppress(FileNotFoundError):
+                if self.version.exists():
+                    return VersionFile.read(self.version, self.home)
+        return None
 
     def load_weights(self, which: str = "auto") -> SavedWeights:
         """A fit keeps its backbone in a file of its own, which its versions share."""

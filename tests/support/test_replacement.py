@@ -1,5 +1,6 @@
 import itertools
 import os
+import shutil
 import subprocess
 import sys
 
@@ -100,3 +101,15 @@ def test_a_result_without_a_receipt_is_copied_once(tmp_path):
     replace(path, "cow")
     found = {p.name: p.read_text() for p in tmp_path.glob("[!.]*")}
     assert found == {"tags.old.csv": "cat", "tags.csv": "cow"}
+
+
+def test_a_reader_goes_on_when_the_swap_that_it_waits_for_has_ended(tmp_path, monkeypatch):
+    def writer_ends(*_):
+        shutil.rmtree(staging.work)
+        raise FileNotFoundError(staging.work / "lock")
+
+    (staging := Staging(tmp_path, "result")).work.mkdir()
+    staging.journal.write_text("[]")
+    monkeypatch.setattr(Staging, "_lock", writer_ends)
+    staging.recover()
+    assert list(tmp_path.iterdir()) == []
