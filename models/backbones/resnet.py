@@ -8,10 +8,9 @@ from typing import Any, ClassVar
 import tensorflow as tf
 
 from polytag.models.backbones.base import Backbone, Features
+from polytag.models.backbones.convolutional import feature_maps, unusual_arguments
 from polytag.models.backbones.hub_transformers import stated_scaling
 from polytag.models.context import Context
-from polytag.models.cpu_convolutions import has_no_gpu
-from polytag.models.ops import ConvLayers
 from polytag.support.arrays import Arrays
 from polytag.support.errors import UserError
 
@@ -26,24 +25,12 @@ BLOCKS = {
 }
 # timm's names for the plain network: today's, and those that it has since folded into them.
 _PLAIN = r"(tv_|ssl_|swsl_)?resnet{0}|gluon_resnet{0}_v1b"
-# Arguments of timm's constructor that leave inference as it is, or that the shapes reveal.
-_HARMLESS = (
-    "num_classes",
-    "in_chans",
-    "drop_rate",
-    "drop_path_rate",
-    "drop_block_rate",
-    "zero_init_last",
-)
 
 
 def _check_stated_architecture(hub_config: Any, depth: int) -> None:
     """Anti-aliasing, dilation or another activation would not show in any tensor's shape."""
     name = str(hub_config.get("architecture") or hub_config.get("model_type") or "resnet")
-    arguments = {"global_pool": hub_config.get("global_pool") or "avg"}
-    arguments |= hub_config.get("model_args") or {}
-    usual = {"global_pool": "avg", "output_stride": 32, "act_layer": "relu"}
-    odd = [f"{k}={v}" for k, v in arguments.items() if k not in _HARMLESS and usual.get(k) != v]
+    odd = unusual_arguments(hub_config, act_layer="relu")
     plain = name == "resnet" or re.fullmatch(_PLAIN.format(depth), name.partition(".")[0])
     if odd or not plain:
         raise UserError(
@@ -81,20 +68,7 @@ class ResNet(Backbone):
         return [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
 
     def build(self, pixels: tf.Tensor, context: Context) -> Features:
-        may_be_alone = pixels.shape[0] in (None, 1) and not (context.training or context.portable)
-        if not (may_be_alone and has_no_gpu()):
-            return Features.of(self._maps(pixels, context))
-        # On AVX2, oneDNN convolves a lone image hundreds of times more slowly than a pair.
-        count = tf.shape(pixels)[0]
-        paired = tf.concat([pixels, pixels[: tf.maximum(2 - count, 0)]], 0)
-        return Features.of([each[:count] for each in self._maps(paired, context)])
-
-    def _maps(self, pixels: tf.Tensor, context: Context) -> list[tf.Tensor]:
-        channels_first = context.data_format == "NCHW"
-        x = tf.transpose(pixels, [0, 3, 1, 2]) if channels_first else pixels
-        maps = self.stages(ConvLayers(context, self.batch_norm_epsilon), x)
-        maps = [tf.transpose(each, [0, 2, 3, 1]) for each in maps] if channels_first else maps
-        return [tf.cast(each, tf.float32) for each in maps]
+        return Features.of(feature_maps(self.stages, pixels, context, self.batch_norm_epsilon))
 
     @classmethod
     def fitting(cls, weights: Arrays, stem: str, hub_config: Any) -> tuple[Backbone, Arrays] | None:

@@ -3,13 +3,10 @@
 import re
 from typing import Any
 
-import numpy as np
-
 from polytag.models.backbones.base import IMAGENET_MEAN, IMAGENET_STD, Backbone
+from polytag.models.backbones.convolutional import from_torch
 from polytag.models.backbones.hub_transformers import refuse_unusual
 from polytag.models.backbones.resnet import ResNet
-from polytag.models.heads.base import BIAS, KERNEL
-from polytag.models.ops import BATCH_NORM_VARIABLES
 from polytag.support.arrays import Arrays
 
 _IMAGENET = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
@@ -18,9 +15,6 @@ _USUAL = {
     "downsample_in_first_stage": False,
     "downsample_in_bottleneck": False,
 }
-_TORCH_NORM = dict(
-    zip(("weight", "bias", "running_mean", "running_var"), BATCH_NORM_VARIABLES, strict=True)
-)
 
 
 def _timm_name(name: str) -> str:
@@ -36,19 +30,6 @@ def _timm_name(name: str) -> str:
         return f"{module}.{part}"
     module = module if number else f"downsample.{int(is_norm)}"
     return f"layer{int(stage) + 1}.{block}.{module}.{part}"
-
-
-def _from_torch(tensors: Arrays) -> Arrays:
-    converted = {}
-    for name, value in tensors.items():
-        module, _, part = name.rpartition(".")
-        if module == "fc":
-            converted[KERNEL if part == "weight" else BIAS] = value.T
-        elif value.ndim == 4:
-            converted[f"{module}/kernel"] = value.transpose(2, 3, 1, 0)
-        elif part != "num_batches_tracked":
-            converted[f"{module}/{_TORCH_NORM.get(part, part)}"] = value
-    return {name: np.ascontiguousarray(value, np.float32) for name, value in converted.items()}
 
 
 class StandardResNet(ResNet):
@@ -81,6 +62,6 @@ class StandardResNet(ResNet):
         if hub_config.get("model_type") == "resnet":
             refuse_unusual(hub_config, _USUAL)
             tensors = {_timm_name(name): value for name, value in tensors.items()}
-        weights = _from_torch(tensors) if "conv1.weight" in tensors else tensors
+        weights = from_torch(tensors, "fc") if "conv1.weight" in tensors else tensors
         stated = _IMAGENET | hub_config.get("pretrained_cfg", {})
         return cls.fitting(weights, "conv1/kernel", hub_config | {"pretrained_cfg": stated})
