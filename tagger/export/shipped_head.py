@@ -15,22 +15,16 @@ from polytag.evaluation.structure import NOMINAL_THRESHOLD
 from polytag.evaluation.table import ScoreTable
 from polytag.evaluation.thresholds import matched_thresholds
 from polytag.models.heads import distilled, exemplars, kernel
-from polytag.models.heads.examples import Examples
-from polytag.models.heads.kernel_ridge import solver
-from polytag.models.heads.missing_tags import filled_in
-from polytag.models.heads.partial_labels import partial_classes, with_chances
 from polytag.support.arrays import FOLDS, as_folds, evenly
 from polytag.tagger.evaluate.measurement import Labelled, Scored
 from polytag.tagger.evaluate.out_of_fold import MOST_STORED_CELLS, OutOfFoldScores
 from polytag.tagger.evaluate.scoring import score
 from polytag.tagger.evaluate.tensorflow_scoring import from_means
 from polytag.tagger.export.int8_cost import LARGE_COST
-from polytag.tagger.fit.labels import read_labels
-from polytag.tagger.fit.trained_heads import TrainedHeads
+from polytag.tagger.fit.stored_fit import StoredFit
 from polytag.tagger.inference.opening import OpenedModel, start_devices
 from polytag.tagger.inference.tensorflow_runtime import TensorFlowRuntime
 from polytag.tagger.inference.training_features import as_in_training
-from polytag.tagger.model.folder import TaggerFolder
 from polytag.tagger.model.own_records import own_splits
 from polytag.tagger.model.trained_model import TrainedModel
 
@@ -71,35 +65,18 @@ def _across_folds(opened: OpenedModel, model: TrainedModel) -> Iterator[Trial]:
         return
     if len(training) * training.class_num > MOST_STORED_CELLS:
         training = OutOfFoldScores(opened, frozen=True).covered(training) or training
-    frozen = as_in_training(model, opened.path)
-    groups, votes, head = stored.groups_of(training), dict[str, np.ndarray](), model.head
-    assert isinstance(head, kernel.Kernel)
-    is_judged = stored.rows_of(training) >= 0  # A fine-tuned backbone has learned from the others.
-    if trained := TrainedHeads.kept_in(TaggerFolder(opened.path), model.weights):
-        for each in trained.votes(frozen, training, groups, np.flatnonzero(is_judged)):
+    fit = StoredFit(opened, training, frozen := as_in_training(model, opened.path))
+    means, labels, groups = fit.means, fit.labels, fit.labels.groups
+    votes, is_judged = dict[str, np.ndarray](), fit.is_judged
+    if fit.trained:
+        for each in fit.trained.votes(frozen, training, groups, np.flatnonzero(is_judged)):
             votes[each.name], is_judged = each.logits, is_judged & each.voted
-    means = frozen.of(training)[0]
-    labels = dataclasses.replace(read_labels(training), groups=groups)
-    learned, share = labels, stored.fit.get("listed_share")
-    partial = partial_classes(labels, kernel.NAME_KERNEL in model.weights)
-    if share or partial.any():  # The head has learned from filled-in labels.
-        scored = OutOfFoldScores(opened, frozen=True).score(Labelled("train", training))
-        chances = np.concatenate([batch.scores for batch in scored])
-        learned = with_chances(labels, partial, chances[:, partial])
-    if share:
-        shares = np.where(model.classes.structure().grouped(labels.class_num) | partial, 1, share)
-        learned = filled_in(learned, chances, shares)
     folds, done = np.where(is_judged, as_folds(groups), -1), 0
-    whole = head.problem(
-        Examples(frozen.pooled(means), learned, folds[:0], described=means), stored.fit
-    )
     for fold in range(FOLDS):
         rest, held_out = np.flatnonzero(as_folds(groups) != fold), np.flatnonzero(folds == fold)
         if done >= _ENOUGH or not (len(rest) and len(held_out)):
             continue
-        problem = whole.take(rest)
-        weights = kernel.regression_weights(problem, solver(problem)(stored.fit["ridge"]))
-        exact = dataclasses.replace(model, weights=model.weights | weights)
+        exact = fit.solved_on(rest)
         rows = evenly(held_out, _MOST)
         heads, cells = (exact, _distilled(exact)), [labels.dense(rows)]
         own = {name: logits[rows] for name, logits in votes.items()}
