@@ -20,7 +20,7 @@ from polytag.data_processing.records.scan import SKIP_HINT, Scan, describe_damag
 from polytag.support.buckets import Location, read_range, requests_at_a_time
 from polytag.support.console import log
 from polytag.support.errors import UserError
-from polytag.support.files import cache_folder, entries, existing_location
+from polytag.support.files import atomic_open, cache_folder, entries, existing_location
 from polytag.support.parallel import parallel_map
 
 _SHARD_NAME = re.compile(r"^[^.].*(\.tfrecords?($|-)|\.tfrec$|-\d+-of-\d+$)", re.IGNORECASE)
@@ -176,6 +176,23 @@ class Split:
             self.files, self.manifest.layout, self.class_num, decode_images=True
         ).problems
         return f"{problems[0]}; {SKIP_HINT}" if problems else ""
+
+
+def write_split(path: Path, records: Iterable[examples.Record], about: Manifest) -> Split:
+    """Writes one shard that lasts no longer than a command's work. `about` has its classes."""
+    rows, hashes, digest = [], [], xxhash.xxh3_64()
+    with atomic_open(path, "wb") as stream:
+        for record in records:
+            digest.update(payload := examples.encode(record, examples.POLYTAG, 0))
+            rows.append((0, stream.tell(), len(payload)))
+            hashes.append(fingerprints.fingerprint(record.image))
+            tfrecord.write_frame(stream, payload)
+        shards = [{"file": path.name, "images": len(rows), "bytes": stream.tell()}]
+    listed = dataclasses.replace(
+        about, layout=examples.POLYTAG, shards=shards, shard_digests=[digest.hexdigest()]
+    )
+    index = np.array(rows, manifests.INDEX_TYPE)
+    return Split(path.parent, listed, index, np.array(hashes, np.uint64))
 
 
 def is_shard(path: Location) -> bool:

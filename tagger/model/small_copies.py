@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import xxhash
 
 from polytag.data_processing.images.small_copy import SmallCopy
 from polytag.data_processing.records import examples, tfrecord
@@ -21,7 +20,7 @@ from polytag.data_processing.records.examples import Record
 from polytag.data_processing.records.fingerprints import fingerprint
 from polytag.data_processing.records.manifest import INDEX_TYPE, Manifest
 from polytag.data_processing.records.scan import SKIP_HINT
-from polytag.data_processing.records.split import Split
+from polytag.data_processing.records.split import Split, write_split
 from polytag.data_processing.records.tally import Tally
 from polytag.support.console import progress
 from polytag.support.errors import UserError
@@ -137,13 +136,6 @@ class StoredSplit(Split):
 
     def as_records(self, path: Path) -> Split:
         """Writes its images with their labels to one shard, from which the trainer can learn."""
-        index, digest = np.zeros(len(self), INDEX_TYPE), xxhash.xxh3_64()
-        with atomic_open(path, "wb") as stream:
-            for at, record in enumerate(progress(self.read(), total=len(self), desc="records")):
-                digest.update(payload := examples.encode(record, examples.POLYTAG, 0))
-                index[at] = 0, stream.tell(), len(payload)
-                tfrecord.write_frame(stream, payload)
-            shards = [{"file": path.name, "images": len(self), "bytes": stream.tell()}]
-        listed = dataclasses.replace(self.manifest, shards=shards)
-        listed.shard_digests = [digest.hexdigest()]
-        return Split(path.parent, listed, index, self.fingerprints())
+        records = progress(self.read(), total=len(self), desc="records")
+        written = write_split(path, records, self.manifest)
+        return dataclasses.replace(written, scanned=self.fingerprints())
