@@ -12,6 +12,10 @@ import tensorflow as tf
 _TILE = 4  # The side of the square of outputs that Winograd's method computes together.
 _POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)  # With infinity, those that round least in float32.
 _FEW_CHANNELS = 16  # Below this, moving the pixels takes longer than multiplying them.
+_MANY_CHANNELS, _LARGE_MAP = (
+    64,
+    32,
+)  # So it does below the first on a map of the second, in strides.
 
 
 def _values_at_points(terms: int) -> np.ndarray:
@@ -83,4 +87,5 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor | None:
         return None
     if size == 3 and stride == 1 and min(x.shape[1:3]) >= _TILE:
         return _by_winograd(x, kernel)
-    return _by_patches(x, kernel, stride) if size in (1, 3) else None
+    is_wide_and_thin = size == 3 and channels < _MANY_CHANNELS and x.shape[1] >= _LARGE_MAP
+    return _by_patches(x, kernel, stride) if size in (1, 3) and not is_wide_and_thin else None

@@ -11,6 +11,7 @@ from polytag.models import cpu_convolutions
 from polytag.models.context import Context
 
 BATCH_NORM_VARIABLES = ("gamma", "beta", "moving_mean", "moving_variance")
+DEPTHWISE = 0  # As a number of filters: one for each channel, which sees only that channel.
 
 
 def variance_scaling(random: np.random.Generator, shape: Sequence[int]) -> np.ndarray:
@@ -52,14 +53,26 @@ class ConvLayers:
         return tf.pad(x, paddings) if amount else x
 
     def _kernel(self, x: tf.Tensor, name: str, filters: int, size: int) -> tf.Variable:
-        shape = [size, size, x.shape[self._channel_axis], filters]
+        channels = x.shape[self._channel_axis]
+        shape = (
+            [size, size, 1, channels] if filters == DEPTHWISE else [size, size, channels, filters]
+        )
         return self.context.variable(f"{name}/kernel", shape, variance_scaling)
+
+    def _depthwise(self, x: tf.Tensor, kernel: tf.Tensor, stride: int, own: bool) -> tf.Tensor:
+        size, strides = kernel.shape[0], [1, stride, stride]
+        strides.insert(self._channel_axis, 1)
+        x, padding = (x, "SAME") if stride == 1 else (self._pad(x, size // 2), "VALID")
+        kernel = tf.reshape(kernel, [size, size, -1, 1])
+        return tf.nn.depthwise_conv2d(x, kernel, strides, padding, self.data_format)
 
     def _convolve(self, x: tf.Tensor, name: str, kernel: tf.Tensor, stride: int) -> tf.Tensor:
         kernel = tf.cast(kernel, x.dtype)
         # A frozen layer is faster in the library, which fuses it with its bias and activation.
         learns = not self.context.is_frozen(f"{name}/kernel")
         own = learns and self.context.plain_cpu and self.data_format == "NHWC"
+        if kernel.shape[2] != x.shape[self._channel_axis]:
+            return self._depthwise(x, kernel, stride, own)
         if own and (y := cpu_convolutions.convolve(x, kernel, stride)) is not None:
             return y
         if stride == 1:
@@ -115,16 +128,33 @@ class ConvLayers:
     def conv_norm(
         self, x: tf.Tensor, conv: str, norm: str, filters: int, size: int, stride: int = 1
     ) -> tf.Tensor:
-        """With moving statistics, batch norm is folded into the convolution before it."""
         if self._uses_batch(norm):
             return self.norm(self.conv(x, conv, filters, size, stride), norm)
+        return self.folded(x, conv, norm, filters, size, stride)
+
+    def folded(
+        self, x: tf.Tensor, conv: str, norm: str, filters: int, size: int, stride: int = 1
+    ) -> tf.Tensor:
+        """Folds batch norm, with its moving statistics, into the convolution before it."""
         kernel = self._kernel(x, conv, filters, size)
-        gamma, beta, mean, variance = self._norm_variables(norm, filters)
+        gamma, beta, mean, variance = self._norm_variables(norm, kernel.shape[3])
         is_fixed = isinstance(kernel, tf.Tensor) and not tf.is_symbolic_tensor(kernel)
         with tf.init_scope() if is_fixed else contextlib.nullcontext():  # Once, not per batch.
             scale = gamma * tf.math.rsqrt(variance + self.epsilon)
             kernel, bias = kernel * scale, tf.cast(beta - mean * scale, x.dtype)
         return tf.nn.bias_add(self._convolve(x, conv, kernel, stride), bias, self.data_format)
+
+    def conv_bias(self, x: tf.Tensor, name: str, filters: int) -> tf.Tensor:
+        """Returns a 1x1 convolution that has a bias in place of batch norm."""
+        bias = tf.cast(self.context.variable(f"{name}/bias", [filters], decay=False), x.dtype)
+        return tf.nn.bias_add(self.conv(x, name, filters, 1), bias, self.data_format)
+
+    def channels(self, x: tf.Tensor) -> int:
+        return x.shape[self._channel_axis]
+
+    def mean_pool(self, x: tf.Tensor) -> tf.Tensor:
+        """Returns a map of one cell."""
+        return tf.reduce_mean(x, [a for a in (1, 2, 3) if a != self._channel_axis], keepdims=True)
 
     def relu(self, x: tf.Tensor) -> tf.Tensor:
         return tf.nn.relu(x)

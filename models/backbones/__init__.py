@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 BACKBONES: Registry["Backbone"] = Registry(
     mlimages="polytag.models.backbones.mlimages_resnet:MlImagesResNet",
     standard="polytag.models.backbones.standard_resnet:StandardResNet",
+    mobilenetv3="polytag.models.backbones.mobilenet:MobileNetV3",
+    mobilenetv4="polytag.models.backbones.mobilenet:MobileNetV4",
     vit="polytag.models.backbones.vit:ViT",
     dinov2="polytag.models.backbones.dinov2:DINOv2",
     siglip="polytag.models.backbones.siglip:SigLIP",

@@ -81,6 +81,10 @@ class Backbone:
         """Roughly, for one image; 0 if it does not know. `--minutes` is planned with it."""
         return 0
 
+    def trunk(self) -> "Backbone":
+        """Returns it without any layers after the pooling, for a head that has its own."""
+        return self
+
     def fine_tuning(self) -> Mapping[str, float]:
         """Its settings under `--recipe=finetune`. The rates are for a batch of 32."""
         return {"lr": 1.2e-3, "head_lr": 6e-3}

@@ -6,6 +6,7 @@ import tensorflow as tf
 from PIL import Image
 
 from polytag.models.backbones.base import Features
+from polytag.models.context import Context
 from polytag.models.heads.csra import Csra
 from polytag.models.keras_copy import keras_model
 from polytag.models.ops import dense
@@ -83,8 +84,8 @@ def test_the_keras_twin_agrees(tiny, family, head):
     np.testing.assert_allclose(found["scores"], predictions(model, images)["scores"], atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["resnet18.a1_in1k", "resnet50.a1_in1k"])
-def test_hub_weights_give_timms_logits(real_data, name):
+@pytest.mark.parametrize("name", reference("timm"))
+def test_hub_weights_give_timms_outputs(real_data, name):
     try:
         model = load_pretrained(f"timm/{name}")
     except UserError as error:
@@ -92,8 +93,32 @@ def test_hub_weights_give_timms_logits(real_data, name):
     photo = np.asarray(Image.open(real_data / "voc100/JPEGImages/2007_000027.jpg"))[
         100:324, 150:374
     ]
-    logits = predictions(model, photo[None])["logits"][0]
-    np.testing.assert_allclose(logits[::10], reference("timm")[name], atol=1e-3)
+    found = predictions(model, photo[None])
+    for output, expected in reference("timm")[name].items():
+        np.testing.assert_allclose(found[output][0, ::10], expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["mobilenetv3", "mobilenetv4"])
+def test_a_mobilenets_feature_is_the_mean_of_its_last_map(tiny, family):
+    model, images = untrained(family, 18, 3), RANDOM.randint(0, 256, (2, 24, 24, 3), np.uint8)
+    context = Context(ConstantStore(0, ruled_weights(shapes_of(model))).get)
+    for backbone, width in ((model.backbone, 64), (model.backbone.trunk(), 48)):
+        maps, pooled, *_ = backbone(tf.constant(images), context)
+        assert maps[-1].shape[1] > 1 and pooled.shape == (2, width) and np.ptp(pooled) > 0.01
+        np.testing.assert_allclose(np.mean(maps[-1], (1, 2)), pooled, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "stated",
+    [
+        {"architecture": "tf_mobilenetv3_large_100"},  # It pads otherwise, with the same tensors.
+        {"architecture": "mobilenetv3_large_100", "model_args": {"act_layer": "gelu"}},
+    ],
+)
+def test_another_mobilenet_is_refused_by_name(stated):
+    tensors = {f"conv_{name}.weight": np.zeros((1280, 3, 1, 1)) for name in ("stem", "head")}
+    with pytest.raises(UserError, match="polytag implements only mobilenetv3_large_100"):
+        recognise(tensors | {"conv_head.bias": np.zeros(1280)}, "x", stated)
 
 
 @pytest.mark.engines

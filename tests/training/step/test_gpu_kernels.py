@@ -17,6 +17,7 @@ RECIPES = {
     "mlimages": {},
     "mining": {"ohem": "batch", "head": "cosine", "precision": "bfloat16", "clip_norm": 1},
     "scratch": {"recipe": "scratch", "precision": "float16", "grad_accum_steps": 2},
+    "mobilenet": {"architecture": "mobilenetv3"},
     "finetune": {"recipe": "finetune", "pretrain_ckpt": TRANSFORMERS / "dinov2", "ema_decay": 0.9},
 }
 
