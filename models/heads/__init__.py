@@ -11,6 +11,7 @@ HEADS: Registry["Head"] = Registry(
     linear="polytag.models.heads.linear:Linear",
     csra="polytag.models.heads.csra:Csra",
     cosine="polytag.models.heads.cosine:Cosine",
+    mlp="polytag.models.heads.mlp:Mlp",
     kernel="polytag.models.heads.kernel:Kernel",
     mixed="polytag.models.heads.mixed:Mixed",
 )

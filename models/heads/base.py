@@ -56,7 +56,11 @@ class Head:
         _, rows, columns, width = patches.shape
         pooled = described[:, -width:]
         moved = pooled + _NUDGE * (tf.reshape(patches, [-1, width]) - pooled)
-        logits = self(Features.of([tf.concat([pooled, moved], 0)[:, None, None]]), context)
+        maps = (
+            tf.tile(described[:, :-width], [1 + rows * columns, 1]),
+            tf.concat([pooled, moved], 0),
+        )
+        logits = self(Features.of([each[:, None, None] for each in maps]), context)
         return tf.reshape(logits[1:] - logits[:1], [rows, columns, -1]) / (_NUDGE * rows * columns)
 
     @classmethod
