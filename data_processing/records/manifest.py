@@ -82,6 +82,10 @@ class Manifest:
         return sum(shard["images"] for shard in self.shards)
 
 
+def unlabelled_manifest(shards: Iterable[dict[str, Any]] = ()) -> Manifest:
+    return Manifest(examples.POLYTAG, [], list(shards), positives=[], known=[], most_tags=0)
+
+
 def staging(folder: Path) -> Staging:
     """Where records are built that are to replace those in `folder`."""
     return Staging(folder, "records")

@@ -17,7 +17,7 @@ from polytag.data_processing.images.formats import BadImage
 from polytag.data_processing.images.pixel_range import PixelRange
 from polytag.data_processing.records import examples
 from polytag.data_processing.records.fingerprints import fingerprint
-from polytag.data_processing.records.manifest import Manifest
+from polytag.data_processing.records.manifest import Manifest, unlabelled_manifest
 from polytag.data_processing.records.split import Split
 from polytag.data_processing.records.tally import Tally
 from polytag.data_processing.sources.annotations import NOWHERE, Annotations
@@ -61,8 +61,7 @@ class LabelledPhotos(Split):
 def unlabelled(pictures: Iterable[Picture], keys: Sequence[int]) -> LabelledPhotos:
     """Returns a split that serves only for features, which are cached under these keys."""
     index = np.array(list(enumerate(keys)), _INDEX)
-    manifest = Manifest(examples.POLYTAG, [], [], **Tally().manifest_fields(0))
-    return LabelledPhotos(NOWHERE, manifest, index, None, Spool(pictures))
+    return LabelledPhotos(NOWHERE, unlabelled_manifest(), index, None, Spool(pictures))
 
 
 def pictures_in(split: Split, positions: Iterable[int] | None = None) -> Iterable[Picture]:

@@ -18,10 +18,9 @@ from polytag.data_processing.images.small_copy import SmallCopy
 from polytag.data_processing.records import examples, tfrecord
 from polytag.data_processing.records.examples import Record
 from polytag.data_processing.records.fingerprints import fingerprint
-from polytag.data_processing.records.manifest import INDEX_TYPE, Manifest
+from polytag.data_processing.records.manifest import INDEX_TYPE, unlabelled_manifest
 from polytag.data_processing.records.scan import SKIP_HINT
 from polytag.data_processing.records.split import Split, write_split
-from polytag.data_processing.records.tally import Tally
 from polytag.support.console import progress
 from polytag.support.errors import UserError
 from polytag.support.files import atomic_open, entries, remove_unfinished
@@ -51,7 +50,7 @@ def as_split(folder: Path, pictures: Sequence[StoredPicture]) -> Split:
     """Returns these small copies as images without labels. They are known by their `key`."""
     packs = {pack: at for at, pack in enumerate(dict.fromkeys(each.pack for each in pictures))}
     shards = [{"file": pack_name(pack)} for pack in packs]
-    listed = Manifest(examples.POLYTAG, [], shards, **Tally().manifest_fields(0))
+    listed = unlabelled_manifest(shards)
     index = np.array([(packs[p.pack], p.offset, p.length) for p in pictures], INDEX_TYPE)
     return Split(folder, listed, index, np.array([int(p.key, 16) for p in pictures], np.uint64))
 
