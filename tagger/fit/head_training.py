@@ -22,17 +22,11 @@ from polytag.models.heads.examples import Labels
 from polytag.settings.config import make_config
 from polytag.settings.defaults import for_any_model
 from polytag.support.arrays import FOLDS, Arrays, digest_of, evenly
-from polytag.support.console import progress, quietly
+from polytag.support.console import progress
 from polytag.support.vector_cache import scratch_array
+from polytag.tagger.fit.side_run import SideRun, lone_engine
 from polytag.tagger.inference.frozen_features import FrozenFeatures
 from polytag.tagger.train.starting_weights import prior_log_odds
-from polytag.training.cluster import Cluster
-from polytag.training.controller import Controller
-from polytag.training.engines import make_engine
-from polytag.training.engines.devices import Devices
-from polytag.training.hooks.base import Hook, StepResult
-from polytag.training.model_folder import ModelFolder
-from polytag.training.run import Run
 from polytag.training.step.model_fn import ModelFn, Params, StepSpec
 from polytag.training.step.variable_store import ConstantStore
 
@@ -76,23 +70,6 @@ def trainable_tags(labels: Labels) -> np.ndarray:
     counts = np.minimum(positives, labels.totals(lambda cells: cells >= 0) - positives)
     commonest = np.argsort(-counts, kind="stable")[:_MOST_TAGS]
     return np.sort(commonest[counts[commonest] >= _FEWEST_PER_TAG])
-
-
-@dataclass
-class _Bar(Hook):
-    """Shows a member's progress as a fit's other steps do, under its name."""
-
-    title: str
-
-    def begin(self, run: Run) -> None:
-        total = run.config.max_iter
-        self._bar = progress(total=total, initial=run.step, desc=self.title, unit="step")
-
-    def after_step(self, run: Run, result: StepResult) -> None:
-        self._bar.update()
-
-    def end(self, run: Run) -> None:
-        self._bar.close()
 
 
 @dataclass
@@ -182,9 +159,8 @@ class HeadTrainer:
 
     def train(self, fold: int, work: Path) -> None:
         """Trains the member that does without this fold, and adds it to `weights`."""
-        member, model, devices = self._member, self._frozen.model, self._frozen.devices
-        if self._frozen.sharing.workers > 1:  # Sums among its GPUs would clash with the cluster's.
-            devices = Devices(devices.gpus[:1])
+        member, model = self._member, self._frozen.model
+        engine = lone_engine(model.engine, self._frozen.devices, self._frozen.sharing.workers)
         recipe, rows = member.recipe, np.flatnonzero(self._folds != fold)
         source, known = ArrayInput((rows, cells := self._labels[rows])), self._labels[rows] >= 0
         start = model.backbone.tuning_start(model.weights) if member.head.tunes_blocks else {}
@@ -192,28 +168,21 @@ class HeadTrainer:
         decisive = {"keys": self._split.feature_keys(), "rows": rows, "labels": cells}
         decisive["recipe"] = np.hstack(astuple(recipe))
         folder = work / f"{member.head.name}-{digest_of(decisive | member.projection)}"
-        replicas, steps = len(devices.names), recipe.steps_for(len(self._split))
+        replicas, steps = engine.replicas, recipe.steps_for(len(self._split))
         settings = {"model_dir": str(folder), "optimizer": "adamw", "lr_schedule": "cosine"}
         numbers = {"lr": recipe.rate, "weight_decay": recipe.weight_decay, "max_iter": steps}
         numbers |= {"batch_size": replicas * math.ceil(BATCH / replicas), "random_seed": fold}
         numbers |= {"max_to_keep": 1, "log_interval": steps}
         numbers |= {"snapshot": 50 if member.head.tunes_blocks else 500}
         config = for_any_model(make_config(settings | numbers), len(rows), replicas)
-        controller = Controller(
-            config.general(), Cluster(), source, config.description(), start.copy
+        title = f"{member.head.name} head, member {fold + 1}"
+        trained = SideRun(title, config, source, start).train(
+            engine,
+            member,
+            lambda *share: source.training(*share).map(member.with_tokens).prefetch(2),
         )
-        controller.progress = _Bar(f"{member.head.name} head, member {fold + 1}")
-        with quietly(every_thread=True):  # It would tell of a folder that soon goes.
-            run = make_engine(model.engine, devices, Cluster()).train(
-                member,
-                lambda *share: source.training(*share).map(member.with_tokens).prefetch(2),
-                controller,
-            )
-            if run.interrupted:
-                raise KeyboardInterrupt
-            trained = ModelFolder(folder).load_weights().tensors
         prefix = prefix_of(member.head.name) + member_prefix(fold)
-        self.weights |= {prefix + name: np.array(value) for name, value in trained.items()}
+        self.weights |= {prefix + name: value for name, value in trained.items()}
 
     def held_out_logits(self, fold: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns the fold's rows, and what its member says of them."""
