@@ -12,7 +12,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _CALL, _DONE, _FAILED = "call", "done", "failed"
 _MESSAGE_BYTES = 1024
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -144,6 +145,14 @@ class Team:
                 raise
             if self.workers > 1:
                 self._dismiss(_DONE)
+
+    def run(self, lead: Callable[[], Result]) -> Result | None:
+        """The chief calls `lead`, and gets its result. The other workers wait for it, and help."""
+        if not self.cluster.is_chief:
+            self.follow()
+            return None
+        with self.led():
+            return lead()
 
     def _dismiss(self, message: str) -> None:
         self.join()

@@ -35,15 +35,11 @@ _OF_ANY_FIT = {
 
 
 def _on_all_machines(config: Config, lead: Callable[[Team], FitResult | None]) -> FitResult | None:
-    """Only the chief gets a result. The other workers wait for it, and help."""
+    """Only the chief gets a result."""
     job_array.check_task(config)
     cluster = Cluster.from_environment() if config.task_count == 1 else Cluster()
     team = Team(config.general(), TaggerFolder(config.model_dir).work, cluster)
-    if not cluster.is_chief:
-        team.follow()
-        return None
-    with team.led():
-        return lead(team)
+    return team.run(lambda: lead(team))
 
 
 def fit(
