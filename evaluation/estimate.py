@@ -16,6 +16,7 @@ TEST_SET_SIZE, _MOST_SETS = 500, 20
 # Leaving a photo out takes much from a tag that has few, and a tag without any is not measured.
 FEWEST_GROUPS, _FEWEST_POSITIVES, _SHARE_OF_TAGS = 30, 3, 2 / 3
 _FEWEST_TYPICALLY = 5  # As a harmonic mean. At 3, estimates were up to 0.16 too low.
+MOST_ERROR = 0.1  # Half of mAP's 95 % interval. With more, there is no estimate.
 CHOSEN = "the labelling page chose which photos to label, so those are no fair sample"
 
 

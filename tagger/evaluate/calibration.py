@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,13 +17,15 @@ from polytag.evaluation.table import ScoreTable
 from polytag.evaluation.thresholds import thresholds_for, tune_thresholds
 from polytag.settings.commands import CalibrateOptions
 from polytag.settings.config import Config
-from polytag.support.errors import UserError
+from polytag.support.console import log
+from polytag.support.errors import UserError, quoted
 from polytag.tagger.evaluate.labelled_data import labelled_data
 from polytag.tagger.evaluate.measurement import Scored, evaluate, measure
 from polytag.tagger.evaluate.out_of_fold import OUT_OF_FOLD, OutOfFoldScores
 from polytag.tagger.inference.opening import open_trained
 from polytag.tagger.model.derived import write_derived
-from polytag.tagger.model.folder import TaggerFolder
+from polytag.tagger.model.folder import MISSED_TARGET, TaggerFolder
+from polytag.tagger.model.trained_model import TrainedModel
 
 
 @dataclass
@@ -73,6 +76,32 @@ def thresholds_at(
         )
     masks = {"out_of_reach": point.out_of_reach, "too_few_photos": point.too_few}
     return thresholds, {kind: [*itertools.compress(names, mask)] for kind, mask in masks.items()}
+
+
+def aim(
+    model: TrainedModel,
+    target: Target,
+    scored: tuple[str, ScoreTable, Figures],
+    unfair: str,
+    has_estimate: bool,
+) -> dict[str, Any]:
+    """Tunes a new model's thresholds for the target, if the named scores allow that.
+
+    It returns what thresholds.json says of the outcome.
+    """
+    (name, table, figures), before = scored, scored[1].structure
+    table.structure = dataclasses.replace(model, target=target).describe().structure
+    try:
+        check_support(target, figures, unfair, has_estimate)
+        model.thresholds, shortfalls = thresholds_at(target, table, name, model.classes.names)
+    except Unsupported as error:
+        log.warning("%s. So this model is tuned for F1", error)
+        table.structure = before
+        return {MISSED_TARGET: target._asdict()}
+    model.target = target
+    if short := shortfalls["out_of_reach"]:
+        log.warning("%d tags cannot reach %s: %s", len(short), target, quoted(short, 200))
+    return dict(shortfalls)
 
 
 def calibrate(config: Config, annotations: Annotations, options: CalibrateOptions) -> Calibration:

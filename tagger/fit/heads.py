@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from polytag.data_processing.records.labels import POSITIVE_FROM
-from polytag.evaluation.estimate import Estimate, as_test_sets, estimate, too_few_labels
+from polytag.evaluation.estimate import MOST_ERROR, Estimate, as_test_sets, estimate, too_few_labels
 from polytag.evaluation.figures import Figures
 from polytag.evaluation.prior_tuning import PriorTrials
 from polytag.evaluation.ranking import prior_offsets
@@ -35,7 +35,6 @@ _MOST_RANKED_CELLS = 20_000_000
 _MOST_CLOSED_SHARE = 0.1  # Of the tags. Their AP is too low by as much as labels are missing.
 _MOST_SEARCHED_CELLS, _FULL_SHARE = 2_000_000, 0.85  # For the signs of missing tags.
 _MOST_THREADS = 16  # Each holds a few batches of scores.
-_MOST_ERROR = 0.1  # Half of mAP's 95 % interval.
 
 
 def _is_positive(cells: np.ndarray) -> np.ndarray:
@@ -184,7 +183,7 @@ class SolvedHead:
                 return "tags are missing, and the model's own mistakes cannot be told from those"
             from_share = 4 * listed.error * figures.metrics["mAP"] / listed.value
             width = math.hypot(width, from_share) / listed.value
-        if width > 2 * _MOST_ERROR:
+        if width > 2 * MOST_ERROR:
             return f"there are too few labels for an estimate: it could be off by {width / 2:.2f}"
         sets = (self._scored(self.rows[part]) for part in as_test_sets(validation.groups))
         pairs = ((each.scores, each.labels) for each in sets)

@@ -24,9 +24,9 @@ from polytag.settings.commands import ReportOptions
 from polytag.support.arrays import digest_of
 from polytag.support.cache_bound import claim_rows, trim_cache
 from polytag.support.console import log
-from polytag.support.errors import UserError, quoted
+from polytag.support.errors import UserError
 from polytag.support.vector_parts import remove_parts
-from polytag.tagger.evaluate.calibration import Unsupported, check_support, thresholds_at
+from polytag.tagger.evaluate.calibration import aim
 from polytag.tagger.evaluate.explainer import CachedExplainer
 from polytag.tagger.evaluate.measurement import Labelled, evaluate, measure
 from polytag.tagger.evaluate.out_of_fold import GROUPS_TYPE, OUT_OF_FOLD, write_logits
@@ -106,23 +106,14 @@ def _aim(version: Version, model: TrainedModel, target: Target | None) -> dict[s
     """Tunes the model's thresholds for the target. Returns what thresholds.json says of that."""
     if not target:
         return {}
-    found, names = version.head.measurement, model.classes.names
-    table, before = version.head.table, version.head.table.structure
-    table.structure = dataclasses.replace(model, target=target).describe().structure
     is_unfair = version.features.data.shares_scenes or version.estimate == CHOSEN
-    try:
-        has_estimate = isinstance(version.estimate, Estimate)
-        unfair = str(version.estimate) if is_unfair else ""
-        check_support(target, Figures(found.metrics()), unfair, has_estimate)
-        model.thresholds, shortfalls = thresholds_at(target, table, OUT_OF_FOLD, names)
-    except Unsupported as error:
-        log.warning("%s. So this version is tuned for F1, and the next fit tries again", error)
-        table.structure = before
-        return {MISSED_TARGET: target._asdict()}
-    model.target = target
-    if short := shortfalls["out_of_reach"]:
-        log.warning("%d tags cannot reach %s: %s", len(short), target, quoted(short, 200))
-    return dict(shortfalls)
+    unfair = str(version.estimate) if is_unfair else ""
+    has_estimate = isinstance(version.estimate, Estimate)
+    figures = Figures(version.head.measurement.metrics())
+    notes = aim(model, target, (OUT_OF_FOLD, version.head.table, figures), unfair, has_estimate)
+    if MISSED_TARGET in notes:
+        log.info("the next fit tries again for %s", target)
+    return notes
 
 
 def _write_arrays(folder: TaggerFolder, version: Version) -> dict[str, str]:

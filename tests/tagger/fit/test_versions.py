@@ -72,7 +72,7 @@ def test_a_target_out_of_reach_is_not_claimed_and_is_tried_again(capsys):
     mixed = map(",".join, zip(names, np.random.RandomState(0).permutation(tags), strict=True))
     Path("mixed.csv").write_text("\n".join([rows[0], *mixed]))
     run("fit", labels="mixed.csv", precision_target=0.95)
-    assert "this version is tuned for F1" in capsys.readouterr().err
+    assert "this model is tuned for F1" in capsys.readouterr().err
     assert state()[2] is None
     run("fit", labels="train.csv")
     assert state()[2]["value"] == 0.95
