@@ -19,9 +19,13 @@ def _count(groups: np.ndarray) -> int:
     return len(np.unique(groups))
 
 
-def _scenes(splits: Sequence[Split], features: Sequence[np.ndarray]) -> np.ndarray:
+def scenes_of(
+    splits: Sequence[Split], features: Sequence[np.ndarray], by_labels: bool = True
+) -> np.ndarray:
     """Returns the first image of each image's scene. Positions run through all the splits."""
-    keys = np.array([label_key(r.positives()) for split in splits for r in split.read_labels()])
+    keys = np.zeros(sum(map(len, splits)), int)
+    if by_labels:
+        keys[:] = [label_key(r.positives()) for split in splits for r in split.read_labels()]
     scaling, starts = Scaling.of(features[0]), np.cumsum([0, *map(len, features)])
 
     def vectors(rows: np.ndarray) -> np.ndarray:
@@ -43,7 +47,7 @@ def grouped_by_scene(found: Featurized) -> Featurized:
     """Joins the groups that show one scene, unless too few would be left to choose settings on."""
     plan, data, examples = found
     rows, stated = np.arange(len(data.images)), data.labels.groups
-    links = equal_keys(stated, rows), (rows, _scenes([data.images], [examples.features]))
+    links = equal_keys(stated, rows), (rows, scenes_of([data.images], [examples.features]))
     groups = stated[connected(len(rows), *joined(links))]
     log.info("%d photos show %d different scenes", len(rows), scenes := _count(groups))
     if scenes < min(FEWEST_GROUPS, _count(stated) / 2):
@@ -57,7 +61,7 @@ def grouped_by_scene(found: Featurized) -> Featurized:
 def of_new_scenes(found: Featurized, name: str, features: np.ndarray) -> np.ndarray:
     """Returns the rows of a held-out split, with these `features`, that show no training scene."""
     training, split = found.data.images, found.data.held_out[name]
-    scenes = _scenes([training, split], [found.examples.features, features])
+    scenes = scenes_of([training, split], [found.examples.features, features])
     is_new = scenes[len(training) :] >= len(training)
     if not is_new.all():
         log.info(

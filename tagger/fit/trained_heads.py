@@ -49,7 +49,7 @@ class TrainedHeads:
         ]
         return Ballot(frozen, voters, self.weights)
 
-    def _members(self, split: Split, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def members(self, split: Split, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns the member that has seen nothing of each image's group, and whether there is one.
 
         New photos can join a group, or join two of different folds.
@@ -70,7 +70,7 @@ class TrainedHeads:
     ) -> Sequence[Votes]:
         """Returns all that are cached, after computing those at the positions `wanted`."""
         places = {name: place for place, name in enumerate(frozen.model.classes.names)}
-        (members, is_fair), found = self._members(split, groups), []
+        (members, is_fair), found = self.members(split, groups), []
         every = self.ballot(frozen).of(split, wanted)
         for (name, tags), logits in zip(self.tags.items(), every, strict=True):
             own = logits[np.arange(len(split)), members.clip(0, logits.shape[1] - 1)]

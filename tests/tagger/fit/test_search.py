@@ -127,7 +127,7 @@ def test_a_vote_never_comes_from_a_member_that_has_seen_the_photos_group():
             return np.arange(6, dtype=np.uint64)
 
     voted = np.rec.fromarrays([np.arange(4), [0, 1, 2, UNSEEN]], VOTED_TYPE)
-    members, is_fair = TrainedHeads({}, {}, voted)._members(Images(), np.array([7, 7, 8, 9, 8, 5]))
+    members, is_fair = TrainedHeads({}, {}, voted).members(Images(), np.array([7, 7, 8, 9, 8, 5]))
     assert is_fair.tolist() == [False, False, True, True, True, True]
     assert members[2:].tolist() == [2, UNSEEN, 2, UNSEEN]
 
