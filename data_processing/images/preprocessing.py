@@ -77,7 +77,9 @@ class Photo(NamedTuple):
 
 
 def _to_bytes(pixels: np.ndarray) -> np.ndarray:
-    return (pixels.clip(0, 255) + np.float32(0.5)).astype(np.uint8)
+    """Overwrites its argument."""
+    pixels += np.float32(0.5)
+    return pixels.clip(0, 255, out=pixels).astype(np.uint8)
 
 
 def _part(photo: Photo, settings: Preprocessing, place: tuple[float, float]) -> Image.Image:
@@ -106,6 +108,14 @@ def _neighbours(old: int, new: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     return before.clip(0).astype(int), after.clip(0, old - 1).astype(int), places - before
 
 
+def _between(first: np.ndarray, second: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """Interpolates in the memory of `second`, since new arrays would take most of the time."""
+    second -= first
+    second *= share
+    second += first
+    return second
+
+
 def _bilinear(picture: Image.Image, height: int, width: int) -> np.ndarray:
     """Without smoothing, as ML-Images resizes. Pillow always smooths."""
     pixels = np.asarray(picture).reshape(picture.height, -1)
@@ -114,12 +124,12 @@ def _bilinear(picture: Image.Image, height: int, width: int) -> np.ndarray:
     *sides, across = (each.repeat(channels) for each in _neighbours(picture.width, width))
     left, right = (side * channels + np.tile(np.arange(channels), width) for side in sides)
 
-    def along(rows: np.ndarray) -> np.ndarray:
-        first = rows.take(left, 1).astype(np.float32)
-        return first + (rows.take(right, 1) - first) * across
-
-    top, bottom = along(pixels[above]), along(pixels[below])
-    return (top + (bottom - top) * down[:, None]).reshape(height, width, channels)
+    # Each old row that is needed is resized once, though several new ones may lie beside it.
+    needed, places = np.unique([above, below], return_inverse=True)
+    rows = pixels if len(needed) == len(pixels) else pixels[needed]
+    along = _between(rows.take(left, 1).astype(np.float32), rows.take(right, 1).astype("f"), across)
+    top, bottom = along[places.reshape(2, height)]
+    return _between(top, bottom, down[:, None]).reshape(height, width, channels)
 
 
 def _bicubic(pixels: np.ndarray, new: int) -> np.ndarray:
