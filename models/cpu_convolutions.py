@@ -12,10 +12,8 @@ import tensorflow as tf
 _TILE = 4  # The side of the square of outputs that Winograd's method computes together.
 _POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)  # With infinity, those that round least in float32.
 _FEW_CHANNELS = 16  # Below this, moving the pixels takes longer than multiplying them.
-_MANY_CHANNELS, _LARGE_MAP = (
-    64,
-    32,
-)  # So it does below the first on a map of the second, in strides.
+# A strided 3 x 3 kernel on a large map needs this many for that. A MobileNet's first have fewer.
+_MANY_CHANNELS, _LARGE_MAP = 64, 32
 
 
 def _values_at_points(terms: int) -> np.ndarray:

@@ -59,7 +59,7 @@ class ConvLayers:
         )
         return self.context.variable(f"{name}/kernel", shape, variance_scaling)
 
-    def _depthwise(self, x: tf.Tensor, kernel: tf.Tensor, stride: int, own: bool) -> tf.Tensor:
+    def _depthwise(self, x: tf.Tensor, kernel: tf.Tensor, stride: int) -> tf.Tensor:
         size, strides = kernel.shape[0], [1, stride, stride]
         strides.insert(self._channel_axis, 1)
         x, padding = (x, "SAME") if stride == 1 else (self._pad(x, size // 2), "VALID")
@@ -68,11 +68,11 @@ class ConvLayers:
 
     def _convolve(self, x: tf.Tensor, name: str, kernel: tf.Tensor, stride: int) -> tf.Tensor:
         kernel = tf.cast(kernel, x.dtype)
+        if kernel.shape[2] != x.shape[self._channel_axis]:
+            return self._depthwise(x, kernel, stride)
         # A frozen layer is faster in the library, which fuses it with its bias and activation.
         learns = not self.context.is_frozen(f"{name}/kernel")
         own = learns and self.context.plain_cpu and self.data_format == "NHWC"
-        if kernel.shape[2] != x.shape[self._channel_axis]:
-            return self._depthwise(x, kernel, stride, own)
         if own and (y := cpu_convolutions.convolve(x, kernel, stride)) is not None:
             return y
         if stride == 1:
@@ -174,3 +174,9 @@ def softplus(x: tf.Tensor) -> tf.Tensor:
     tail = tf.exp(-tf.abs(x))
     series = tail * (1 - tail * (1 / 2 - tail * (1 / 3 - tail / 4)))
     return tf.nn.relu(x) + tf.where(tail < 0.03, series, tf.math.log(1 + tail))
+
+
+def per_channel(maps: tf.Tensor, scale: Any, offset: Any) -> tf.Tensor:
+    """Returns maps * scale + offset as a convolution, whose numbers stay exact in eight bits."""
+    kernel = tf.reshape(scale, [1, 1, -1, 1])
+    return tf.nn.bias_add(tf.nn.depthwise_conv2d(maps, kernel, [1] * 4, "VALID"), offset)
