@@ -153,7 +153,8 @@ class MobileNet(Backbone):
                 f"it is a {' with '.join([name or cls.__name__, *odd])}, and of that family "
                 f"polytag implements only {' and '.join(cls.layouts)}"
             )
-        scaling = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD} | stated_scaling(hub_config)
+        scaling: dict[str, Any] = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
+        scaling |= stated_scaling(hub_config)
         return cls(weights["conv_stem/kernel"].shape[2], variant=name, **scaling), weights
 
 

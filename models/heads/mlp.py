@@ -10,7 +10,7 @@ import tensorflow as tf
 from polytag.models.backbones.base import Features
 from polytag.models.context import Context
 from polytag.models.heads.base import HEAD, Head
-from polytag.models.ops import glorot_uniform
+from polytag.models.ops import glorot_uniform, per_channel
 from polytag.support.arrays import Arrays
 
 _PREFIX = f"{HEAD}mlp/"
@@ -51,7 +51,7 @@ class Mlp(Head):
 
     def _standardised(self, features: Features, context: Context) -> tf.Tensor:
         """It uses moving statistics in training too, so any size of batch works."""
-        means = features.means()
+        means, widths = features.means(), [each.shape[3] for each in features.maps]
         centre = context.variable(CENTRE, means.shape[1:], trainable=False)
         scale = context.variable(SCALE, means.shape[1:], 1.0, trainable=False)
         if context.training:
@@ -60,8 +60,14 @@ class Mlp(Head):
             variance = variance + share * (tf.reduce_mean(tf.square(offsets), 0) - variance)
             context.statistics[CENTRE] = centre + share * tf.reduce_mean(offsets, 0)
             context.statistics[_VARIANCE] = variance
-            context.statistics[SCALE] = _scales(variance, [each.shape[3] for each in features.maps])
-        return (means - centre) * scale
+            context.statistics[SCALE] = _scales(variance, widths)
+        if not context.portable:
+            return (means - centre) * scale
+        # In eight bits, the maps' means could not share one range before they are standardised.
+        earlier = [tf.reduce_mean(each, [1, 2], keepdims=True) for each in features.maps[:-1]]
+        cells = [*earlier, tf.reshape(features.pooled, [-1, 1, 1, widths[-1]])]
+        parts = zip(cells, tf.split(scale, widths), tf.split(-centre * scale, widths), strict=True)
+        return tf.reshape(tf.concat([per_channel(*part) for part in parts], 3), [-1, sum(widths)])
 
     def hidden(self, features: Features, context: Context) -> tf.Tensor:
         inputs = _dropped(self._standardised(features, context), _INPUT_DROPOUT, "input", context)

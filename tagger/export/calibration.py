@@ -2,6 +2,7 @@
 
 - A transformer has a few channels that are far larger than the rest, which would then get almost
   no range. Half of that imbalance moves into the kernel (SmoothQuant, Xiao et al. 2023).
+- The channels between convolutions are evened out, as `equalization.py` says.
 - Rounding a kernel shifts its mean output. The bias takes that back (Nagel et al. 2019).
 
 The kernels come out as floats that eight bits hold exactly, so storing them loses no more.
@@ -14,6 +15,7 @@ import tensorflow as tf
 
 from polytag.models.eight_bits import SMALLEST_KERNEL, TOP_VALUE, quantized
 from polytag.support.console import progress
+from polytag.tagger.export.equalization import equalize, streams
 from polytag.tagger.export.graph import PortableGraph
 
 _MOST_IMBALANCE = 100.0  # So that a channel which the samples leave silent is not blown up.
@@ -62,8 +64,17 @@ def _bias_of(graph: PortableGraph, node: tf.compat.v1.NodeDef) -> str | None:
     return users[0].input[1] if adds and users[0].input[1] in graph.weights else None
 
 
+def _equalize(graph: PortableGraph, images: np.ndarray) -> None:
+    found = list(streams(graph))
+    names = [sorted({node.input[0] for node in stream.readers}) for stream in found]
+    statistics = _statistics(graph, sum(names, []), images) if found else {}
+    for stream, own in zip(found, names, strict=True):
+        equalize(graph, stream, np.max([statistics[name][1] for name in own], 0))
+
+
 def calibrated(graph: PortableGraph, images: np.ndarray, top_in_backbone: int) -> PortableGraph:
     graph = PortableGraph(copy.deepcopy(graph.definition), dict(graph.weights))
+    _equalize(graph, images)
     products = [
         node
         for node in graph.definition.node
