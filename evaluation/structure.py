@@ -46,6 +46,15 @@ class Structure:
             return labels
         return self.hierarchy.lift_marked(labels, labels >= POSITIVE_FROM)
 
+    def agreeing(self, scores: np.ndarray) -> np.ndarray:
+        """Makes each group sum to one, and raises the other classes to their descendants."""
+        found = scores.copy()
+        for members in map(list, self.one_of):
+            found[:, members] /= found[:, members].sum(1, keepdims=True)
+        if not self.parents:
+            return found
+        return np.where(self.grouped(found.shape[1]), found, self.hierarchy.lift(found))
+
     def losers(self, scores: np.ndarray) -> np.ndarray:
         """Returns a mask of the tags that are not their group's best, or lie below such a tag."""
         lost, groups, rows = np.zeros(scores.shape, bool), self.one_of, np.arange(len(scores))

@@ -55,6 +55,13 @@ class FitOptions(TargetOptions):
 
 
 @dataclass(frozen=True)
+class DistillOptions:
+    output: str = string("", "The model folder of the student.")
+    images: str = string("", "Unlabelled photos to learn from too: a folder, a list or records.")
+    overwrite: bool = boolean("Replace an earlier student there, once the new one is done.")
+
+
+@dataclass(frozen=True)
 class RevertOptions:
     to: int | None = integer(None, "The version's number. Unset: the one before this.", low=1)
 
@@ -77,6 +84,8 @@ class ExportOptions:
     output: str = string("", "The folder to write into.")
     format: str = choice("savedmodel", ("savedmodel", "onnx", "litert"), "The runtime it is for.")
     quantize: bool = boolean("Make an int8 model of about a quarter of the size (onnx and litert).")
+    full_integer: bool = boolean(
+        "With --quantize, a LiteRT model with no float in it, as accelerators need.")
     keep_exemplars: bool = boolean(
         "Export the exact head and trained_on.json, which give away the training photos' labels.")
     overwrite: bool = boolean("Replace an earlier export in that folder.")
@@ -180,6 +189,21 @@ FIT = CommandFlags(
     [Annotations, FitOptions], [*_FIT_HELPS, "shrink", "engine", "visiable_gpu", "num_gpus"],
     _FIT_HELPS | {"split": "The split to train on. Unset: train, and others are only measured."},
     required=["model_dir"], implied={"recipe": "auto"}, remembers=True,
+)
+_DISTILL_HELPS = {
+    "model_dir": "The teacher: a model folder, an export or a checkpoint.",
+    "minutes": "The time that it may take, without downloads.",
+    "pretrain_ckpt": "The student's starting weights. Unset: timm's MobileNetV4, conv small.",
+    "image_size": "The side of the student's input. Unset: 288, or the teacher's if larger.",
+    "max_iter": "The steps to train for, whatever the time. Unset: those that fit --minutes.",
+    "epochs": "The length in epochs instead.",
+    "lr": "The peak rate of the backbone. Unset: 0.0001 x sqrt(batch / 32).",
+    "augment": "light also flips photos, which is wrong for tags such as `left`. Unset: crop.",
+    "precision": "Of the student's backbone while it trains. Unset: float32.",
+}
+DISTILL = CommandFlags(
+    [DistillOptions], [*_DISTILL_HELPS, *DEVICE_FLAGS, "cpu_devices", "engine", "random_seed"],
+    _DISTILL_HELPS, required=["model_dir", "output"],
 )
 _A_FIT = {"model_dir": "A model folder from `fit`."}
 HISTORY = CommandFlags([], ["model_dir"], _A_FIT, required=["model_dir"])

@@ -69,8 +69,8 @@ def shrink_network(patch, blocks=(1, 0, 0, 1)):
     patch.setitem(resnet.BLOCKS, 18, blocks)
     block = mobilenet.Block  # One of each kind.
     third = [[block(16, 3, 16)], [block(24, 5, 48, 2, squeezed=16), block(24, 3, 48)]]
-    fourth = [[block(16, 3, stride=2)], [block(24, 3, 48, 2, 5), block(24, 0, 48, 1, 3)]]
-    for network, groups, relu_groups in (("V3", third, 1), ("V4", fourth, 3)):
+    fourth = [*[[block(16, 3, stride=2)]] * 2, [block(24, 3, 48, 2, 5), block(24, 0, 48, 1, 3)]]
+    for network, groups, relu_groups in (("V3", third, 1), ("V4", fourth, 4)):
         kind = getattr(mobilenet, f"MobileNet{network}")
         layout = mobilenet.Layout(16, [*groups, [block(48, 1)]], 64, 1e6, relu_groups)
         patch.setitem(kind.layouts, kind.variant, layout)

@@ -11,8 +11,9 @@ import numpy as np
 import tensorflow as tf
 
 from polytag.models.context import Context
+from polytag.models.ops import per_channel
 from polytag.support.arrays import Arrays
-from polytag.tagger.model.export_format import OUTPUTS, PIXELS
+from polytag.tagger.model.export_format import INTEGER_OUTPUTS, OUTPUTS, PIXELS
 from polytag.tagger.model.trained_model import TrainedModel
 from polytag.training.step.variable_store import ConstantStore
 
@@ -49,7 +50,7 @@ def _downstream(graph: tf.Graph, sources: set[str]) -> set[str]:
     return reached
 
 
-def _folded(graph: tf.Graph, weights: Arrays) -> PortableGraph:
+def _folded(graph: tf.Graph, weights: Arrays, outputs: Sequence[str]) -> PortableGraph:
     """What follows from weights alone, such as a kernel with its batch norm, becomes a weight."""
     varying = _downstream(graph, {PIXELS})
     fixed = _downstream(graph, set(weights)) - varying
@@ -68,12 +69,13 @@ def _folded(graph: tf.Graph, weights: Arrays) -> PortableGraph:
     nodes = {node.name: node for node in definition.node}
     for (user, place, _), name in zip(uses, names, strict=True):
         nodes[user].input[place] = name
-    needed = tf.compat.v1.graph_util.extract_sub_graph(definition, list(OUTPUTS))
+    needed = tf.compat.v1.graph_util.extract_sub_graph(definition, list(outputs))
     kept = {node.name for node in needed.node}
     return PortableGraph(needed, {n: v for n, v in zip(names, values, strict=True) if n in kept})
 
 
-def portable_graph(model: TrainedModel) -> PortableGraph:
+def portable_graph(model: TrainedModel, for_integers: bool = False) -> PortableGraph:
+    """`for_integers` takes the pixels as floats, and ends at the head's own logits."""
     store, settings, weights = ConstantStore(0, model.weights), model.preprocessing, {}
 
     def weight(name: str, shape: Sequence[int], *_: Any, **__: Any) -> tf.Tensor:
@@ -83,9 +85,18 @@ def portable_graph(model: TrainedModel) -> PortableGraph:
 
     with tf.Graph().as_default() as graph:
         shape = [None, settings.size, settings.size, settings.channels]
-        pixels = tf.compat.v1.placeholder(tf.uint8, shape, PIXELS)
+        pixels = tf.compat.v1.placeholder(tf.float32 if for_integers else tf.uint8, shape, PIXELS)
+        context, outputs = (
+            Context(weight, portable=True),
+            INTEGER_OUTPUTS if for_integers else OUTPUTS,
+        )
         with tf.name_scope("network"):
-            found = model.model_fn.predictions({"image": pixels}, Context(weight, portable=True))
-        for name in OUTPUTS:
+            if for_integers:
+                normalised = per_channel(pixels, *model.backbone.pixel_transform())
+                features = model.backbone(normalised, context)
+                found = {"logits": model.head(features, context), "features": features.pooled}
+            else:
+                found = model.model_fn.predictions({"image": pixels}, context)
+        for name in outputs:
             tf.identity(found[name], name)
-    return _folded(graph, weights)
+    return _folded(graph, weights, outputs)

@@ -9,8 +9,9 @@ from polytag.data_processing.records.seen_images import SEEN_FILE
 from polytag.evaluation.figures import Figures
 from polytag.evaluation.operating_point import Target
 from polytag.models.heads import exemplars
+from polytag.settings.commands import ExportOptions
 from polytag.tagger.evaluate.out_of_fold import OUT_OF_FOLD
-from polytag.tagger.export.recipe import preprocessing_steps, tagging_rule
+from polytag.tagger.export.recipe import preprocessing_steps, scoring_rule, tagging_rule
 from polytag.tagger.inference.opening import OpenedModel
 from polytag.tagger.model import hub
 from polytag.tagger.model.derived import metrics_of
@@ -26,6 +27,8 @@ _LICENCES = dict.fromkeys(
         *("google/siglip-base-patch16-224", "google/vit-base-patch16-224", "microsoft/resnet-50"),
         *("google/siglip2-base-patch16-224", "facebook/dinov2-base", "facebook/dinov2-small"),
         *("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"),
+        *("timm/mobilenetv4_conv_small.e2400_r224_in1k", "timm/mobilenetv3_large_100.ra_in1k"),
+        "timm/mobilenetv3_small_100.lamb_in1k",
     ),
     "Apache 2.0",
 )
@@ -43,6 +46,13 @@ _OPENING = {
     "litert": (
         "from ai_edge_litert.interpreter import Interpreter",
         'scores = Interpreter("model.tflite").get_signature_runner()(pixels=pixels)["scores"]',
+    ),
+    "integers": (
+        "from ai_edge_litert.interpreter import Interpreter",
+        'run = Interpreter("model.tflite").get_signature_runner()\n'
+        'scale, zero_point = run.get_output_details()["logits"]["quantization"]\n'
+        'logits = (run(pixels=pixels)["logits"].astype(float) - zero_point) * scale\n'
+        "scores = {scores}",
     ),
 }
 _WITH_RUNTIME = """import json
@@ -102,7 +112,7 @@ def _backbone(model: TrainedModel) -> list[str]:
     return ["It contains these pretrained weights, whose licence goes with it:", "", *sources]
 
 
-def _data(model: TrainedModel, images: int, lists_images: bool) -> list[str]:
+def _data(model: TrainedModel, images: int, lists_images: bool, is_student: bool) -> list[str]:
     names, known = model.classes.names, model.classes.known
     shown = ", ".join(map(_code, names[:_CLASSES_SHOWN]))
     more = f", and {len(names) - _CLASSES_SHOWN:,} more" if len(names) > _CLASSES_SHOWN else ""
@@ -112,6 +122,8 @@ def _data(model: TrainedModel, images: int, lists_images: bool) -> list[str]:
     )
     if not known:
         learned = "Its training data is not known." if model.imported else "It saw only the names."
+    if is_student:
+        learned = f"It learned from a larger model's outputs for {size} images."
     privacy = "It holds no descriptors of training images."
     if count := descriptors_held(model):
         privacy = (
@@ -162,6 +174,12 @@ def _example(kind: str, description: Description) -> list[str]:
         "crop": f"photo.crop([n * f for f in (0.1, 0.9) for n in photo.size]).resize({sides})",
     }[settings.resize]
     imports, run = _OPENING[kind]
+    squashed = (
+        "np.exp(logits) / np.exp(logits).sum()"
+        if description.softmax
+        else "1 / (1 + np.exp(-logits))"
+    )
+    run = run.replace("{scores}", squashed)
     mode = "RGB" if settings.channels == 3 else "L"
     plain = _WITH_RUNTIME.format(
         imports=imports, run=run, resized=resized, mode=mode, **vars(settings)
@@ -178,30 +196,31 @@ def _example(kind: str, description: Description) -> list[str]:
 def model_card(
     opened: OpenedModel,
     model: TrainedModel,
-    kind: str,
+    options: ExportOptions,
     costs: list[str],
-    int8: bool,
     lists_images: bool,
 ) -> str:
     """`model` is what ships of the `opened` one, and `costs` say what it has lost on the way."""
+    kind, int8 = options.format, options.quantize
     size, folder = model.config.image_size, TaggerFolder(opened.path)
     description, feature_width = model.describe(), model.trace()[1]
-    fit = None if model.imported else folder.read_fit()
+    fit = None if model.imported else folder.read_outcome()
     stored = metrics_of(folder, opened.trained) if opened.trained and not model.imported else None
     images = 0 if model.imported else (fit or folder.read_description())["images"]
     steps = (f"{n}. {step}" for n, step in enumerate(preprocessing_steps(description), 1))
     scores = "sum to 1" if description.softmax else "lie from 0 to 1, each by itself"
     if description.structure:
         scores = "lie from 0 to 1" + (" and sum to 1 in a group" if model.classes.one_of else "")
+    outputs = f"It gives `scores`, which {scores}, and `features` of {feature_width:,} values."
+    outputs = scoring_rule(description) if options.full_integer else outputs
     sections = {
         "# An image tagger": [
             f"`{FILES[kind][0]}` is a {model.backbone} with a {model.config.head} head, for "
-            f"squares of {size} pixels, in {'int8' if int8 else 'float32'}. It gives `scores`, "
-            f"which {scores}, and `features` of {feature_width:,} values. "
+            f"squares of {size} pixels, in {'int8' if int8 else 'float32'}. {outputs} "
             f"`polytag.json` has the `classes` in order. {tagging_rule(description)}"
         ],
-        "## Example": _example(kind, description),
-        "## Data": _data(model, images, lists_images),
+        "## Example": _example("integers" if options.full_integer else kind, description),
+        "## Data": _data(model, images, lists_images, "teacher" in (fit or {})),
         "## Metrics": _metrics(stored, fit, model.target),
         "## What exporting costs": costs
         and [*costs, "", "The metrics above are from before that."],

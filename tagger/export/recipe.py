@@ -96,3 +96,19 @@ def tagging_rule(description: Description) -> str:
     if structure.parents:
         rule += " With a class it also gets its ancestors in `parents`, where -1 marks a root."
     return rule
+
+
+def scoring_rule(description: Description) -> str:
+    """For a network that is all integers."""
+    rule = (
+        "It takes one image at a time, and gives `logits` and `features` in int8. Each stands for "
+        "(value - zero point) * scale, with the two numbers that model.tflite has for that output. "
+        f"The scores are the {'softmax' if description.softmax else 'sigmoid'} of the logits."
+    )
+    if description.structure.one_of:
+        rule += " Those of each group in `one_of` are then divided by their sum."
+    if description.structure.parents:
+        rule += (
+            " A class outside the groups then takes the highest score at or below it in `parents`."
+        )
+    return rule

@@ -13,7 +13,12 @@ import tensorflow as tf
 from polytag.data_processing.sources.annotations import Annotations
 from polytag.data_processing.sources.labelled_photos import read_photos
 from polytag.evaluation.familiarity import Familiarity
+from polytag.models.backbones.mobilenet import MobileNet
+from polytag.models.backbones.resnet import ResNet
 from polytag.models.eight_bits import TOP_IN_ONNX, TOP_VALUE
+from polytag.models.heads import exemplars
+from polytag.models.heads.linear import Linear
+from polytag.models.heads.mlp import Mlp
 from polytag.settings.commands import ExportOptions
 from polytag.settings.config import Config
 from polytag.support.console import log
@@ -25,9 +30,9 @@ from polytag.tagger.export.folder import new_export, write_description
 from polytag.tagger.export.graph import portable_graph
 from polytag.tagger.export.int8_cost import LARGE_COST, cost_in_words, measure_cost, sample_inputs
 from polytag.tagger.export.int8_images import Int8Images, held_out_split, int8_images
-from polytag.tagger.export.litert_file import write_litert
+from polytag.tagger.export.litert_file import write_integer_litert, write_litert
 from polytag.tagger.export.model_card import descriptors_held, model_card
-from polytag.tagger.export.recipe import preprocessing_steps, tagging_rule
+from polytag.tagger.export.recipe import preprocessing_steps, scoring_rule, tagging_rule
 from polytag.tagger.export.saved_model import write_saved_model
 from polytag.tagger.export.shipped_head import head_cost_in_words, shipped_model
 from polytag.tagger.inference.litert_runtime import LiteRtRuntime, interpreter_type
@@ -90,7 +95,7 @@ def _converted(
         interpreter_type()  # So that its lack shows before the work.
         with _converting(kind):
             write_litert(graph, model.preprocessing, path, int8=samples is not None)
-            return LiteRtRuntime(path)
+            return LiteRtRuntime(path, model.describe())
     with needing("onnx", "--format onnx"):
         from polytag.tagger.export.onnx_file import write_onnx
     with _converting(kind):
@@ -116,13 +121,36 @@ def _quantized(
     return runtime
 
 
+def _in_integers(
+    model: TrainedModel, path: Path, samples: np.ndarray, reference: Runtime
+) -> Runtime:
+    log.info("converting to litert, all in integers")
+    interpreter_type()  # So that its lack shows before the work.
+    graph = calibrated(portable_graph(model, for_integers=True), samples, TOP_VALUE)
+    with _converting("litert"):
+        write_integer_litert(graph, samples, path)
+        runtime = LiteRtRuntime(path, model.describe())
+    comparison.check_int8(comparison.int8_error(runtime, samples[:8], reference))
+    return runtime
+
+
+def _check_for_integers(model: TrainedModel, source: str) -> None:
+    """Attention, norms of vectors and exponentials lose too much in eight bits."""
+    is_plain = type(model.head) in (Linear, Mlp) and not exemplars.are_in(model.weights)
+    if not (is_plain and isinstance(model.backbone, MobileNet | ResNet)):
+        raise UserError(
+            "--full_integer needs a MobileNet or a ResNet, a linear or mlp head, and no exemplars; "
+            f"`polytag distill --model_dir {source}` makes one"
+        )
+
+
 def _describe(
     opened: OpenedModel, shipped: TrainedModel, options: ExportOptions, exported: Exported
 ) -> None:
     description, folder, kind = shipped.describe(), exported.folder, options.format
     if seen := opened.seen if options.keep_exemplars else None:
         dataclasses.replace(seen, chosen_on=shipped.choices).write(folder)
-    card = model_card(opened, shipped, kind, exported.costs(), options.quantize, bool(seen))
+    card = model_card(opened, shipped, options, exported.costs(), bool(seen))
     (folder / CARD).write_text(card, "utf-8")
     if familiarity := Familiarity.among(shipped.weights):
         arrays: dict[str, Any] = familiarity.arrays()
@@ -139,11 +167,17 @@ def _describe(
     about: dict[str, Any] = {"format": kind, "int8": exported.int8_cost}
     about |= {"distillation": exported.head_cost, "training_descriptors": descriptors_held(shipped)}
     about |= {"rule": tagging_rule(description), "feature_width": shipped.trace()[1]}
+    about |= {"scores_from_logits": scoring_rule(description)} if options.full_integer else {}
     write_description(folder, about | content | {"weights": opened.origin["weights"]})
 
 
 def write_network(
-    model: TrainedModel, source: str, kind: str, folder: Path, int8: Int8Images | None = None
+    model: TrainedModel,
+    source: str,
+    kind: str,
+    folder: Path,
+    int8: Int8Images | None = None,
+    full_integer: bool = False,
 ) -> tuple[float, dict[str, Any] | None]:
     """Writes the model of `source` and checks it in its runtime. Returns `Exported`'s figures."""
     description, gap, cost, path = model.describe(), 0.0, None, folder / FILES[kind][0]
@@ -154,7 +188,10 @@ def write_network(
             write_saved_model(model, folder)
             gap = comparison.compare_saved_model(folder, description, reference)
         elif int8 and samples is not None:
-            runtime = _quantized(model, kind, path, samples, reference)
+            if full_integer:
+                runtime = _in_integers(model, path, samples, reference)
+            else:
+                runtime = _quantized(model, kind, path, samples, reference)
             cost = measure_cost(model, int8, samples, reference, runtime)
         else:
             runtime = _converted(model, kind, path, None)
@@ -165,6 +202,8 @@ def write_network(
 def _check(config: Config, annotations: Annotations, options: ExportOptions, output: Path) -> None:
     if options.quantize and options.format == "savedmodel":
         raise UsageError("--quantize needs --format onnx or --format litert")
+    if options.full_integer and not (options.quantize and options.format == "litert"):
+        raise UsageError("--full_integer needs --format litert and --quantize")
     if annotations.images and not (options.quantize or _has_labels(annotations)):
         raise UsageError("--images is for --quantize, unless it comes with --labels")
     if "data_dir" in config.given and annotations.has_images:
@@ -186,13 +225,17 @@ def export_model(config: Config, annotations: Annotations, options: ExportOption
         opened, images, head_cost = open_trained(config.model_dir, config), None, None
         model = opened.trained
         assert model
+        if options.full_integer:
+            _check_for_integers(model, config.model_dir)
         labelled = read_photos(annotations, model.pixel_range) if _has_labels(annotations) else {}
         if options.quantize:
             images = int8_images(model, config, annotations.images, labelled)
         with explained_failures(config.model_dir), working_on(folder):
             if descriptors_held(model) and not options.keep_exemplars:
                 model, head_cost = shipped_model(opened, held_out_split(model, config, labelled))
-            gap, cost = write_network(model, config.model_dir, options.format, folder, images)
+            gap, cost = write_network(
+                model, config.model_dir, options.format, folder, images, options.full_integer
+            )
             _describe(
                 opened, model, options, exported := Exported(folder, {}, gap, cost, head_cost)
             )

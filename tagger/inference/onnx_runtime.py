@@ -13,7 +13,7 @@ from polytag.support.console import log
 from polytag.support.errors import op_cause
 from polytag.support.machine_limits import cores
 from polytag.support.onnx_runtime import CPU, onnx_module
-from polytag.tagger.inference.runtime import Outputs, within_memory
+from polytag.tagger.inference.runtime import Outputs, is_small, within_memory
 from polytag.tagger.model.export_format import OUTPUTS, PIXELS
 
 _GPU = "CUDAExecutionProvider"
@@ -61,7 +61,8 @@ class OnnxRuntime:
     def __init__(self, path: Path, gpu: bool = True) -> None:
         """It takes a GPU if onnxruntime-gpu is installed, and can use one."""
         session, obstacle = gpu_session(path) if gpu else (None, "")
-        self.concurrency, self.batch_size = (1, 32) if session else (min(2, cores()), 2)
+        on_cpu = cores() if is_small(path) else min(2, cores())
+        self.concurrency, self.batch_size = (1, 32) if session else (on_cpu, 2)
         self._session = session or _session(path, self.concurrency, [CPU])
         self._limit = BatchLimit(lambda error: bool(_OUT_OF_MEMORY.search(str(error))))
         if obstacle:

@@ -149,7 +149,7 @@ def _refuse_flags(config: "Config", model: OpenedModel, shares_devices: bool) ->
 def _export_runtime(kind: str, path: Path, about: Description, config: "Config | None") -> Runtime:
     if kind != "savedmodel":
         on_cpu = config is not None and config.explicit().get("num_gpus") == 0
-        return OnnxRuntime(path, not on_cpu) if kind == "onnx" else LiteRtRuntime(path)
+        return OnnxRuntime(path, not on_cpu) if kind == "onnx" else LiteRtRuntime(path, about)
     with needing("", f"{path.parent} is a SavedModel, and running one"):
         load_tensorflow()
         from polytag.tagger.inference.saved_model_runtime import SavedModelRuntime

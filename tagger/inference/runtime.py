@@ -1,11 +1,14 @@
 """The interface of whatever runs a network."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from polytag.support.batch_limit import BatchLimit
+
+_LARGEST_SMALL = 20_000_000  # In bytes.
 
 
 class Outputs(NamedTuple):
@@ -22,6 +25,11 @@ class Runtime(Protocol):
 
     def __call__(self, pixels: np.ndarray, **regions: np.ndarray) -> Outputs:
         """Takes preprocessed uint8 images. Any thread may call it at any time."""
+
+
+def is_small(network: Path) -> bool:
+    """Its ops are too short to share out, so it is quickest with an image on each core."""
+    return sum(p.stat().st_size for p in network.parent.glob(f"{network.name}*")) <= _LARGEST_SMALL
 
 
 def within_memory(

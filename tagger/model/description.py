@@ -72,6 +72,14 @@ class Description:
         own = self.classes.structure(self.target)
         return Structure((), own.parents) if self.softmax else own
 
+    def as_scores(self, logits: np.ndarray) -> np.ndarray:
+        """Takes the head's own logits, and does what the end of a network in floats does."""
+        wide = logits.astype(np.float64)
+        if self.softmax:
+            powers = np.exp(wide - wide.max(1, keepdims=True))
+            return (powers / powers.sum(1, keepdims=True)).astype(np.float32)
+        return self.structure.agreeing(np.exp(-np.logaddexp(0, -wide))).astype(np.float32)
+
     def as_logits(self, scores: np.ndarray) -> np.ndarray:
         inside = scores.astype(np.float64).clip(1e-300, 1 - 1e-16)
         return np.log(inside) - (0 if self.softmax else np.log1p(-inside))

@@ -16,6 +16,8 @@ from polytag.tagger.model.description import DEFAULT_TAGS, Classes, Description
 
 DESCRIPTION, CARD, KERAS_FILE = "polytag.json", "MODEL_CARD.md", "model.keras"
 PIXELS, OUTPUTS = "pixels", ("scores", "features")
+# Those of a network that is all integers. In eight bits, most tags' scores would be 0 alike.
+INTEGER_OUTPUTS = ("logits", "features")
 ONNX_WEIGHTS, FAMILIARITY = "model.onnx.data", "familiarity.npz"
 # What each format can consist of, from the file that a runtime opens.
 FILES = {

@@ -55,6 +55,9 @@ _EARLIER = re.compile(r"previous(?:-([1-9]\d{0,8}))?")
 _CHOICE = {item.name: item.type for item in dataclasses.fields(Choice)}
 _PLAN = JsonFormat("a fit's plan", 2, {"choice": _CHOICE})
 _FIT = JsonFormat("a fit's description", 2, {"choice": _CHOICE, "images": int, "digests": dict})
+DISTILLATION = JsonFormat(
+    "a student's description", 1, {"teacher": str, "held_out": str, "weights": str}
+)
 THRESHOLDS_FORMAT = JsonFormat(
     "a list of thresholds",
     version=2,
@@ -78,6 +81,7 @@ class TaggerFolder(ModelFolder):
         super().__init__(path)
         self.exemplars, self.seen = self.path / "exemplars.safetensors", self.path / SEEN_FILE
         self.metrics, self.thresholds = self.path / "metrics.json", self.path / "thresholds.json"
+        self.distillation = self.path / "distillation.json"
         # Only `fit` writes the rest.
         self.fit, self.report = self.path / "fit.json", self.path / "report.html"
         self.suspects = self.path / "report.suspects.csv"
@@ -152,6 +156,16 @@ class TaggerFolder(ModelFolder):
 
     def read_fit(self) -> dict[str, Any] | None:
         return _FIT.read(self.fit) if self.holds_a_fit() else None
+
+    def read_distillation(self) -> dict[str, Any] | None:
+        """Returns None unless `distill` has made the model."""
+        self.recover()
+        is_student = DISTILLATION.kind.holds(self.distillation)
+        return DISTILLATION.read(self.distillation, "distill again") if is_student else None
+
+    def read_outcome(self) -> dict[str, Any]:
+        """Returns what `fit` or `distill` has recorded, such as the `estimate`, or else nothing."""
+        return self.read_fit() or self.read_distillation() or {}
 
     def write_fit(self, choice: Choice, content: dict[str, Any]) -> None:
         _FIT.write(self.fit, {"choice": vars(choice)} | content)
@@ -253,7 +267,8 @@ class TaggerFolder(ModelFolder):
         shared = {self.path / STORE_FILE: STORE}
         claim(self.kinds | shared | {self.report: PAGE, self.suspects: SUSPECTS})
         if self.description.exists() and not self.holds_a_fit():
-            raise UserError(f"{self.path} holds a model from `train`; use a new --model_dir")
+            maker = "distill" if self.distillation.exists() else "train"
+            raise UserError(f"{self.path} holds a model from `{maker}`; use a new --model_dir")
         strange = [] if TaggerFolder(self.previous).holds_a_fit() else [self.previous]
         if not any(path.exists() for path in (*shared, self.fit, self.version)):
             strange.append(self.copies)

@@ -35,6 +35,12 @@ def scores_for(structure, count=200, spread=3):
     return special.expit(structured_logits(logits, structure.one_of, structure.parents))
 
 
+@pytest.mark.parametrize("structure", STRUCTURES)
+def test_numpy_makes_scores_agree_as_the_network_does(structure):
+    scores = structure.agreeing(scores_for(Structure()))
+    np.testing.assert_allclose(scores, scores_for(structure), atol=1e-5)
+
+
 @given(st.integers(0, 10**6), st.integers(1, 40))
 def test_a_parent_scores_as_the_best_of_its_subtree(seed, count):
     random = np.random.RandomState(seed)

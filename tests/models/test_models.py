@@ -100,7 +100,7 @@ def test_hub_weights_give_timms_outputs(real_data, name):
 
 @pytest.mark.parametrize("family", ["mobilenetv3", "mobilenetv4"])
 def test_a_mobilenets_feature_is_the_mean_of_its_last_map(tiny, family):
-    model, images = untrained(family, 18, 3), RANDOM.randint(0, 256, (2, 24, 24, 3), np.uint8)
+    model, images = untrained(family, 18, 3), RANDOM.randint(0, 256, (2, 40, 40, 3), np.uint8)
     context = Context(ConstantStore(0, ruled_weights(shapes_of(model))).get)
     for backbone, width in ((model.backbone, 64), (model.backbone.trunk(), 48)):
         maps, pooled, *_ = backbone(tf.constant(images), context)

@@ -15,6 +15,8 @@ from polytag.models.backbones import BACKBONES
 from polytag.models.context import Context, Traced
 from polytag.models.heads import HEADS, exemplars, kernel
 from polytag.tagger.export import calibration, onnx_file, onnx_int8
+from polytag.tagger.export.equalization import equalize, streams
+from polytag.tagger.export.graph import portable_graph
 from polytag.tagger.export.int8_cost import cost_in_words
 from polytag.tagger.export.int8_images import Int8Images
 from polytag.tagger.export.steps import write_network
@@ -31,6 +33,8 @@ pytestmark = pytest.mark.usefixtures("four_stages")
 NETWORKS = {
     "mlimages": {"head": "csra", "exemplars": True},
     "standard": {"head": "linear", "loss": "softmax", "image_channels": 1},
+    "mobilenetv3": {"head": "mlp"},
+    "mobilenetv4": {"head": "csra", "image_size": 32},
     "vit": {"head": "cosine"},
     "dinov2": {"head": "linear", "exemplars": True, "image_size": 24},
     "siglip": {"head": "kernel"},
@@ -44,7 +48,7 @@ IMAGES = coloured_images(7, seed=3)[0]
 def model_of(name):
     """Weights that it lacks follow a rule."""
     settings = {"image_size": 16, "class_num": 5, "loss": "bce"} | NETWORKS[name]
-    if name in ("mlimages", "standard"):
+    if name.startswith(("mlimages", "standard", "mobilenet")):
         model = untrained(name, 18, **settings)
     else:
         model = load_pretrained(SOURCES.get(name, str(TRANSFORMERS / name)))
@@ -70,7 +74,8 @@ def tagger(model, runtime=None):
 
 def exported(model, kind, folder, int8=None):
     cost = write_network(model, "", kind, folder, int8)[1]
-    return (OnnxRuntime if kind == "onnx" else LiteRtRuntime)(folder / FILES[kind][0]), cost
+    path = folder / FILES[kind][0]
+    return OnnxRuntime(path) if kind == "onnx" else LiteRtRuntime(path, model.describe()), cost
 
 
 def test_the_cases_cover_every_backbone_and_head():
@@ -131,6 +136,37 @@ def test_int8_stays_close(name, kind, data, tmp_path, monkeypatch):
         ]
         # A CPU without VNNI adds two products with inputs up to 255 in 16 bits.
         assert 2 * 255 * max(int(abs(k).max()) for k in integer if k is not None) < 2**15
+
+
+@pytest.mark.parametrize("name", ["standard", "mobilenetv3", "mobilenetv4"])
+def test_evening_out_channels_changes_the_weights_and_no_output(name):
+    graph, random = portable_graph(model := model_of(name)), np.random.default_rng(0)
+    size, channels = model.preprocessing.size, model.preprocessing.channels
+    pixels, outputs = (
+        random.integers(0, 256, (2, size, size, channels), "u1"),
+        ["scores:0", "features:0"],
+    )
+    before, weights = next(graph.run(outputs, [pixels])), dict(graph.weights)
+    for stream in streams(graph):
+        width = graph.weights[stream.readers[0].input[1]].shape[2]
+        equalize(graph, stream, random.uniform(0.1, 10, width).astype("f"))
+    assert sum(graph.weights[name] is not weights[name] for name in weights) >= 6
+    for found, expected in zip(next(graph.run(outputs, [pixels])), before, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_all_in_integers_a_network_bears_channels_of_very_different_sizes(data, tmp_path):
+    model = model_of("mobilenetv4")
+    model.config = dataclasses.replace(model.config, head="linear")
+    large = np.where(np.arange(48) % 8, 1, 40).astype("f")
+    for part in ("gamma", "beta"):
+        model.weights[f"blocks.2.0.pw_exp.bn/{part}"] *= large
+    model.weights["blocks.2.0.dw_mid.conv/kernel"] /= large
+    samples = Int8Images(list(in_records(open_split(data / "train"))), None, False)
+    write_network(model, "", "litert", tmp_path, samples, full_integer=True)
+    network = LiteRtRuntime(tmp_path / "model.tflite", model.describe())
+    found, expected = tagger(model, network).features(IMAGES), tagger(model).features(IMAGES)
+    assert np.linalg.norm(found - expected) / np.linalg.norm(expected) < 0.04
 
 
 def test_where_integer_products_are_too_noisy_only_the_weights_are_rounded(
