@@ -63,7 +63,7 @@ class Tagger:
 
     @property
     def estimate(self) -> dict[str, Any] | None:
-        """What `fit` expects on new photos, as in fit.json; None if there is no such estimate."""
+        """What `fit` or `distill` expects on new photos; None if there is no such estimate."""
         return self._estimate and dict(self._estimate)
 
     def _pictures(self, images: Any) -> Iterator[Picture]:
@@ -186,4 +186,4 @@ def load(path: Place) -> Tagger:
             return Tagger(model)
         from polytag.tagger.model.folder import TaggerFolder
 
-        return Tagger(model, (TaggerFolder(place).read_fit() or {}).get("estimate"))
+        return Tagger(model, TaggerFolder(place).read_outcome().get("estimate"))

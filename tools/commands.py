@@ -9,6 +9,7 @@ from polytag.support import cli
 COMMANDS = {
     "fit": "Images and annotations to a finished model, within a time budget",
     "label": "Label photos in the browser, while a model learns and chooses the next",
+    "distill": "Teach a model to a network that is small enough for a phone",
     "history": "The versions of a fitted model, and what changed in each",
     "revert": "Make an earlier version current, with its labels",
     "export_labels": "A fitted model's labels as a table",

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +27,11 @@ class SeenImages:
     @classmethod
     def of(cls, images: np.ndarray) -> "SeenImages":
         return cls(len(images), np.sort(images))
+
+    @classmethod
+    def of_sample(cls, sample: str) -> "SeenImages":
+        count, _, digits = sample.partition(":")
+        return cls(int(count), np.frombuffer(bytes.fromhex(digits), "<u8"))
 
     @property
     def is_whole(self) -> bool:
@@ -60,9 +65,6 @@ class SeenImages:
         try:
             if cause := misfit([*content["chosen_on"].values()], [str], "chosen_on"):
                 raise ValueError(cause)
-            count, _, digits = content["sample"].partition(":")
-            return cls(
-                int(count), np.frombuffer(bytes.fromhex(digits), "<u8"), content["chosen_on"]
-            )
+            return replace(cls.of_sample(content["sample"]), chosen_on=content["chosen_on"])
         except ValueError as error:
             raise DamagedError(path, error, "delete it") from None

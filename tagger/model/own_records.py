@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from polytag.tagger.model.folder import TaggerFolder
 from polytag.tagger.model.keyed_arrays import KEY
 from polytag.tagger.model.label_store import LabelStore
 from polytag.tagger.model.stored_labels import StoredLabels
-from polytag.tagger.model.trained_model import TrainedModel
+from polytag.tagger.model.trained_model import TrainedModel, described_model
 from polytag.training.resume import was_trained_on
 
 
@@ -58,6 +59,28 @@ def _as_fitted(
     return training, {name: every[name] for name in names or list(splits)[:1]}
 
 
+def _of_the_teacher(
+    model: TrainedModel, folder: TaggerFolder, student: dict[str, Any], names: tuple[str, ...]
+) -> tuple[Split | None, dict[str, Split]]:
+    """A student keeps no photos. It has those of its teacher, for as long as the tags agree."""
+    teacher, seen = TaggerFolder(folder.path / student["teacher"]), SeenImages.read(folder.path)
+    if not (seen and teacher.description.exists()) or teacher.path.samefile(folder.path):
+        return None, {}
+    described = described_model(teacher.read_description(), teacher)
+    if described.classes.names != model.classes.names:
+        return None, {}
+    training, others = own_splits(described, str(teacher.path), names)
+
+    def among(images: SeenImages, split: Split | None) -> Split | None:
+        return split and split.subset(np.flatnonzero(images.among(split.fingerprints()))) or None
+
+    held_out = SeenImages.of_sample(student["held_out"])
+    found = next(
+        filter(None, (among(held_out, each) for each in (training, *others.values()))), None
+    )
+    return among(seen, training), {"val": found} if found and not names else others
+
+
 def own_splits(
     model: TrainedModel, model_dir: str, names: tuple[str, ...] = ()
 ) -> tuple[Split | None, dict[str, Split]]:
@@ -66,6 +89,8 @@ def own_splits(
     `names` replace those of its validation splits.
     """
     config, folder = model.config, TaggerFolder(model_dir)
+    if not model.imported and (student := folder.read_distillation()):
+        return _of_the_teacher(model, folder, student, names)
     if not model.imported and (stored := _stored_splits(folder)) is not None:
         return _as_fitted(folder, stored, names)
     if folder.has_records():

@@ -55,6 +55,7 @@ MORE = {
     "fit": {"model_dir": "new/model", "pretrain_ckpt": helpers.TRANSFORMERS / "dinov2_swiglu"},
     **{name: {"images": "", "labels": ""} for name in ("evaluate", "calibrate", "report")},
     "explain": {"images": "photos/a.jpg", "result": "new/result.png"},
+    "distill": {"pretrain_ckpt": helpers.TRANSFORMERS / "vit", "image_size": 16, "max_iter": 1},
     "label": {"port": 0, "no_browser": True},
     "export_labels": {"model_dir": "fitted"},
     "export": {"images": "", "labels": "", "data_dir": ""},
