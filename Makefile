@@ -51,6 +51,12 @@ MINIO := $(if $(shell command -v minio),,$(if $(shell command -v micromamba),.ve
 	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-minio --channel conda-forge minio-server
 	touch $@
 
+# ONNX Runtime Web, for the test of examples/browser.
+WEB := $(if $(shell command -v npm),examples/browser/node_modules/installed)
+examples/browser/node_modules/installed: examples/browser/package.json
+	npm install --prefix examples/browser --silent --no-package-lock --ignore-scripts --no-audit
+	touch $@
+
 lint: .venv/installed types
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
@@ -75,7 +81,7 @@ test-quick test-native test-estimator: export OMP_NUM_THREADS := 1
 test-quick test-native test-estimator: export TF_NUM_INTRAOP_THREADS := 1
 
 # Many tests wait for other processes, so the two lines run side by side to fill the cores.
-test-native: .venv/installed $(MINIO)
+test-native: .venv/installed $(MINIO) $(WEB)
 	.venv/bin/python -m pytest -q -n 2 --dist worksteal
 
 test-estimator: $(MINIO) $(if $(OLD_PYTHON),.venv-estimator/installed)
