@@ -69,7 +69,7 @@ class Domain:
         return [str(self.folder / "images" / name) for name, _ in rows], labels
 
 
-def _run(
+def run_logged(
     command: Sequence[object], code: Path, folder: Path, variables: dict[str, str] | None = None
 ) -> tuple[float, float]:
     """Returns its minutes and its peak gigabytes. Its messages go to the folder's log."""
@@ -88,7 +88,7 @@ def _run(
     return (time.monotonic() - start) / 60, peak / 1e9
 
 
-def _figures(labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
+def figures_of(labels: np.ndarray, scores: np.ndarray) -> dict[str, float]:
     labels, scores = (each[:, labels.any(0)] for each in (labels, scores))
     found = {"mAP": average_precision_score(labels, scores)}
     return found | ({"ROC AUC": roc_auc_score(labels, scores)} if labels.mean() > _COMMON else {})
@@ -119,18 +119,21 @@ def _fit(
     given = [f"--images={domain.folder / 'images'}", f"--labels={domain.annotations('train')}"]
     given += [f"--classes={domain.folder / 'classes.txt'}", f"--model_dir={model}"]
     given += [f"--minutes={minutes}"] if minutes else []
-    took, peak = _run([sys.executable, "-m", "tools.fit", *given], code, folder)
+    took, peak = run_logged([sys.executable, "-m", "tools.fit", *given], code, folder)
     (listing := folder / "photos.txt").write_text("\n".join([*photos, *strangers]))
     given = [f"--images={listing}", f"--model_dir={model}", f"--result={folder / 'tags.jsonl'}"]
     given += ["--threshold=0", *(["--unfamiliar"] if strangers else [])]
-    _run([sys.executable, "-m", "tools.predict", *given], code, folder)
+    run_logged([sys.executable, "-m", "tools.predict", *given], code, folder)
     rows = list(map(json.loads, (folder / "tags.jsonl").read_text().splitlines()))
     scores = np.array([[row["tags"][name] for name in domain.classes] for row in rows])
     fit = json.loads((model / "fit.json").read_text())
     names = (
         part.partition("@")[0].partition("/")[2] for part in fit["choice"]["source"].split("+")
     )
-    found: dict[str, Any] = _figures(labels, scores[: len(photos)]) | {"minutes": took, "GB": peak}
+    found: dict[str, Any] = figures_of(labels, scores[: len(photos)]) | {
+        "minutes": took,
+        "GB": peak,
+    }
     found |= {"estimate": (fit["estimate"] or {}).get("mAP")}
     found |= {"model": f"{' + '.join(names)}, {fit['choice']['image_size']} px"}
     if strangers:
@@ -142,17 +145,17 @@ def _fit(
     return found
 
 
-def _timm(
-    domain: Domain, model: str, folder: Path, minutes: int | None, python: str
+def tuned_by_timm(
+    domain: Domain, model: str, folder: Path, minutes: float | None, python: str
 ) -> dict[str, Any]:
     (photos, labels), (tested, expected) = map(domain.labelled, ("train", "test"))
     np.savez(task := folder / "task.npz", photos=photos, labels=labels, tested=tested)
     script, result = ROOT / "benchmarks" / "timm_tagger.py", folder / "scores.npz"
     command = [python, "-P", script, task, result, model, minutes or 10]
-    peak = _run(command, ROOT, folder, KEEP_FREED_MEMORY)[1]
+    peak = run_logged(command, ROOT, folder, KEEP_FREED_MEMORY)[1]
     with np.load(result) as found:
         facts = {key: found[key].item() for key in ("minutes", "epochs")} | {"GB": peak}
-        return _figures(expected, found["scores"]) | facts
+        return figures_of(expected, found["scores"]) | facts
 
 
 def _released_code(scratch: Path) -> Path:
@@ -162,12 +165,12 @@ def _released_code(scratch: Path) -> Path:
     return code
 
 
-def _print_table(results: dict[tuple[str, str], dict[str, Any]]) -> None:
+def print_table(results: dict[tuple[str, str], dict[str, Any]]) -> None:
     keys = list(dict.fromkeys(key for found in results.values() for key in found))
     print(f"| Set | By | {' | '.join(keys)} |\n{'|---' * (len(keys) + 2)}|")
     for place, found in results.items():
         values = (found.get(key) for key in keys)
-        cells = (f"{v:.3f}" if isinstance(v, float) else v or "" for v in values)
+        cells = (f"{v:.3f}" if isinstance(v, float) else str(v or "") for v in values)
         print(f"| {' | '.join([*place, *cells])} |")
 
 
@@ -199,10 +202,10 @@ def main(argv: Sequence[str]) -> None:
                 elif by == RELEASE:
                     found = _fit(domain, _released_code(scratch), folder, values.minutes, ())
                 else:
-                    found = _timm(domain, by, folder, values.minutes, values.peers)
+                    found = tuned_by_timm(domain, by, folder, values.minutes, values.peers)
                 kept.write_text(json.dumps(found))
             results[name, by] = json.loads(kept.read_text())
-    _print_table(results)
+    print_table(results)
 
 
 if __name__ == "__main__":

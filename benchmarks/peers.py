@@ -67,14 +67,14 @@ def _loader(listing: str, transform: Any, batch_size: int) -> Iterator[Any]:
         yield from loader
 
 
-def _resnet() -> Any:
-    return timm.create_model("resnet50", num_classes=CLASSES).to(
+def _network(name: str = "resnet50") -> Any:
+    return timm.create_model(name, num_classes=CLASSES).to(
         DEVICE, memory_format=torch.channels_last
     )
 
 
-def train(listing: str, batch_size: int, steps: int) -> float:
-    model = _resnet()
+def train(listing: str, batch_size: int, steps: int, network: str = "resnet50") -> float:
+    model = _network(network)
     optimizer = torch.optim.SGD(model.parameters(), 1e-4, momentum=0.9, weight_decay=1e-4)
 
     def losses() -> Iterator[float]:
@@ -94,7 +94,7 @@ def feed(listing: str, batch_size: int, steps: int) -> float:
 
 
 def predict(listing: str, batch_size: int, steps: int) -> float:
-    model = _resnet().eval()
+    model = _network().eval()
     view = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(SIZE)])
     with torch.inference_mode():
         scores = (

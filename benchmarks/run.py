@@ -30,6 +30,7 @@ from polytag.support.machine_limits import cores
 
 SECTIONS = (
     "training",
+    "mobile",
     "input",
     "bucket",
     "prediction",
@@ -102,6 +103,18 @@ class Bench:
                 f"Adaptive loss, {settings}: {cost:.1f} ms, {cost / 1000 / step:.2%} of "
                 "polytag's step"
             )
+
+    def mobile(self) -> None:
+        size: dict[str, Any] = {"batch_size": 32, "steps": 4 * self.values.steps}
+        for architecture, network in (
+            ("mobilenetv4", "mobilenetv4_conv_small"),
+            ("mobilenetv3", "mobilenetv3_large_100"),
+        ):
+            peer = self._peer("train", **size, network=network)
+            peer.environment = KEEP_FREED_MEMORY
+            ours = self._ours("train", **size, architecture=architecture)
+            contenders = {"timm, allocator tuned": peer, "polytag": ours}
+            compare(f"Training {network}", "images/s", contenders, self.rounds)
 
     def input(self) -> None:
         size: dict[str, Any] = {"batch_size": 32, "steps": 200}
