@@ -161,7 +161,8 @@ def quantize(graph: onnx.GraphProto, weights: Arrays, probe: Probe | None) -> No
     }
     backbone = _upstream(graph, "features")
     in_backbone = [node for name, node in products.items() if name in backbone]
-    rewriter = _Rewriter(weights, _to_round(in_backbone, graph, weights, probe) if probe else {})
+    spreads = _to_round(in_backbone, graph, weights, probe) if probe and in_backbone else {}
+    rewriter = _Rewriter(weights, spreads)
     for node in graph.node:
         top = TOP_IN_ONNX if probe and node.output[0] in backbone else TOP_VALUE
         rewriter.append(rewriter.product(node, top) if node.output[0] in products else node)
