@@ -154,6 +154,8 @@ def world(_world, tiny, known_machine, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "_polytag", instead_of_the_demos_commands)
     # It writes nothing, and takes as long as the export.
     monkeypatch.setattr("polytag.tagger.export.comparison.compare_saved_model", lambda *_: 0)
+    monkeypatch.setattr("polytag.tagger.fit.distillation.evaluation._TIMED_SECONDS", 0)
+    monkeypatch.setattr("polytag.tagger.fit.distillation.steps.with_trained_head", lambda s, *_: s)
     monkeypatch.setattr("polytag.tagger.doctor.diagnosis.diagnose", lambda *_: None)
     monkeypatch.setattr("polytag.tagger.server.labelling.running.run_until_signal", lambda *_: None)
     monkeypatch.setattr("polytag.tagger.label.background.Background._compute", lambda _: None)

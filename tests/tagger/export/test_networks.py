@@ -13,7 +13,7 @@ from polytag.data_processing.records.split import open_split
 from polytag.data_processing.sources.pictures import in_records
 from polytag.models.backbones import BACKBONES
 from polytag.models.context import Context, Traced
-from polytag.models.heads import HEADS, exemplars, kernel
+from polytag.models.heads import HEADS, exemplars, kernel, mlp
 from polytag.tagger.export import calibration, onnx_file, onnx_int8
 from polytag.tagger.export.equalization import equalize, streams
 from polytag.tagger.export.graph import portable_graph
@@ -64,6 +64,8 @@ def model_of(name):
     model.weights = ruled_weights({name: shape for name, (shape, _) in traced.items()}) | own
     if kernel.CALIBRATION in model.weights:  # The rule's slope would flatten the scores.
         model.weights[kernel.CALIBRATION] = np.float32([1, 0])
+    if mlp.SCALE in model.weights:  # And so would its small scales.
+        model.weights[mlp.SCALE] *= 100
     return dataclasses.replace(model, classes=Classes(CLASSES), imported=True)
 
 
@@ -155,7 +157,7 @@ def test_evening_out_channels_changes_the_weights_and_no_output(name):
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-def test_all_in_integers_a_network_bears_channels_of_very_different_sizes(data, tmp_path):
+def test_integers_bear_channels_of_very_different_sizes(data, tmp_path, monkeypatch):
     model = model_of("mobilenetv4")
     model.config = dataclasses.replace(model.config, head="linear")
     large = np.where(np.arange(48) % 8, 1, 40).astype("f")
@@ -163,10 +165,16 @@ def test_all_in_integers_a_network_bears_channels_of_very_different_sizes(data, 
         model.weights[f"blocks.2.0.pw_exp.bn/{part}"] *= large
     model.weights["blocks.2.0.dw_mid.conv/kernel"] /= large
     samples = Int8Images(list(in_records(open_split(data / "train"))), None, False)
-    write_network(model, "", "litert", tmp_path, samples, full_integer=True)
-    network = LiteRtRuntime(tmp_path / "model.tflite", model.describe())
-    found, expected = tagger(model, network).features(IMAGES), tagger(model).features(IMAGES)
-    assert np.linalg.norm(found - expected) / np.linalg.norm(expected) < 0.04
+    expected = tagger(model).features(IMAGES)
+
+    def error():
+        write_network(model, "", "litert", tmp_path, samples, full_integer=True)
+        network = LiteRtRuntime(tmp_path / "model.tflite", model.describe())
+        return np.linalg.norm(tagger(model, network).features(IMAGES) - expected)
+
+    evened = error()
+    monkeypatch.setattr(calibration, "equalize", lambda *_: None)
+    assert evened < 0.6 * error() and evened < 0.04 * np.linalg.norm(expected)
 
 
 def test_where_integer_products_are_too_noisy_only_the_weights_are_rounded(
