@@ -3,7 +3,8 @@
   python -m benchmarks.distillation --data FOLDER --scratch FOLDER [--sets leaves] [--steps ...]
 
 The sets are those of `benchmarks.domains`. Finished steps are kept in --scratch, and not repeated.
-`few` fits a teacher to 500 labels, and distils it without and with the other photos, unlabelled.
+`few` fits the teacher's backbone to 500 labels, and distils that without and with the other photos,
+unlabelled. Their features are in the cache by then.
 """
 
 import json
@@ -22,12 +23,13 @@ from absl import flags
 import polytag
 from polytag.benchmarks.commands import run_command, write_rows
 from polytag.benchmarks.domains import Domain, figures_of, print_table, tuned_by_timm
-from polytag.benchmarks.harness import ROOT
+from polytag.benchmarks.harness import ROOT, Contender, run_once
 from polytag.benchmarks.own_flags import Definer
 from polytag.support import cli
 from polytag.support.errors import UsageError
 
-_NETWORK, _FEW, _ROUNDS = "mobilenetv4_conv_small.e2400_r224_in1k", 500, 3
+_NETWORK, _BATCH = "mobilenetv4_conv_small.e2400_r224_in1k", 32
+_FEW, _ROUNDS = 500, 3
 _STEPS = "student,exports,labels,timm,few"
 _EXPORTS: dict[str, dict[str, object]] = {
     "ONNX": {"format": "onnx"},
@@ -72,9 +74,9 @@ class Trial:
         given = {"images": folder / "images", "classes": folder / "classes.txt"}
         return given | {"labels": labels or self.domain.annotations("train")}
 
-    def _teacher(self, name: str = "teacher", labels: Path | None = None) -> Path:
+    def _teacher(self, name: str = "teacher", labels: Path | None = None, **more: object) -> Path:
         def run(folder: Path) -> Found:
-            seconds = run_command("fit", **self._photos(labels), model_dir=folder)
+            seconds = run_command("fit", **self._photos(labels), model_dir=folder, **more)
             return self._tested(folder) | {"minutes": seconds / 60}
 
         return self._once(name, run)
@@ -103,14 +105,17 @@ class Trial:
             self._once(name, run)
 
     def labels(self) -> None:
-        """It takes as many steps as the student, which are as quick."""
-        steps = json.loads((self.student() / "distillation.json").read_text())["steps"]
+        """A short run times the steps first. As for timm, only the steps count as its time."""
+        recipe = {"recipe": "finetune", "pretrain_ckpt": f"timm/{_NETWORK}", "batch_size": _BATCH}
 
         def run(folder: Path) -> Found:
-            seconds = run_command("convert", **self._photos(), output=folder / "data/train")
-            given = {"data_dir": folder / "data", "model_dir": folder / "model", "max_iter": steps}
-            given |= {"recipe": "finetune", "pretrain_ckpt": f"timm/{_NETWORK}"}
-            seconds += run_command("train", **given)
+            run_command("convert", **self._photos(), output=(records := folder / "data/train"))
+            timed = Contender(
+                "ours", "train", recipe | {"records": records, "steps": 20, "exemplars": False}
+            )
+            steps = round(60 * self.minutes * run_once(timed)[0] / _BATCH)
+            given = {"data_dir": records.parent, "model_dir": folder / "model", "max_iter": steps}
+            seconds = run_command("train", **given, **recipe)
             return self._tested(folder / "model") | {"minutes": seconds / 60, "steps": steps}
 
         self._once(f"labels alone, {self.minutes:g} min", run)
@@ -127,7 +132,11 @@ class Trial:
         rows = [[Path(photos[at]).name, "|".join(classes[labels[at] > 0])] for at in chosen]
         table = write_rows(self.scratch / "few.csv", [["image", "tags"], *rows])
         (listing := self.scratch / "others.txt").write_text("\n".join(photos[at] for at in others))
-        teacher = self._teacher(f"teacher of {_FEW}", table)
+        choice = json.loads((self._teacher() / "fit.json").read_text())["choice"]
+        same = {name: choice[name] for name in ("image_size", "precision")}
+        teacher = self._teacher(
+            f"teacher of {_FEW}", table, pretrain_ckpt=choice["source"], minutes=1, **same
+        )
         self._student(f"its student, {self.minutes:g} min", teacher)
         self._student(f"with the rest unlabelled, {self.minutes:g} min", teacher, images=listing)
 
