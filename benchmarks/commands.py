@@ -25,7 +25,7 @@ def run_command(name: str, *arguments: object, **values: object) -> float:
     """Returns the seconds that it took."""
     words = [*map(str, arguments), *(f"--{flag}={value}" for flag, value in values.items())]
     start = time.perf_counter()
-    command = [sys.executable, "-m", f"tools.{name}", *words]
+    command = [sys.executable, "-m", name if name == "train" else f"tools.{name}", *words]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
     if done.returncode:
         raise RuntimeError(f"{name} failed:\n{done.stderr[-3000:]}")
