@@ -20,6 +20,7 @@ from torchvision import transforms
 
 _BATCH, _WARM_UP, _HEAD_RATE = 16, 0.05, 2e-3
 _CONVOLUTIONAL_RATE, _TRANSFORMER_RATE = 1e-3, 2e-5
+_MOBILE_RATES = 3e-4, 4.5e-3  # Of the backbone and the head.
 
 
 def _model(name: str, size: int, labels: np.ndarray) -> tuple[Any, Any]:
@@ -35,9 +36,10 @@ def _model(name: str, size: int, labels: np.ndarray) -> tuple[Any, Any]:
     head.bias.data = torch.tensor(np.log(prior / (1 - prior)), dtype=torch.float32)
     own = set(head.parameters())
     rate = _TRANSFORMER_RATE if is_transformer else _CONVOLUTIONAL_RATE
+    rate, head_rate = _MOBILE_RATES if name.startswith("mobilenet") else (rate, _HEAD_RATE)
     groups = [
         {"params": [each for each in model.parameters() if each not in own], "peak": rate},
-        {"params": list(head.parameters()), "peak": _HEAD_RATE},
+        {"params": list(head.parameters()), "peak": head_rate},
     ]
     optimizer = torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
     return model.to(memory_format=torch.channels_last), optimizer

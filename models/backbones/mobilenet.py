@@ -137,6 +137,10 @@ class MobileNet(Backbone):
         groups = self.layout.groups[: int(match[1]) + 1]
         return max(0, sum(blocks[0].stride > 1 for blocks in groups) - 1)
 
+    def fine_tuning(self) -> Mapping[str, float]:
+        """At a ResNet's rate, a short run forgets more of the pretraining than it learns."""
+        return {"lr": 3e-4, "head_lr": 4.5e-3}
+
     def multiply_adds(self, size: int) -> int:
         return round(self.layout.multiply_adds * (size / 224) ** 2)
 
