@@ -25,6 +25,8 @@ from tests.helpers import (
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
+SMALL_STUDENT = [f"--pretrain_ckpt={TRANSFORMERS / 'vit'}", "--image_size=16", "--max_iter=2"]
+
 
 def flag_page():
     lines = ["# Flags of `train.py`", "", "Every other command lists its own with `--help`.", ""]
@@ -96,6 +98,7 @@ def run_blocks(*pages, more=()):
                 words = shlex.split(line, comments=True)[1:]
                 fits = words[0] == "fit" or "--recipe=auto" in words
                 extra = [f"--pretrain_ckpt={TRANSFORMERS / 'siglip'}"] if fits else more
+                words += SMALL_STUDENT if words[0] == "distill" else []
                 assert command(*words, *(extra if fits or words[0] == "train" else ())) == 0, line
         for code in blocks(page, "python"):
             exec(code.replace("polytag.fit(", "fit("), {"fit": fit})
@@ -119,7 +122,7 @@ def test_the_quick_start_and_fine_tuning(workspace):
         unavailable(str(error))
     small = ["--pretrain_ckpt=timm/resnet18.a1_in1k", "--image_size=32", "--epochs=2"]
     run_blocks("README.md", "docs/fit.md", "docs/fine-tuning.md", more=small)
-    run_blocks("docs/second-round.md", "docs/refits.md")
+    run_blocks("docs/second-round.md", "docs/refits.md", "docs/distilling.md")
     assert len((workspace / "tags.jsonl").read_text().splitlines()) == 50
 
 
