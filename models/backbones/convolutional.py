@@ -44,7 +44,7 @@ def from_torch(tensors: Arrays, classifier: str) -> Arrays:
             converted[KERNEL if part == "weight" else BIAS] = value.T
         elif value.ndim == 4:
             converted[f"{module}/kernel"] = value.transpose(2, 3, 1, 0)
-        elif np.ndim(tensors.get(f"{module}.weight")) == 4:
+        elif np.ndim(tensors.get(f"{module}.weight", ())) == 4:
             converted[f"{module}/{part}"] = value
         elif part != "num_batches_tracked":
             converted[f"{module}/{_TORCH_NORM.get(part, part)}"] = value
