@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from absl import flags
 
-from polytag.support.console import log, messages_shown
+from polytag.support.console import bars_closed_on_failure, log, messages_shown
 from polytag.support.errors import UsageError, UserError, system_failure
 from polytag.support.extras import needing
 from polytag.support.limits import libraries_widened
@@ -71,7 +71,7 @@ def run(main: Callable[[Sequence[str]], int | None], argv: Sequence[str] | None 
     argv = sys.argv[1:] if argv is None else argv
     keep_to_quota()
     try:
-        with needing("", "this command"):
+        with bars_closed_on_failure(), needing("", "this command"):
             status = main(argv) or 0
         sys.stdout.flush()
         return status

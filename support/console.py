@@ -5,10 +5,12 @@ import functools
 import logging
 import sys
 import threading
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
 log = logging.getLogger("polytag")
+_bars: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 @functools.cache
@@ -75,4 +77,16 @@ def progress(iterable: Any = None, **options: Any) -> Any:
     if not (sys.stderr.isatty() or "ipykernel" in sys.modules):  # A notebook redraws a line too.
         shown = {"mininterval": 15, "delay": 15, "file": _WholeLines(), "ncols": 90, "position": 0}
     shown |= {"unit": "img", "miniters": 1, "leave": False}
-    return _bar_type()(iterable, **shown | options)
+    _bars.add(bar := _bar_type()(iterable, **shown | options))
+    return bar
+
+
+@contextlib.contextmanager
+def bars_closed_on_failure() -> Iterator[None]:
+    """A bar that failed work leaves open would be drawn again, below the error message."""
+    try:
+        yield
+    except BaseException:
+        for bar in list(_bars):
+            bar.close()
+        raise
