@@ -113,7 +113,7 @@ def test_scores_are_without_tf32_and_the_callers_setting_stays(shipped, monkeypa
         (["CUDAExecutionProvider"], "on the GPU"),
     ],
 )
-def test_onnx_says_which_device_has_really_started(monkeypatch, capsys, started, message):
+def test_onnx_says_which_device_has_really_started(tmp_path, monkeypatch, capsys, started, message):
     asked = []
 
     def session(model, callers, providers):
@@ -123,6 +123,7 @@ def test_onnx_says_which_device_has_really_started(monkeypatch, capsys, started,
     build = types.SimpleNamespace(get_available_providers=lambda: ["CUDAExecutionProvider"])
     monkeypatch.setattr(onnx_runtime, "onnx_module", lambda: build)
     monkeypatch.setattr(onnx_runtime, "_session", session)
-    assert (onnx_runtime.OnnxRuntime(b"").batch_size == 32) == ("GPU" in message)
+    runtime = onnx_runtime.OnnxRuntime(tmp_path / "model.onnx")
+    assert (runtime.batch_size == 32) == ("GPU" in message)
     assert asked[0] == ("CUDAExecutionProvider", {"use_tf32": "0"})
     assert message in capsys.readouterr().err
