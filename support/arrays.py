@@ -17,6 +17,12 @@ def ratio(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     return np.where(below > 0, above / np.where(below > 0, below, 1), 0.0)
 
 
+def as_halves(values: np.ndarray) -> np.ndarray:
+    """Returns float16. A value beyond its range becomes the largest, and not infinite."""
+    largest = np.finfo(np.float16).max
+    return values.clip(-largest, largest).astype(np.float16)
+
+
 def evenly(rows: np.ndarray, most: int) -> np.ndarray:
     """Returns at most so many of the rows, at equal distances."""
     return rows[:: max(1, -(-len(rows) // max(1, most)))]

@@ -23,7 +23,7 @@ from polytag.data_processing.sources.labelled_photos import (
 from polytag.models.backbones.base import Backbone
 from polytag.models.context import Context, Traced
 from polytag.models.heads.base import Head
-from polytag.support.arrays import digest_of
+from polytag.support.arrays import as_halves, digest_of
 from polytag.support.console import log, progress
 from polytag.support.vector_cache import VectorCache
 from polytag.tagger.inference.batches import Batches
@@ -38,7 +38,7 @@ from polytag.training.team import Team
 # Raise it when the same weights and preprocessing come to give other features.
 _CACHE_VERSION = 1
 INT8 = "int8"
-_LARGEST_HALF, _TIMED_IMAGES = 65504, 48
+_TIMED_IMAGES = 48
 _FEWEST_SHARED, _BATCHES_PER_COUNT = 16, 8  # The first are images per worker.
 
 
@@ -186,8 +186,7 @@ class FrozenFeatures:
         keys = split.feature_keys()
         for own, found in self.computed(split, positions, patches):
             if patches:
-                rows = found.reshape(len(own), -1).clip(-_LARGEST_HALF, _LARGEST_HALF)
-                self.patch_cache.add(keys[own], rows)
+                self.patch_cache.add(keys[own], as_halves(found.reshape(len(own), -1)))
             yield len(own)
 
     def compute_share(
