@@ -78,6 +78,7 @@ class Teacher:
         self.description, model = self.opened.description, self.opened.trained
         self.fit = self.folder.read_fit() or {}
         self.photos, self._validation = own_splits(model, place) if model else (None, {})
+        self._all_photos = self.photos  # `hold_out` takes some out of `photos`.
         self._solved, self._member, self._frozen = model, slice(None), None
         if model:
             start = functools.partial(TensorFlowRuntime, model, place, devices.names)
@@ -98,7 +99,7 @@ class Teacher:
 
     def known_photos(self) -> np.ndarray:
         """Returns the fingerprints of all its splits, of which none may come again unlabelled."""
-        splits, model = [self.photos, *self._validation.values()], self.opened.trained
+        splits, model = [self._all_photos, *self._validation.values()], self.opened.trained
         with contextlib.suppress(UserError), quietly():
             splits += own_splits(model, self.opened.path, ("test",))[1].values() if model else ()
         return np.concatenate([np.zeros(0, np.uint64), *(s.fingerprints() for s in splits if s)])

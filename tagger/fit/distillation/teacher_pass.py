@@ -17,7 +17,7 @@ from polytag.data_processing.records.manifest import unlabelled_manifest
 from polytag.data_processing.records.split import Split, write_split
 from polytag.data_processing.sources.picture import Picture
 from polytag.data_processing.sources.pictures import Pictures
-from polytag.support.arrays import evenly
+from polytag.support.arrays import as_halves, evenly
 from polytag.support.console import log, progress
 from polytag.support.errors import quoted
 from polytag.support.machine_limits import affordable, cores
@@ -28,7 +28,6 @@ from polytag.tagger.fit.features import fair_order
 
 _MOST_IMAGES, _MOST_BYTES = 1_000_000, 4 << 30  # The bytes are those of the teacher's outputs.
 _FIRST_PART, _LARGEST_PART = 256, 8192
-_LARGEST_HALF = 65504
 _HELD_OUT_SHARE = 0.3  # Of the time, the most for the held-out photos.
 
 
@@ -47,10 +46,7 @@ class Part(NamedTuple):
 
 
 class TeacherPass:
-    """It keeps small copies of unlabelled photos in `folder`, until `remove_copies`.
-
-    Make it before the teacher holds photos out, so that it knows those as the teacher's too.
-    """
+    """It keeps small copies of unlabelled photos in `folder`, until `remove_copies`."""
 
     def __init__(self, teacher: Teacher, folder: Path, budget: Budget) -> None:
         self._teacher, self._folder, about = teacher, folder, teacher.description
@@ -63,7 +59,7 @@ class TeacherPass:
 
     def _scored(self, images: Split, fingerprints: np.ndarray, groups: np.ndarray) -> Part:
         rows, *outputs = self._teacher.outputs(images, self._has_enough)
-        halves = [each.clip(-_LARGEST_HALF, _LARGEST_HALF).astype(np.float16) for each in outputs]
+        halves = [as_halves(each) for each in outputs]
         self._room -= sum(each.nbytes for each in halves)
         images = dataclasses.replace(images.subset(rows), scanned=fingerprints[rows])
         return Part(images, groups[rows], *halves)
@@ -120,9 +116,8 @@ class TeacherPass:
     def unlabelled(self, pictures: Pictures) -> Iterator[Part]:
         places = set(evenly(np.arange(pictures.total), _MOST_IMAGES).tolist())
         entries = [entry for at, entry in enumerate(pictures.entries()) if at in places]
-        order = np.random.default_rng(0).permutation(
-            len(entries)
-        )  # Any beginning is a fair sample.
+        # Any beginning of this order is a fair sample.
+        order = np.random.default_rng(0).permutation(len(entries))
         for rows in self._in_parts(order, "--images"):
             part = pictures.look_up([entries[at] for at in rows])
             images, fingerprints = self._new_photos(part, max(pictures.readers, cores()))

@@ -112,7 +112,8 @@ def _of_other_scenes(parts: Sequence[Part], held_out: Sequence[Part]) -> list[Pa
 
 def gather(teacher: Teacher, pictures: Pictures | None, folder: Path, budget: Budget) -> Gathered:
     """Writes both sets, from the teacher's own photos and as many `pictures` as it has time for."""
-    tagging, labelled = TeacherPass(teacher, folder, budget), teacher.hold_out(budget)
+    tagging = TeacherPass(teacher, folder, budget)
+    labelled = teacher.hold_out(budget)
     held_out = [] if isinstance(labelled, str) else list(tagging.held_out(*labelled))
     own = list(tagging.own(teacher.photos)) if teacher.photos else []
     others = list(tagging.unlabelled(pictures)) if pictures else []
