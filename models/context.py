@@ -57,6 +57,13 @@ class Context:
         with tf.device("/device:CPU:0"):
             return tf.stack([tf.constant(stream, tf.int64), self.step * stride + offset])
 
+    def dropout(self, values: tf.Tensor, rate: float, name: str) -> tf.Tensor:
+        """In training, zeroes that share of the values and scales up the rest."""
+        if not self.training:
+            return values
+        draws = tf.random.stateless_uniform(tf.shape(values), self.random_key(name))
+        return values * tf.cast(draws >= rate, values.dtype) / (1 - rate)
+
     def random_key(self, name: str) -> tf.Tensor:
         """A seed for `tf.random.stateless_*` in training, by name, step and replica."""
         stream = (zlib.crc32(name.encode()) << 31) ^ self.seed

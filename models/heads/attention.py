@@ -112,9 +112,8 @@ class PatchAttention:
         bias = member.variable("hidden/bias", [self.units], decay=False)
         hidden = tf.nn.relu(tf.matmul(tf.reshape(projected, [-1, self.axes]), kernel) + bias)
         output = member.variable(OUTPUT, [self.units, 2 * self.tags], small_normal)
-        if member.training:  # Dropping weights costs far less than dropping each patch's units.
-            draws = tf.random.stateless_uniform(output.shape, member.random_key(OUTPUT))
-            output = output * tf.cast(draws >= _DROPOUT, tf.float32) / (1 - _DROPOUT)
+        # Dropping weights costs far less than dropping each patch's units.
+        output = member.dropout(output, _DROPOUT, OUTPUT)
         both = tf.matmul(hidden, output)
         both = tf.transpose(tf.reshape(both, [-1, projected.shape[1], 2 * self.tags]), [0, 2, 1])
         return tf.nn.softmax(_SHARPNESS * both[:, : self.tags]), both[:, self.tags :]

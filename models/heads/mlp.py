@@ -20,16 +20,9 @@ CENTRE, SCALE, HIDDEN_KERNEL, HIDDEN_BIAS, OUTPUT_KERNEL, OUTPUT_BIAS = (
 )
 _VARIANCE = f"{_PREFIX}variance"
 UNITS = 1024
-_INPUT_DROPOUT, _HIDDEN_DROPOUT = 0.4, 0.2
+_DROPOUT = 0.4
 # Of its map's mean deviation, a channel gets this share more, so that a silent one is not blown up.
 _FLOOR = 0.1
-
-
-def _dropped(values: tf.Tensor, rate: float, name: str, context: Context) -> tf.Tensor:
-    if not context.training:
-        return values
-    draws = tf.random.stateless_uniform(tf.shape(values), context.random_key(_PREFIX + name))
-    return values * tf.cast(draws >= rate, values.dtype) / (1 - rate)
 
 
 def _scales(variance: tf.Tensor, widths: list[int]) -> tf.Tensor:
@@ -70,10 +63,9 @@ class Mlp(Head):
         return tf.reshape(tf.concat([per_channel(*part) for part in parts], 3), [-1, sum(widths)])
 
     def hidden(self, features: Features, context: Context) -> tf.Tensor:
-        inputs = _dropped(self._standardised(features, context), _INPUT_DROPOUT, "input", context)
+        inputs = context.dropout(self._standardised(features, context), _DROPOUT, CENTRE)
         kernel = context.variable(HIDDEN_KERNEL, [inputs.shape[1], UNITS], glorot_uniform)
-        values = tf.nn.relu(tf.matmul(inputs, kernel) + context.variable(HIDDEN_BIAS, [UNITS]))
-        return _dropped(values, _HIDDEN_DROPOUT, "hidden", context)
+        return tf.nn.relu(tf.matmul(inputs, kernel) + context.variable(HIDDEN_BIAS, [UNITS]))
 
     def output(self, hidden: tf.Tensor, context: Context) -> tf.Tensor:
         kernel = context.variable(OUTPUT_KERNEL, [UNITS, self.class_num])
