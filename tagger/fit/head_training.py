@@ -19,12 +19,10 @@ from polytag.models.context import Context
 from polytag.models.heads import attention
 from polytag.models.heads.attention import PatchAttention, member_prefix, prefix_of
 from polytag.models.heads.examples import Labels
-from polytag.settings.config import make_config
-from polytag.settings.defaults import for_any_model
 from polytag.support.arrays import FOLDS, Arrays, digest_of, evenly
 from polytag.support.console import progress
 from polytag.support.vector_cache import scratch_array
-from polytag.tagger.fit.side_run import SideRun, lone_engine
+from polytag.tagger.fit.side_run import SideRun, lone_engine, side_config
 from polytag.tagger.inference.frozen_features import FrozenFeatures
 from polytag.tagger.train.starting_weights import prior_log_odds
 from polytag.training.step.model_fn import ModelFn, Params, StepSpec
@@ -168,13 +166,10 @@ class HeadTrainer:
         decisive = {"keys": self._split.feature_keys(), "rows": rows, "labels": cells}
         decisive["recipe"] = np.hstack(astuple(recipe))
         folder = work / f"{member.head.name}-{digest_of(decisive | member.projection)}"
-        replicas, steps = engine.replicas, recipe.steps_for(len(self._split))
-        settings = {"model_dir": str(folder), "optimizer": "adamw", "lr_schedule": "cosine"}
-        numbers = {"lr": recipe.rate, "weight_decay": recipe.weight_decay, "max_iter": steps}
-        numbers |= {"batch_size": replicas * math.ceil(BATCH / replicas), "random_seed": fold}
-        numbers |= {"max_to_keep": 1, "log_interval": steps}
+        numbers = {"lr": recipe.rate, "weight_decay": recipe.weight_decay, "random_seed": fold}
+        numbers |= {"max_iter": recipe.steps_for(len(self._split))}
         numbers |= {"snapshot": 50 if member.head.tunes_blocks else 500}
-        config = for_any_model(make_config(settings | numbers), len(rows), replicas)
+        config = side_config(folder, len(rows), engine.replicas, BATCH, **numbers)
         title = f"{member.head.name} head, member {fold + 1}"
         trained = SideRun(title, config, source, start).train(
             engine,

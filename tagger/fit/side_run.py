@@ -1,12 +1,15 @@
 """A short run of the trainer within a larger job. It resumes, and shows only a progress bar."""
 
+import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from polytag.data_processing.records.identity import Identified
-from polytag.settings.config import Config
+from polytag.settings.config import Config, make_config
+from polytag.settings.defaults import for_any_model
 from polytag.support.arrays import Arrays
 from polytag.support.console import progress, quietly
 from polytag.training.cluster import Cluster
@@ -39,6 +42,14 @@ class _Bar(Hook):
 def lone_engine(name: str, devices: Devices, workers: int) -> Engine:
     """In a cluster it takes one GPU, since sums among several would clash with the cluster's."""
     return make_engine(name, Devices(devices.gpus[:1]) if workers > 1 else devices, Cluster())
+
+
+def side_config(folder: Path, rows: int, replicas: int, batch: int, **numbers: float) -> Config:
+    """Returns that of AdamW on a cosine. `numbers` are flags, and need `lr` and `max_iter`."""
+    settings = {"model_dir": str(folder), "optimizer": "adamw", "lr_schedule": "cosine"}
+    numbers |= {"batch_size": replicas * math.ceil(batch / replicas), "max_to_keep": 1}
+    numbers |= {"log_interval": numbers["max_iter"]}
+    return for_any_model(make_config(settings | numbers), rows, replicas)
 
 
 class SideRun(NamedTuple):
