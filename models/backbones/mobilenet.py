@@ -88,6 +88,10 @@ class MobileNet(Backbone):
     layouts: ClassVar[Mapping[str, Layout]]  # By timm's name for the architecture.
     own_tensor: ClassVar[str]  # Only this generation has a tensor of that name.
 
+    def __post_init__(self) -> None:
+        if self.variant not in self.layouts:
+            raise ValueError(f"{self.variant!r} is none of {', '.join(self.layouts)}")
+
     def __str__(self) -> str:
         return self.variant
 

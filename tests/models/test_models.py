@@ -6,6 +6,7 @@ import tensorflow as tf
 from PIL import Image
 
 from polytag.models.backbones.base import Features
+from polytag.models.backbones.mobilenet import MobileNetV4
 from polytag.models.context import Context
 from polytag.models.heads.csra import Csra
 from polytag.models.keras_copy import keras_model
@@ -119,6 +120,11 @@ def test_another_mobilenet_is_refused_by_name(stated):
     tensors = {f"conv_{name}.weight": np.zeros((1280, 3, 1, 1)) for name in ("stem", "head")}
     with pytest.raises(UserError, match="polytag implements only mobilenetv3_large_100"):
         recognise(tensors | {"conv_head.bias": np.zeros(1280)}, "x", stated)
+
+
+def test_a_mobilenet_needs_a_variant_of_its_own_generation():
+    with pytest.raises(ValueError, match="none of mobilenetv4_conv_small"):
+        MobileNetV4(3, variant="mobilenetv3_large_100")
 
 
 @pytest.mark.engines
