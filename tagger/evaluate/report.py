@@ -1,5 +1,6 @@
 """Builds the report of a model's errors, for `report` and for `fit`."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -25,13 +26,11 @@ from polytag.tagger.evaluate.labelled_data import labelled_data
 from polytag.tagger.evaluate.measurement import Labelled, Scored, evaluate, measure
 from polytag.tagger.evaluate.out_of_fold import OUT_OF_FOLD, OutOfFoldScores
 from polytag.tagger.evaluate.scoring import score
-from polytag.tagger.evaluate.tensorflow_scoring import from_records
 from polytag.tagger.inference.opening import OpenedModel, open_trained
 from polytag.tagger.inference.training_features import as_in_training
 from polytag.tagger.model.description import Description
 from polytag.tagger.model.folder import TaggerFolder
 from polytag.tagger.model.own_records import own_splits
-from polytag.tagger.model.small_copies import StoredSplit
 from polytag.training.model_folder import HISTORY
 
 
@@ -99,10 +98,7 @@ def _searched(model: OpenedModel, split: Split, evaluated: Split, most: int) -> 
             log.info("searching %d of the %d training images; see --train_images", most, len(split))
         # Shards are shuffled, so their first images are a fair sample.
         data = Labelled("train", split := split.subset(np.arange(min(most, len(split)))))
-        if isinstance(split, StoredSplit):  # A student's photos lie with its teacher, a fit.
-            batches = score(model, data)
-        else:
-            batches = from_records(model.trained.without_exemplars(), model.config, data)
+        batches = score(replace(model, trained=model.trained.without_exemplars()), data)
     return (
         [ScoredSplit("train", split, None, model.description.structure).filled(batches)]
         if len(split)
