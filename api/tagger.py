@@ -186,4 +186,4 @@ def load(path: Place) -> Tagger:
             return Tagger(model)
         from polytag.tagger.model.folder import TaggerFolder
 
-        return Tagger(model, TaggerFolder(place).read_outcome().get("estimate"))
+        return Tagger(model, TaggerFolder(place).read_outcome(model.digest).get("estimate"))

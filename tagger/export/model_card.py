@@ -204,7 +204,7 @@ def model_card(
     kind, int8 = options.format, options.quantize
     size, folder = model.config.image_size, TaggerFolder(opened.path)
     description, feature_width = model.describe(), model.trace()[1]
-    fit = None if model.imported else folder.read_outcome()
+    fit = None if model.imported else folder.read_outcome(opened.digest)
     stored = metrics_of(folder, opened.trained) if opened.trained and not model.imported else None
     images = 0 if model.imported else (fit or folder.read_description())["images"]
     steps = (f"{n}. {step}" for n, step in enumerate(preprocessing_steps(description), 1))

@@ -163,9 +163,10 @@ class TaggerFolder(ModelFolder):
         is_student = DISTILLATION.kind.holds(self.distillation)
         return DISTILLATION.read(self.distillation, "distill again") if is_student else None
 
-    def read_outcome(self) -> dict[str, Any]:
-        """Returns what `fit` or `distill` has recorded, such as the `estimate`, or else nothing."""
-        return self.read_fit() or self.read_distillation() or {}
+    def read_outcome(self, digest: str) -> dict[str, Any]:
+        """Returns the record of `fit`, or that of `distill` if it is of these weights."""
+        student = self.read_distillation() or {}
+        return self.read_fit() or (student if student.get("weights") == digest else {})
 
     def write_fit(self, choice: Choice, content: dict[str, Any]) -> None:
         _FIT.write(self.fit, {"choice": vars(choice)} | content)
