@@ -26,6 +26,7 @@ from polytag.support.arrays import Arrays
 Probe = Callable[[list[str]], Iterable[list[np.ndarray]]]
 
 _MOST_NOISE = 0.08  # From rounding a product's input, as a share of its output's deviation.
+_MOST_UNPACKED = 10_000_000  # Weights of a network that is worth holding in floats while it runs.
 
 
 @dataclass
@@ -61,6 +62,7 @@ class _Rewriter:
 
     def __init__(self, weights: Arrays, spreads: dict[str, _Spread]) -> None:
         self._weights, self._spreads = weights, spreads
+        self._is_small = sum(value.size for value in weights.values()) <= _MOST_UNPACKED
         self.nodes: list[onnx.NodeProto] = []
 
     def _add(self, op: str, inputs: list[str], output: str, **options: Any) -> str:
@@ -85,6 +87,13 @@ class _Rewriter:
             sums = self._add("MatMulInteger", inputs, f"{own}/sums")
             floats = self._add("Cast", [sums], f"{own}/floats", to=onnx.TensorProto.FLOAT)
             return helper.make_node("Mul", [floats, stored[2]], node.output)
+        if self._is_small and source not in self._spreads:
+            # A runtime does this once, as it loads, but DequantizeLinear anew for each batch.
+            along = scales.reshape(-1, *[1] * (kernel.ndim - 1 - axis))
+            stored = self._constants(own, values=values, scale=along)
+            floats = self._add("Cast", stored[:1], f"{own}/floats", to=onnx.TensorProto.FLOAT)
+            node.input[1] = self._add("Mul", [floats, stored[1]], own)
+            return node
         zeros = np.zeros_like(scales, np.int8)
         stored = self._constants(own, values=values, scale=scales, zero=zeros)
         node.input[1] = self._add("DequantizeLinear", stored, own, axis=axis)

@@ -177,14 +177,19 @@ def test_integers_bear_channels_of_very_different_sizes(data, tmp_path, monkeypa
     assert evened < 0.6 * error() and evened < 0.04 * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize("is_large", [False, True])
 def test_where_integer_products_are_too_noisy_only_the_weights_are_rounded(
-    data, tmp_path, monkeypatch
+    data, tmp_path, monkeypatch, is_large
 ):
+    if is_large:
+        monkeypatch.setattr("polytag.tagger.export.onnx_int8._MOST_UNPACKED", 0)
     monkeypatch.setattr("polytag.tagger.export.steps._MOST_INT8_ERROR", 0)
     model, samples = model_of("standard"), list(in_records(open_split(data / "val")))
     network = exported(model, "onnx", tmp_path, Int8Images(samples, None, False))[0]
-    ops = {node.op_type for node in onnx.load(tmp_path / "model.onnx").graph.node}
-    assert "DequantizeLinear" in ops and "QuantizeLinear" not in ops
+    graph = onnx.load(tmp_path / "model.onnx").graph
+    ops = {node.op_type for node in graph.node}
+    assert ("DequantizeLinear" in ops) == is_large and "QuantizeLinear" not in ops
+    assert onnx.TensorProto.INT8 in {tensor.data_type for tensor in graph.initializer}
     found, expected = tagger(model, network).features(IMAGES), tagger(model).features(IMAGES)
     assert np.linalg.norm(found - expected) / np.linalg.norm(expected) < 0.02
 
