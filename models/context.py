@@ -21,6 +21,7 @@ class Context:
     data_format: str = "NHWC"  # The layout that is fastest for convolutions.
     plain_cpu: bool = False  # Whether this trains on a CPU, without XLA.
     portable: bool = False  # For another runtime, to which detours for TensorFlow's speed are none.
+    in_integers: bool = False  # Every tensor of the graph is going to be rounded to eight bits.
     shared: bool = False  # Whether several threads may run this very graph at once.
     # By transformer: what runs its blocks in int8, in place of TensorFlow. See `IntegerBlocks`.
     integer_blocks: Mapping[Any, Callable[..., Any]] = field(default_factory=dict)

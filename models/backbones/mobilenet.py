@@ -4,6 +4,7 @@ Both end in a dense layer after the pooling, whose output is the feature. Their 
 position's part in that feature, so its mean is the feature, as any other backbone's is.
 """
 
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -78,6 +79,18 @@ def _activated(x: tf.Tensor, is_relu: bool) -> tf.Tensor:
     return tf.nn.relu(x) if is_relu else x * tf.nn.relu6(x + 3) * (1 / 6)
 
 
+def _layer(layers: ConvLayers, x: tf.Tensor, is_relu: bool, *settings: Any) -> tf.Tensor:
+    """Returns `conv_norm` with these settings, and its activation.
+
+    Hard swish keeps channels from being evened out for eight bits. So there its gate has a
+    convolution of its own, and the other factor is free to be scaled.
+    """
+    y = layers.conv_norm(x, *settings)
+    if is_relu or not layers.context.in_integers:
+        return _activated(y, is_relu)
+    return y * _hard_sigmoid(layers.conv_norm(x, *settings))
+
+
 @dataclass(frozen=True)
 class MobileNet(Backbone):
     """Its maps are those of the stem and of the four stages, each of which halves the size."""
@@ -106,22 +119,29 @@ class MobileNet(Backbone):
         """Returns the last layer before its activation. It is an affine function of each cell."""
         raise NotImplementedError
 
-    def _block(self, layers: ConvLayers, x: Any, name: str, block: Block, is_relu: bool) -> Any:
+    def _block(
+        self, layers: ConvLayers, x: Any, shortcut: Any, name: str, block: Block, is_relu: bool
+    ) -> Any:
         if not block.hidden:
             shape = block.width, block.kernel, block.stride
             return _activated(layers.conv_norm(x, f"{name}.conv", f"{name}.bn1", *shape), is_relu)
         y = self.branch(layers, x, name, block, is_relu)
-        return layers.add(y, x) if block.stride == 1 and block.width == layers.channels(x) else y
+        keeps_shape = block.stride == 1 and block.width == layers.channels(x)
+        return layers.add(y, shortcut) if keeps_shape else y
 
     def _maps(self, layers: ConvLayers, x: Any) -> list[Any]:
         """The feature comes last, as a map of one cell."""
         stem, groups, _, _, relu_groups = self.layout
         only_relu, maps = relu_groups == len(groups), []
-        x = _activated(layers.conv_norm(x, "conv_stem", "bn1", stem, 3, 2), only_relu)
+        first = functools.partial(_layer, layers, x, only_relu, "conv_stem", "bn1", stem, 3, 2)
+        x = first()
+        # A block needs other scales of the stem's channels than its shortcut does.
+        shortcut = first() if layers.context.in_integers else x
         for group, blocks in enumerate(groups):
             maps += [x] if blocks[0].stride > 1 else []
             for at, block in enumerate(blocks):
-                x = self._block(layers, x, f"blocks.{group}.{at}", block, group < relu_groups)
+                name, is_relu = f"blocks.{group}.{at}", group < relu_groups
+                x = shortcut = self._block(layers, x, shortcut, name, block, is_relu)
         if not self.has_dense_layer:
             return [*maps, x, layers.mean_pool(x)]
         whole = self.dense(layers, layers.mean_pool(x))
@@ -176,10 +196,9 @@ class MobileNetV3(MobileNet):
         widens = block.hidden != layers.channels(x)
         norms = iter(f"{name}.bn{number}" for number in (1, 2, 3))
         if widens:
-            x = layers.conv_norm(x, f"{name}.conv_pw", next(norms), block.hidden, 1)
-            x = _activated(x, is_relu)
+            x = _layer(layers, x, is_relu, f"{name}.conv_pw", next(norms), block.hidden, 1)
         shape = DEPTHWISE, block.kernel, block.stride
-        x = _activated(layers.conv_norm(x, f"{name}.conv_dw", next(norms), *shape), is_relu)
+        x = _layer(layers, x, is_relu, f"{name}.conv_dw", next(norms), *shape)
         if block.squeezed:
             few = layers.conv_bias(layers.mean_pool(x), f"{name}.se.conv_reduce", block.squeezed)
             gate = layers.conv_bias(layers.relu(few), f"{name}.se.conv_expand", block.hidden)

@@ -66,7 +66,7 @@ def _bias_of(graph: PortableGraph, node: tf.compat.v1.NodeDef) -> str | None:
 
 def _equalize(graph: PortableGraph, images: np.ndarray) -> None:
     found = list(streams(graph))
-    names = [sorted({node.input[0] for node in stream.readers}) for stream in found]
+    names = [stream.rounded() for stream in found]
     statistics = _statistics(graph, sum(names, []), images) if found else {}
     for stream, own in zip(found, names, strict=True):
         equalize(graph, stream, np.max([statistics[name][1] for name in own], 0))

@@ -19,8 +19,9 @@ from polytag.tagger.model.export_format import INTEGER_OUTPUTS, OUTPUTS
 Node: TypeAlias = tf.compat.v1.NodeDef
 _DEPTHWISE = "DepthwiseConv2dNative"
 _CONVOLUTIONS = ("Conv2D", _DEPTHWISE)
-# These pass a channel's factor on. In polytag's graphs, a mean of maps is over their positions.
-_PASSING = ("BiasAdd", "Relu", "Pad", "MaxPool", "Mean", "Identity")
+# These pass on the factors of their first input. In polytag's graphs, a mean of maps is over their
+# positions, and a gate is the second input of its product.
+_PASSING = ("BiasAdd", "Relu", "Pad", "MaxPool", "Mean", "Mul", "Identity")
 _LARGEST_FACTOR = 8.0  # So that a channel which the samples leave silent is not blown up.
 
 
@@ -29,6 +30,11 @@ class Stream(NamedTuple):
 
     nodes: list[Node]  # Those that give the maps.
     readers: list[Node]  # The convolutions that take them.
+
+    def rounded(self) -> list[str]:
+        """Returns the names of the maps whose ranges decide the factors."""
+        gates = [node for node in self.nodes if node.op == "Mul"]
+        return sorted({node.input[0] for node in (*self.readers, *gates)})
 
 
 def _passed_inputs(node: Node, graph: PortableGraph, kinds: dict[str, str]) -> list[str]:
@@ -52,7 +58,7 @@ def streams(graph: PortableGraph) -> Iterator[Stream]:
         is_convolution = node.op in _CONVOLUTIONS and node.input[1] in graph.weights
         found[own].nodes.append(node)
         barred |= set() if is_convolution or passed[node.name] else {own}
-        for name in (name for name in node.input if name not in passed[node.name]):
+        for name in node.input[len(passed[node.name]) :]:
             source = family[places[name.lstrip("^").partition(":")[0]]]
             if is_convolution and name == node.input[0]:
                 found[source].readers.append(node)
@@ -62,8 +68,13 @@ def streams(graph: PortableGraph) -> Iterator[Stream]:
 
 
 def equalize(graph: PortableGraph, stream: Stream, peaks: np.ndarray) -> None:
-    """Changes the graph's weights. Half of the channels' imbalance moves into the next kernels."""
-    factors = np.sqrt(peaks / (np.median(peaks) + 1e-12)).clip(1 / _LARGEST_FACTOR, _LARGEST_FACTOR)
+    """Changes the graph's weights. Half of the channels' imbalance moves into the next kernels.
+
+    Depthwise ones take all of it, since they have a scale for each channel.
+    """
+    share = 1.0 if all(node.op == _DEPTHWISE for node in stream.readers) else 0.5
+    factors = (peaks / (np.median(peaks) + 1e-12)) ** share
+    factors = factors.clip(1 / _LARGEST_FACTOR, _LARGEST_FACTOR)
     for node in stream.nodes:
         if node.op in (*_CONVOLUTIONS, "BiasAdd"):
             along = factors[:, None] if node.op == _DEPTHWISE else factors

@@ -86,10 +86,8 @@ def portable_graph(model: TrainedModel, for_integers: bool = False) -> PortableG
     with tf.Graph().as_default() as graph:
         shape = [None, settings.size, settings.size, settings.channels]
         pixels = tf.compat.v1.placeholder(tf.float32 if for_integers else tf.uint8, shape, PIXELS)
-        context, outputs = (
-            Context(weight, portable=True),
-            INTEGER_OUTPUTS if for_integers else OUTPUTS,
-        )
+        context = Context(weight, portable=True, in_integers=for_integers)
+        outputs = INTEGER_OUTPUTS if for_integers else OUTPUTS
         with tf.name_scope("network"):
             if for_integers:
                 normalised = per_channel(pixels, *model.backbone.pixel_transform())

@@ -45,9 +45,9 @@ MOST_ERROR = {"onnx": 0.12, "litert": 0.05}  # LiteRT has twice the levels, and 
 IMAGES = coloured_images(7, seed=3)[0]
 
 
-def model_of(name):
+def model_of(name, **changes):
     """Weights that it lacks follow a rule."""
-    settings = {"image_size": 16, "class_num": 5, "loss": "bce"} | NETWORKS[name]
+    settings = {"image_size": 16, "class_num": 5, "loss": "bce"} | NETWORKS[name] | changes
     if name.startswith(("mlimages", "standard", "mobilenet")):
         model = untrained(name, 18, **settings)
     else:
@@ -140,15 +140,17 @@ def test_int8_stays_close(name, kind, data, tmp_path, monkeypatch):
         assert 2 * 255 * max(int(abs(k).max()) for k in integer if k is not None) < 2**15
 
 
-@pytest.mark.parametrize("name", ["standard", "mobilenetv3", "mobilenetv4"])
-def test_evening_out_channels_changes_the_weights_and_no_output(name):
-    graph, random = portable_graph(model := model_of(name)), np.random.default_rng(0)
+@pytest.mark.parametrize(
+    ("name", "for_integers"),
+    [("standard", False), ("mobilenetv3", False), ("mobilenetv3", True), ("mobilenetv4", False)],
+)
+def test_evening_out_channels_changes_the_weights_and_no_output(name, for_integers):
+    graph, random = portable_graph(model := model_of(name), for_integers), np.random.default_rng(0)
     size, channels = model.preprocessing.size, model.preprocessing.channels
-    pixels, outputs = (
-        random.integers(0, 256, (2, size, size, channels), "u1"),
-        ["scores:0", "features:0"],
-    )
+    pixels = random.integers(0, 256, (2, size, size, channels), "u1")
+    outputs = ["logits:0" if for_integers else "scores:0", "features:0"]
     before, weights = next(graph.run(outputs, [pixels])), dict(graph.weights)
+    np.testing.assert_allclose(before[1], TensorFlowRuntime(model, "")(pixels).features, atol=1e-5)
     for stream in streams(graph):
         width = graph.weights[stream.readers[0].input[1]].shape[2]
         equalize(graph, stream, random.uniform(0.1, 10, width).astype("f"))
@@ -157,13 +159,21 @@ def test_evening_out_channels_changes_the_weights_and_no_output(name):
         np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
-def test_integers_bear_channels_of_very_different_sizes(data, tmp_path, monkeypatch):
-    model = model_of("mobilenetv4")
-    model.config = dataclasses.replace(model.config, head="linear")
+@pytest.mark.parametrize(
+    ("name", "norm", "reader"),
+    [
+        ("mobilenetv4", "blocks.2.0.pw_exp.bn", "blocks.2.0.dw_mid.conv"),
+        ("mobilenetv3", "blocks.1.1.bn1", "blocks.1.1.conv_dw"),  # Hard swish lies between them.
+    ],
+)
+def test_integers_bear_channels_of_very_different_sizes(
+    data, tmp_path, monkeypatch, name, norm, reader
+):
+    model = model_of(name, head="linear")
     large = np.where(np.arange(48) % 8, 1, 40).astype("f")
     for part in ("gamma", "beta"):
-        model.weights[f"blocks.2.0.pw_exp.bn/{part}"] *= large
-    model.weights["blocks.2.0.dw_mid.conv/kernel"] /= large
+        model.weights[f"{norm}/{part}"] *= large
+    model.weights[f"{reader}/kernel"] /= large
     samples = Int8Images(list(in_records(open_split(data / "train"))), None, False)
     expected = tagger(model).features(IMAGES)
 
