@@ -193,8 +193,8 @@ FIT = CommandFlags(
 _DISTILL_HELPS = {
     "model_dir": "The teacher: a model folder, an export or a checkpoint.",
     "minutes": "The time that it may take, without downloads.",
-    "pretrain_ckpt": "The student's starting weights. Unset: timm's MobileNetV4, conv small.",
-    "image_size": "The side of the student's input. Unset: 288, or the teacher's if larger.",
+    "pretrain_ckpt": "The student's starting weights. Unset: timm's MobileNetV3, large.",
+    "image_size": "The side of the student's input. Unset: 256, or the teacher's if larger.",
     "max_iter": "The steps to train for, whatever the time. Unset: those that fit --minutes.",
     "epochs": "The length in epochs instead.",
     "lr": "The peak rate of the backbone. Unset: 0.0001 x sqrt(batch / 32).",

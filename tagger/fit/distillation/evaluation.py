@@ -17,6 +17,8 @@ from polytag.evaluation.structure import NOMINAL_THRESHOLD
 from polytag.evaluation.table import ScoreTable
 from polytag.evaluation.thresholds import matched_thresholds, tune_thresholds
 from polytag.models.heads.base import HEAD
+from polytag.models.heads.kernel import calibration
+from polytag.models.heads.mlp import OUTPUT_BIAS, OUTPUT_KERNEL
 from polytag.support.arrays import evenly
 from polytag.support.console import log, progress
 from polytag.support.parallel import parallel_map
@@ -33,6 +35,7 @@ from polytag.tagger.model.folder import MISSED_TARGET
 from polytag.tagger.model.trained_model import TrainedModel
 
 _SAMPLED = 1000  # Training photos, for the summary of their features.
+_CALIBRATED = 500  # Photos.
 _TIMED_SECONDS, _TIMED_BATCH = 1.5, 4
 
 
@@ -56,6 +59,32 @@ def cost_of(runtime: Runtime, about: Description, size_in_bytes: int) -> Cost:
     return Cost(size_in_bytes / 1e6, images / (times[-1] - times[0]))
 
 
+def _outputs(model: TrainedModel, runtime: Runtime, split: Split) -> Outputs:
+    pictures = progress(pictures_in(split), total=len(split), desc="scoring the student")
+    batches = list(Batches(model.describe()).predict(runtime, pictures))
+    return Outputs(*map(np.concatenate, zip(*(batch[1:] for batch in batches), strict=True)))
+
+
+def calibrated(student: TrainedModel, runtime: Runtime, photos: ImagesWithTargets) -> TrainedModel:
+    """Gives its logits the slope and the offset that fit the teacher's scores of these photos.
+
+    Where it is unsure, a student of logits gives their mean, whose score is too low. No label is
+    read, so held-out photos can still measure it. A group's scores sum to one in any case.
+    """
+    rows, softmax = evenly(np.arange(len(photos.images)), _CALIBRATED), student.loss.single_label
+    is_free = ~student.classes.structure().grouped(student.config.class_num)
+    if not is_free.any():
+        return student
+    own = _outputs(student, runtime, photos.images.subset(rows)).logits
+    assert own is not None
+    wanted = as_scores(photos.targets["logits"][rows].astype(np.float32), softmax)
+    slope, offset = calibration(own[:, is_free], wanted[:, is_free], softmax)
+    slopes, offsets = np.where(is_free, [[slope], [offset]], [[1], [0]]).astype(np.float32)
+    kernel, bias = (slopes * student.weights[name] for name in (OUTPUT_KERNEL, OUTPUT_BIAS))
+    changed = {OUTPUT_KERNEL: kernel, OUTPUT_BIAS: bias + offsets}
+    return dataclasses.replace(student, weights=student.weights | changed)
+
+
 class StudentEvaluator:
     def __init__(self, teacher: Teacher, student: TrainedModel, runtime: Runtime) -> None:
         self._teacher, self._runtime = teacher, runtime
@@ -63,9 +92,7 @@ class StudentEvaluator:
         self.model = dataclasses.replace(student)
 
     def _outputs(self, split: Split) -> Outputs:
-        pictures = progress(pictures_in(split), total=len(split), desc="scoring the student")
-        batches = list(Batches(self.model.describe()).predict(self._runtime, pictures))
-        return Outputs(*map(np.concatenate, zip(*(batch[1:] for batch in batches), strict=True)))
+        return _outputs(self.model, self._runtime, split)
 
     def _teachers(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns its scores and its logits."""

@@ -5,26 +5,24 @@ good also spares the backbone the gradients of a random one (Kumar et al. 2022).
 """
 
 import dataclasses
-import math
 from pathlib import Path
 
 import numpy as np
 
 from polytag.data_processing.pipeline.user_data import ArrayInput
-from polytag.settings.config import make_config
-from polytag.settings.defaults import for_any_model
 from polytag.support.arrays import evenly
 from polytag.support.console import quietly
-from polytag.tagger.fit.distillation.student import StudentModelFn, starting_head
-from polytag.tagger.fit.distillation.transfer_set import OUTPUTS, ImagesWithTargets
-from polytag.tagger.fit.side_run import SideRun, lone_engine
+from polytag.tagger.fit.distillation.student import StudentModelFn, starting_head, wanted_outputs
+from polytag.tagger.fit.distillation.transfer_set import ImagesWithTargets
+from polytag.tagger.fit.side_run import SideRun, lone_engine, side_config
 from polytag.tagger.inference.frozen_features import FrozenFeatures
 from polytag.tagger.model.trained_model import TrainedModel
 from polytag.training.engines.base import Engine
 from polytag.training.engines.failures import explained_failures
 
 _MOST_IMAGES, _MOST_CELLS = 8000, 20_000_000
-_BATCH, _RATE, _EPOCHS, _FEWEST_STEPS = 128, 2e-3, 30, 200
+_BATCH, _RATE, _WEIGHT_DECAY = 128, 4e-3, 0.3
+_EPOCHS, _FEWEST_STEPS, _MOST_STEPS = 80, 200, 2000
 
 
 def with_trained_head(
@@ -38,14 +36,13 @@ def with_trained_head(
         copies = dataclasses.replace(transfer.images, scanned=None)  # Cached by their own pixels.
         means = frozen.of(copies.subset(rows))[0]
     frozen.unload()
-    targets = {name: transfer.targets[name][rows].astype(np.float32) for name in OUTPUTS}
+    targets = wanted_outputs(student, transfer.targets[rows])
     engine = lone_engine(engine.name, engine.devices, engine.cluster.workers)
-    batch = engine.replicas * math.ceil(min(_BATCH, len(rows)) / engine.replicas)
-    steps = max(_FEWEST_STEPS, _EPOCHS * len(rows) // batch)
-    settings = {"model_dir": str(folder), "optimizer": "adamw", "lr_schedule": "cosine"}
-    numbers = {"lr": _RATE, "head_lr": _RATE, "batch_size": batch, "max_iter": steps}
-    numbers |= {"snapshot": steps, "log_interval": steps, "random_seed": student.config.random_seed}
-    config = for_any_model(make_config(settings | numbers), len(rows), engine.replicas)
+    batch = min(_BATCH, len(rows))
+    steps = min(max(_FEWEST_STEPS, _EPOCHS * len(rows) // batch), _MOST_STEPS)
+    numbers = {"lr": _RATE, "head_lr": _RATE, "max_iter": steps, "snapshot": steps}
+    numbers |= {"weight_decay": _WEIGHT_DECAY, "random_seed": student.config.random_seed}
+    config = side_config(folder, len(rows), engine.replicas, batch, **numbers)
     model_fn = StudentModelFn.of(student, transfer.targets)
     model_fn = dataclasses.replace(model_fn, config=config, widths=frozen.widths)
     source, start = ArrayInput((means, targets)), starting_head(student, transfer.targets)

@@ -1,6 +1,7 @@
 """A distillation from top to bottom: the teacher's outputs, the training, and the evaluation."""
 
 import dataclasses
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from polytag.support.files import make_folder, remove_tree
 from polytag.support.json_formats import JsonFormat
 from polytag.tagger.fit.budget import Budget, in_words
 from polytag.tagger.fit.distillation import training
-from polytag.tagger.fit.distillation.evaluation import StudentEvaluator, cost_of
+from polytag.tagger.fit.distillation.evaluation import StudentEvaluator, calibrated, cost_of
 from polytag.tagger.fit.distillation.head_start import with_trained_head
 from polytag.tagger.fit.distillation.student import STUDENT_WEIGHTS, student_of
 from polytag.tagger.fit.distillation.student_folder import (
@@ -48,10 +49,8 @@ _PLAN = JsonFormat(
 )
 # A run that is resumed may change these flags.
 _FREE = ("model_dir", "minutes", "engine", "cpu_devices", *DEVICE_FLAGS[1:])
-_RESERVED_SECONDS, _RESERVED_SHARE = (
-    20,
-    0.03,
-)  # For evaluating the student, and for a slower machine.
+# Time is kept for evaluating the student, and for a machine that slows down.
+_RESERVED_SECONDS, _RESERVED_SHARE = 30, 0.03
 
 
 def _plan(
@@ -110,8 +109,10 @@ def _lead(team: Team, config: Config, options: DistillOptions) -> DistillResult:
         student = with_trained_head(student, sets[TRAINING], engine, work / "head")  # 2. Training
         timing = budget, _RESERVED_SECONDS + _RESERVED_SHARE * budget.seconds
         student = training.train(team, engine, student, stored, timing, plan["steps"], keep_steps)
-        runtime = TensorFlowRuntime(student, options.output, devices.names)
-        evaluator = StudentEvaluator(teacher, student, runtime)  # 3. Thresholds and figures
+        start = functools.partial(TensorFlowRuntime, source=options.output, devices=devices.names)
+        photos = sets.get(HELD_OUT, sets[TRAINING])  # 3. Calibration, thresholds and figures
+        runtime = start(student := calibrated(student, start(student), photos))
+        evaluator = StudentEvaluator(teacher, student, runtime)
         evaluated = evaluator.evaluate(sets[TRAINING], sets.get(HELD_OUT), gathered.unmeasured)
         size = sum(value.nbytes for value in evaluated.model.weights.values())
         costs = Cost(*plan["teacher_cost"]), cost_of(runtime, student.describe(), size)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,18 +18,22 @@ from polytag.models.heads.base import HEAD
 from polytag.models.heads.mlp import Mlp
 from polytag.settings.config import Config
 from polytag.support.arrays import Arrays, evenly
-from polytag.tagger.evaluate.out_of_fold import as_scores
 from polytag.tagger.fit.distillation.teacher import Teacher
 from polytag.tagger.fit.distillation.transfer_set import OUTPUTS
 from polytag.tagger.model.model_fn import TaggerModelFn
 from polytag.tagger.model.trained_model import TrainedModel
 from polytag.training.step.model_fn import Params, StepSpec
 
-STUDENT_WEIGHTS = "timm/mobilenetv4_conv_small.e2400_r224_in1k"
+STUDENT_WEIGHTS = "timm/mobilenetv3_large_100.ra_in1k"
 # A small network gains much from more pixels than it was pretrained with, and can afford them.
-_USUAL_SIZE = 288
+_USUAL_SIZE = 256
 _RATE, _HEAD_RATE = 1e-4, 4e-4  # For a batch of 32. A higher first one forgets the pretraining.
 _MIXUP_POWER = 2.0  # The other photo's share is half of a uniform draw to this power.
+_SAMPLED = 4000  # Photos, for the mean and the variance of the teacher's logits.
+# A tag's variance gets this share of the mean one on top, so that a constant tag does not dominate.
+_FLOOR, _LEAST_VARIANCE = 0.1, 1e-3
+_LOGIT_RANGE = -20.0, 7.0  # A teacher that is surer than that has no more to tell.
+_FEATURE_WEIGHT = 0.3
 _PROJECTION = "loss/projection"  # From the hidden layer to the teacher's feature. It does not ship.
 
 
@@ -69,24 +73,40 @@ def with_rates(config: Config) -> Config:
     return config.with_defaults(head_lr=config.lr * _HEAD_RATE / _RATE)
 
 
-def _mean_scores(student: TrainedModel, targets: np.ndarray) -> np.ndarray:
-    logits = evenly(targets, 2000)["logits"].astype(np.float32)
-    return as_scores(logits, student.loss.single_label).mean(0).clip(1e-6, 1 - 1e-6)
+def wanted_outputs(student: TrainedModel, targets: np.ndarray) -> Arrays:
+    """Returns the teacher's outputs for these photos, as the student is to learn them."""
+    logits, features = (targets[name].astype(np.float32) for name in OUTPUTS)
+    logits = special.log_softmax(logits, 1) if student.loss.single_label else logits
+    return dict(zip(OUTPUTS, (logits.clip(*_LOGIT_RANGE), features), strict=True))
+
+
+def _some_logits(student: TrainedModel, targets: np.ndarray) -> np.ndarray:
+    return wanted_outputs(student, evenly(targets, _SAMPLED))["logits"]
 
 
 def starting_head(student: TrainedModel, targets: np.ndarray) -> Arrays:
-    """The head begins by giving every photo the teacher's mean scores."""
-    bias = (np.log if student.loss.single_label else special.logit)(_mean_scores(student, targets))
+    """The head begins by giving every photo the teacher's mean logits."""
+    bias = _some_logits(student, targets).mean(0)
     return student.head.starting_weights(bias, None, student.config.random_seed)
 
 
+def tag_weights(logits: np.ndarray) -> np.ndarray:
+    """Returns what each tag's squared error counts for, so that rare tags matter as much as any.
+
+    Giving every photo the mean logits then has a loss of 1, unless the teacher does that too.
+    """
+    variances = logits.var(0) + _LEAST_VARIANCE
+    weights = 1 / (variances + _FLOOR * variances.mean())
+    return weights / (weights @ variances)
+
+
 def student_input(
-    source: RecordInput, targets: np.ndarray, share: Share, batch_size: int
+    student: TrainedModel, source: RecordInput, targets: np.ndarray, share: Share, batch_size: int
 ) -> tf.data.Dataset:
     """Returns augmented photos. In place of labels each has the teacher's outputs for the whole."""
 
     def look_up(positions: np.ndarray) -> list[np.ndarray]:
-        return [targets[name][positions].astype(np.float32) for name in OUTPUTS]
+        return list(wanted_outputs(student, targets[positions]).values())
 
     def with_targets(features: Any, _: Any) -> Any:
         found = tf.numpy_function(look_up, [features["position"]], [tf.float32] * 2, stateful=False)
@@ -98,20 +118,19 @@ def student_input(
 
 @dataclass
 class StudentModelFn(TaggerModelFn):
-    """Learns the teacher's scores (Hinton et al. 2015) and its feature (Romero et al. 2015)."""
+    """Learns the teacher's logits (Ba and Caruana 2014) and its feature (Romero et al. 2015).
 
-    feature_weight: float = 1.0
+    On its own photos a teacher's scores are nearly the labels. Only its logits still tell which of
+    the absent tags come close.
+    """
+
+    tag_weights: np.ndarray = field(kw_only=True)
     widths: Sequence[int] = ()  # With these, its inputs are the stored means of such maps.
 
     @classmethod
     def of(cls, student: TrainedModel, targets: np.ndarray) -> "StudentModelFn":
-        """The two losses begin equally large, whether there are six tags or hundreds."""
-        means = _mean_scores(student, targets)
-        entropy = special.entr(means) + (
-            0 if student.loss.single_label else special.entr(1 - means)
-        )
         parts = student.backbone, student.head, student.loss, student.config
-        return cls(*parts, feature_weight=float(entropy.sum()))
+        return cls(*parts, tag_weights=tag_weights(_some_logits(student, targets)))
 
     def relative_rate(self, name: str) -> float:
         return super().relative_rate(HEAD if name.startswith(_PROJECTION) else name)
@@ -124,10 +143,8 @@ class StudentModelFn(TaggerModelFn):
     ) -> list[tf.Tensor]:
         """Blends each photo with another, and their targets alike (mixup, Zhang et al. 2018)."""
         count, _, side, channels = images.shape
-        share = (
-            0.5
-            * tf.random.stateless_uniform([count, 1], context.random_key("mixup")) ** _MIXUP_POWER
-        )
+        draws = tf.random.stateless_uniform([count, 1], context.random_key("mixup"))
+        share = 0.5 * draws**_MIXUP_POWER
         every = tf.cast(tf.reshape(images, [count, -1]), tf.float32), *targets
         pixels, *targets = (each + share * (tf.reverse(each, [0]) - each) for each in every)
         # Arithmetic over an axis of three is slow, so the pixels go by whole rows.
@@ -138,22 +155,22 @@ class StudentModelFn(TaggerModelFn):
     def build(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
         assert isinstance(self.head, Mlp)
         context = self._context(params, training=True)
-        scores, wanted = self.outputs(labels["logits"], training=True)["scores"], labels["features"]
+        wanted = [labels[name] for name in OUTPUTS]
         if self.widths:
             found = Features.from_means(features["inputs"], self.widths)
         else:
-            pixels, scores, wanted = self._mixed(features["image"], [scores, wanted], context)
+            pixels, *wanted = self._mixed(features["image"], wanted, context)
             found = self.backbone(pixels, context)
         hidden = self.head.hidden(found, context)
-        logits, shape = self.head.output(hidden, context), [hidden.shape[1], wanted.shape[1]]
+        logits, shape = self.head.output(hidden, context), [hidden.shape[1], wanted[1].shape[1]]
         projected = tf.matmul(hidden, context.variable(_PROJECTION, shape))
         per_image = {
-            "scores/loss": tf.reduce_sum(self.loss(logits, scores), 1),
-            "features/loss": tf.reduce_mean(tf.square(projected - wanted), 1),
+            "logits/loss": tf.reduce_sum(tf.square(logits - wanted[0]) * self.tag_weights, 1),
+            "features/loss": tf.reduce_mean(tf.square(projected - wanted[1]), 1),
         }
         parts = {
             name: tf.reduce_sum(tf.where(params.valid, each, 0.0)) / params.batch_size
             for name, each in per_image.items()
         }
-        loss = parts["scores/loss"] + self.feature_weight * parts["features/loss"]
+        loss = parts["logits/loss"] + _FEATURE_WEIGHT * parts["features/loss"]
         return StepSpec(logits, loss, tallies=parts, statistics=context.statistics)

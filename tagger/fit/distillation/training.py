@@ -127,7 +127,7 @@ def _train(
         validation_sets=held_out,
         progress=pace or Progress(),
     )
-    input_fn = functools.partial(student_input, records(transfer.images), transfer.targets)
+    input_fn = functools.partial(student_input, student, records(transfer.images), transfer.targets)
     with explained_failures(config.model_dir, [transfer.images], team.workers > 1):
         run = engine.train(StudentModelFn.of(student, transfer.targets), input_fn, controller)
     engine.release()

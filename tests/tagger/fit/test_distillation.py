@@ -1,5 +1,6 @@
 """`polytag distill`, with tiny networks. `python -m` this file is a worker of a cluster."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -19,14 +20,18 @@ import polytag
 from polytag.data_processing.records.fingerprints import fingerprint
 from polytag.data_processing.records.seen_images import SeenImages
 from polytag.evaluation.estimate import FEWEST_GROUPS
+from polytag.models.heads.mlp import OUTPUT_BIAS, OUTPUT_KERNEL
 from polytag.tagger.fit.distillation import evaluation, training
+from polytag.tagger.fit.distillation.student import tag_weights, wanted_outputs
 from polytag.tagger.fit.distillation.teacher import Teacher, held_out_rows
 from polytag.tagger.fit.distillation.training import WARM_UP, Pace
+from polytag.tagger.fit.distillation.transfer_set import ImagesWithTargets
 from polytag.tagger.inference.frozen_features import FrozenFeatures
 from polytag.tagger.inference.training_features import as_in_training
 from polytag.tagger.model.loading import load_model
 from polytag.tagger.model.own_records import own_splits
 from polytag.training.hooks.monitors import Progress
+from polytag.training.weights_file import write_weights
 from tests import helpers, shortcuts
 from tests.helpers import ROOT, TRANSFORMERS, as_flags, command, contents, read_json
 
@@ -124,6 +129,14 @@ def test_neither_model_has_seen_the_photos_of_the_estimate(made, student):
     assert record["difference_by_tag"]["noise"]["AP"] < 0.6
     assert record["estimate"]["mAP"] == pytest.approx(record["held_out_mAP"]["student"])
     assert polytag.load(student).estimate == record["estimate"]
+
+
+def test_its_estimate_does_not_pass_to_other_weights(student):
+    shutil.copytree(student, "changed")
+    model = load_model("changed")
+    model.weights[OUTPUT_BIAS] = model.weights[OUTPUT_BIAS] + 1
+    write_weights(Path("changed", model.weights_file), model.weights, model.step)
+    assert polytag.load("changed").estimate is None
 
 
 def test_it_holds_no_row_for_a_photo(student):
@@ -226,9 +239,9 @@ def test_the_time_decides_the_length(made, monkeypatch):
     )
     monkeypatch.setattr(Progress, "after_step", take_a_second)
     monkeypatch.setattr(training, "WARM_UP", 30)
-    assert distill(made, max_iter=None, minutes=1.5) == 0
+    assert distill(made, max_iter=None, minutes=1.7) == 0
     last = helpers.read_json(Path("student/model.json"))["flags"]["max_iter"]
-    assert 60 < clock.now == last == load_model("student").step < 90
+    assert 60 < clock.now == last == load_model("student").step < 102
 
 
 def test_an_export_teaches_with_unlabelled_photos_alone(made, capsys):
@@ -297,6 +310,42 @@ def test_only_whole_unseen_groups_are_held_out(seed, count, size, unseen_share):
     assert is_unseen[rows].all() and len(rows) <= min(0.15 * count, 500)
     assert np.array_equal(np.flatnonzero(np.isin(groups, groups[rows])), rows)
     assert not len(rows) or len(np.unique(groups[rows])) >= FEWEST_GROUPS
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(2, 40))
+def test_tags_count_alike_and_a_constant_one_does_not_dominate(seed, tags):
+    random = np.random.default_rng(seed)
+    logits = random.normal(-5, random.uniform(1, 3, tags), (2000, tags))
+    logits[:, 0] = -60
+    weights = tag_weights(logits)
+    shares = (weights * logits.var(0))[1:]
+    assert shares.sum() == pytest.approx(1, abs=0.05) and shares.max() < 2 * shares.min()
+    assert weights[0] * logits.var(0).mean() < 20 * shares.mean()
+    assert np.isfinite(tag_weights(logits[:1])).all()
+
+
+@pytest.mark.parametrize("softmax", [False, True])
+def test_a_timid_student_is_given_its_teachers_confidence(student, softmax, monkeypatch):
+    model, teachers = load_model(student), np.random.default_rng(0).normal(-1, 3, (400, len(TAGS)))
+    if softmax:
+        model.config = dataclasses.replace(model.config, loss="softmax")
+        model.classes = dataclasses.replace(model.classes, one_of=[])
+    targets = np.rec.fromarrays([teachers], [("logits", "f", (len(TAGS),))])
+    photos = ImagesWithTargets(helpers.own_split(student.with_name("teacher")), targets)
+    timid = types.SimpleNamespace(logits=teachers / 2 - 1)
+    monkeypatch.setattr(evaluation, "_outputs", lambda *_: timid)
+    before, after = model.weights, evaluation.calibrated(model, None, photos).weights
+    slopes = np.array([2] * 5 if softmax else [1, 2, 2, 1, 2])  # Red and dull are a group.
+    np.testing.assert_allclose(after[OUTPUT_KERNEL], slopes * before[OUTPUT_KERNEL], rtol=0.05)
+    offsets = after[OUTPUT_BIAS] - slopes * before[OUTPUT_BIAS]
+    np.testing.assert_allclose(offsets, 0 if softmax else 2 * (slopes - 1), atol=0.4)
+
+
+def test_a_softmax_teacher_keeps_its_order_however_large_its_logits():
+    kind = [("logits", "f", (3,)), ("features", "f", (1,))]
+    targets = np.array([([40, 39, 30], [0])], kind)
+    model = types.SimpleNamespace(loss=types.SimpleNamespace(single_label=True))
+    assert np.diff(wanted_outputs(model, targets)["logits"][0]) == pytest.approx([-1, -9])
 
 
 def paced(seconds_of_step, length=100_000, start_up=10.0):
