@@ -28,7 +28,7 @@ from polytag.benchmarks.own_flags import Definer
 from polytag.support import cli
 from polytag.support.errors import UsageError
 
-_NETWORK, _BATCH = "mobilenetv4_conv_small.e2400_r224_in1k", 32
+_NETWORK, _BATCH = "mobilenetv3_large_100.ra_in1k", 32
 _FEW, _ROUNDS = 500, 3
 _STEPS = "student,exports,labels,timm,few"
 _EXPORTS: dict[str, dict[str, object]] = {

@@ -28,9 +28,8 @@ def _model(name: str, size: int, labels: np.ndarray) -> tuple[Any, Any]:
     is_transformer = name.startswith("vit")
     # The maximum lets a small spot decide a tag, which the mean alone would water down.
     options = {"img_size": size} if is_transformer else {"global_pool": "catavgmax"}
-    options = (
-        {} if name.startswith("mobilenet") else options
-    )  # A pretrained layer follows its mean.
+    if name.startswith("mobilenet"):  # A pretrained layer follows its mean.
+        options = {}
     model = timm.create_model(name, pretrained=True, num_classes=labels.shape[1], **options)
     head, prior = model.get_classifier(), (labels.sum(0) + 1) / (len(labels) + 2)
     head.bias.data = torch.tensor(np.log(prior / (1 - prior)), dtype=torch.float32)
