@@ -19,26 +19,27 @@ from PIL import Image
 from torchvision import transforms
 
 _BATCH, _WARM_UP, _HEAD_RATE = 16, 0.05, 2e-3
-_CONVOLUTIONAL_RATE, _TRANSFORMER_RATE = 1e-3, 2e-5
-_MOBILE_RATES = 3e-4, 4.5e-3  # Of the backbone and the head.
+_CONVOLUTIONAL_RATE, _MOBILE_RATE, _TRANSFORMER_RATE = 1e-3, 1e-4, 2e-5
 
 
 def _model(name: str, size: int, labels: np.ndarray) -> tuple[Any, Any]:
     """Returns it with its optimizer. The head starts at each tag's log-odds."""
-    is_transformer = name.startswith("vit")
+    is_transformer, is_mobile = name.startswith("vit"), name.startswith("mobilenet")
     # The maximum lets a small spot decide a tag, which the mean alone would water down.
     options = {"img_size": size} if is_transformer else {"global_pool": "catavgmax"}
-    if name.startswith("mobilenet"):  # A pretrained layer follows its mean.
+    if is_mobile:  # A pretrained layer follows its mean.
         options = {}
     model = timm.create_model(name, pretrained=True, num_classes=labels.shape[1], **options)
     head, prior = model.get_classifier(), (labels.sum(0) + 1) / (len(labels) + 2)
     head.bias.data = torch.tensor(np.log(prior / (1 - prior)), dtype=torch.float32)
+    if is_mobile:  # Its random start is large for few tags.
+        head.weight.data.zero_()
     own = set(head.parameters())
     rate = _TRANSFORMER_RATE if is_transformer else _CONVOLUTIONAL_RATE
-    rate, head_rate = _MOBILE_RATES if name.startswith("mobilenet") else (rate, _HEAD_RATE)
+    rate = _MOBILE_RATE if is_mobile else rate
     groups = [
         {"params": [each for each in model.parameters() if each not in own], "peak": rate},
-        {"params": list(head.parameters()), "peak": head_rate},
+        {"params": list(head.parameters()), "peak": _HEAD_RATE},
     ]
     optimizer = torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
     return model.to(memory_format=torch.channels_last), optimizer
@@ -73,6 +74,8 @@ def main(task_file: str, result_file: str, wanted: str, minutes: str) -> None:
         return pixels.contiguous(memory_format=torch.channels_last)
 
     rounding = torch.autocast("cpu", enabled=_gains_from_bfloat16(model, side))
+    # Moving variances of a MobileNet's silent channels would vanish, and blow up some test photos.
+    model.train(not name.startswith("mobilenet"))
     seen, start, waiting = 0, time.monotonic(), list[int]()
     while (done := (time.monotonic() - start) / (60 * float(minutes))) < 1:
         waiting += torch.randperm(len(photos)).tolist() if len(waiting) < _BATCH else []

@@ -192,6 +192,10 @@ class MobileNetV3(MobileNet):
     layouts = {"mobilenetv3_large_100": _V3_LARGE, "mobilenetv3_small_100": _V3_SMALL}
     own_tensor = "conv_head.bias"
 
+    def fine_tuning(self) -> Mapping[str, float]:
+        """The variance of a rarely active channel would vanish, and blow up the photos it is on."""
+        return {"lr": 1.4e-4, "head_lr": 2.8e-3, "freeze_batch_norm": True}
+
     def branch(self, layers: ConvLayers, x: Any, name: str, block: Block, is_relu: bool) -> Any:
         widens = block.hidden != layers.channels(x)
         norms = iter(f"{name}.bn{number}" for number in (1, 2, 3))

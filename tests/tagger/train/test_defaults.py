@@ -27,6 +27,15 @@ def test_large_images_get_a_smaller_shuffle_window(data, image_bytes, flags, win
     assert defaults.for_tagging(make_config(flags), manifest, 1).shuffle_buffer == window
 
 
+def test_mobilenetv3_is_fine_tuned_with_its_pretrained_statistics(data):
+    configs = (
+        make_config({"recipe": "finetune", "architecture": name})
+        for name in ("mobilenetv3", "standard")
+    )
+    found = [defaults.for_tagging(config, sized(data, 4000), 1) for config in configs]
+    assert [each.freeze_batch_norm for each in found] == [True, False]
+
+
 def test_the_recipe_scales_with_the_data(data):
     config = make_config({"recipe": "finetune"})
     sizes = (100, 4000, MAX_EXACT_IMAGES + 1, 10**7)
