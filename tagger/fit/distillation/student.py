@@ -13,7 +13,6 @@ from scipy import special
 from polytag.data_processing.pipeline.input_fn import RecordInput
 from polytag.data_processing.pipeline.order import Share
 from polytag.models.backbones.base import Features
-from polytag.models.context import Context
 from polytag.models.heads.base import HEAD
 from polytag.models.heads.mlp import Mlp
 from polytag.settings.config import Config
@@ -27,8 +26,7 @@ from polytag.training.step.model_fn import Params, StepSpec
 STUDENT_WEIGHTS = "timm/mobilenetv3_large_100.ra_in1k"
 # A small network gains much from more pixels than it was pretrained with, and can afford them.
 _USUAL_SIZE = 256
-_RATE, _HEAD_RATE = 1e-4, 4e-4  # For a batch of 32. A higher first one forgets the pretraining.
-_MIXUP_POWER = 2.0  # The other photo's share is half of a uniform draw to this power.
+_RATE, _HEAD_RATE = 3e-4, 4e-4  # For a batch of 32.
 _SAMPLED = 4000  # Photos, for the mean and the variance of the teacher's logits.
 # A tag's variance gets this share of the mean one on top, so that a constant tag does not dominate.
 _FLOOR, _LEAST_VARIANCE = 0.1, 1e-3
@@ -56,7 +54,7 @@ def student_of(teacher: Teacher, pretrained: TrainedModel, config: Config) -> Tr
         freeze_stages=2,
         freeze_batch_norm=True,  # The head has learned from features with the moving statistics.
         augment="crop",
-        min_crop_area=0.6,
+        min_crop_area=0.8,
         max_to_keep=1,
         prior_adjust=model.config.prior_adjust if model else 0.0,
     )
@@ -138,20 +136,6 @@ class StudentModelFn(TaggerModelFn):
     def prepare(self, labels: Any, valid: Any) -> tuple[Any, dict[str, tf.Tensor]]:
         return labels, {}
 
-    def _mixed(
-        self, images: tf.Tensor, targets: list[tf.Tensor], context: Context
-    ) -> list[tf.Tensor]:
-        """Blends each photo with another, and their targets alike (mixup, Zhang et al. 2018)."""
-        count, _, side, channels = images.shape
-        draws = tf.random.stateless_uniform([count, 1], context.random_key("mixup"))
-        share = 0.5 * draws**_MIXUP_POWER
-        every = tf.cast(tf.reshape(images, [count, -1]), tf.float32), *targets
-        pixels, *targets = (each + share * (tf.reverse(each, [0]) - each) for each in every)
-        # Arithmetic over an axis of three is slow, so the pixels go by whole rows.
-        scale, offset = (np.tile(each, side) for each in self.backbone.pixel_transform())
-        pixels = tf.reshape(pixels, [-1, side * channels]) * scale + offset
-        return [tf.reshape(pixels, images.shape), *targets]
-
     def build(self, features: Any, labels: Any, mode: str, params: Params) -> StepSpec:
         assert isinstance(self.head, Mlp)
         context = self._context(params, training=True)
@@ -159,8 +143,7 @@ class StudentModelFn(TaggerModelFn):
         if self.widths:
             found = Features.from_means(features["inputs"], self.widths)
         else:
-            pixels, *wanted = self._mixed(features["image"], wanted, context)
-            found = self.backbone(pixels, context)
+            found = self.backbone(features["image"], context)
         hidden = self.head.hidden(found, context)
         logits, shape = self.head.output(hidden, context), [hidden.shape[1], wanted[1].shape[1]]
         projected = tf.matmul(hidden, context.variable(_PROJECTION, shape))
