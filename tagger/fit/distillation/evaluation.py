@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polytag.data_processing.records.split import Split
-from polytag.data_processing.sources.labelled_photos import pictures_in
 from polytag.evaluation.comparison import compare
 from polytag.evaluation.estimate import MOST_ERROR, Estimate, as_test_sets, estimate
 from polytag.evaluation.familiarity import fit_familiarity
@@ -17,25 +16,22 @@ from polytag.evaluation.structure import NOMINAL_THRESHOLD
 from polytag.evaluation.table import ScoreTable
 from polytag.evaluation.thresholds import matched_thresholds, tune_thresholds
 from polytag.models.heads.base import HEAD
-from polytag.models.heads.kernel import calibration
-from polytag.models.heads.mlp import OUTPUT_BIAS, OUTPUT_KERNEL
 from polytag.support.arrays import evenly
-from polytag.support.console import log, progress
+from polytag.support.console import log
 from polytag.support.parallel import parallel_map
 from polytag.tagger.evaluate.calibration import aim
 from polytag.tagger.evaluate.measurement import Labelled, Scored, evaluate, measure
 from polytag.tagger.evaluate.out_of_fold import as_scores
+from polytag.tagger.fit.distillation.finishing import outputs_of
 from polytag.tagger.fit.distillation.summary import Agreement, Cost, Quality
 from polytag.tagger.fit.distillation.teacher import Teacher
 from polytag.tagger.fit.distillation.transfer_set import HELD_OUT, ImagesWithTargets
-from polytag.tagger.inference.batches import Batches
 from polytag.tagger.inference.runtime import Outputs, Runtime
 from polytag.tagger.model.description import Description
 from polytag.tagger.model.folder import MISSED_TARGET
 from polytag.tagger.model.trained_model import TrainedModel
 
 _SAMPLED = 1000  # Training photos, for the summary of their features.
-_CALIBRATED = 500  # Photos.
 _TIMED_SECONDS, _TIMED_BATCH = 1.5, 4
 
 
@@ -59,32 +55,6 @@ def cost_of(runtime: Runtime, about: Description, size_in_bytes: int) -> Cost:
     return Cost(size_in_bytes / 1e6, images / (times[-1] - times[0]))
 
 
-def _outputs(model: TrainedModel, runtime: Runtime, split: Split) -> Outputs:
-    pictures = progress(pictures_in(split), total=len(split), desc="scoring the student")
-    batches = list(Batches(model.describe()).predict(runtime, pictures))
-    return Outputs(*map(np.concatenate, zip(*(batch[1:] for batch in batches), strict=True)))
-
-
-def calibrated(student: TrainedModel, runtime: Runtime, photos: ImagesWithTargets) -> TrainedModel:
-    """Gives its logits the slope and the offset that fit the teacher's scores of these photos.
-
-    Where it is unsure, a student of logits gives their mean, whose score is too low. No label is
-    read, so held-out photos can still measure it. A group's scores sum to one in any case.
-    """
-    rows, softmax = evenly(np.arange(len(photos.images)), _CALIBRATED), student.loss.single_label
-    is_free = ~student.classes.structure().grouped(student.config.class_num)
-    if not is_free.any():
-        return student
-    own = _outputs(student, runtime, photos.images.subset(rows)).logits
-    assert own is not None
-    wanted = as_scores(photos.targets["logits"][rows].astype(np.float32), softmax)
-    slope, offset = calibration(own[:, is_free], wanted[:, is_free], softmax)
-    slopes, offsets = np.where(is_free, [[slope], [offset]], [[1], [0]]).astype(np.float32)
-    kernel, bias = (slopes * student.weights[name] for name in (OUTPUT_KERNEL, OUTPUT_BIAS))
-    changed = {OUTPUT_KERNEL: kernel, OUTPUT_BIAS: bias + offsets}
-    return dataclasses.replace(student, weights=student.weights | changed)
-
-
 class StudentEvaluator:
     def __init__(self, teacher: Teacher, student: TrainedModel, runtime: Runtime) -> None:
         self._teacher, self._runtime = teacher, runtime
@@ -92,7 +62,7 @@ class StudentEvaluator:
         self.model = dataclasses.replace(student)
 
     def _outputs(self, split: Split) -> Outputs:
-        return _outputs(self.model, self._runtime, split)
+        return outputs_of(self.model, self._runtime, split)
 
     def _teachers(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Returns its scores and its logits."""

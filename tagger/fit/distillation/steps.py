@@ -15,7 +15,8 @@ from polytag.support.files import make_folder, remove_tree
 from polytag.support.json_formats import JsonFormat
 from polytag.tagger.fit.budget import Budget, in_words
 from polytag.tagger.fit.distillation import training
-from polytag.tagger.fit.distillation.evaluation import StudentEvaluator, calibrated, cost_of
+from polytag.tagger.fit.distillation.evaluation import StudentEvaluator, cost_of
+from polytag.tagger.fit.distillation.finishing import finished
 from polytag.tagger.fit.distillation.head_start import with_trained_head
 from polytag.tagger.fit.distillation.student import STUDENT_WEIGHTS, student_of
 from polytag.tagger.fit.distillation.student_folder import (
@@ -50,7 +51,7 @@ _PLAN = JsonFormat(
 # A run that is resumed may change these flags.
 _FREE = ("model_dir", "minutes", "engine", "cpu_devices", *DEVICE_FLAGS[1:])
 # Time is kept for evaluating the student, and for a machine that slows down.
-_RESERVED_SECONDS, _RESERVED_SHARE = 30, 0.03
+_RESERVED_SECONDS, _RESERVED_SHARE = 40, 0.03
 
 
 def _plan(
@@ -108,10 +109,11 @@ def _lead(team: Team, config: Config, options: DistillOptions) -> DistillResult:
 
         student = with_trained_head(student, sets[TRAINING], engine, work / "head")  # 2. Training
         timing = budget, _RESERVED_SECONDS + _RESERVED_SHARE * budget.seconds
-        student = training.train(team, engine, student, stored, timing, plan["steps"], keep_steps)
+        trained = training.train(team, engine, student, stored, timing, plan["steps"], keep_steps)
         start = functools.partial(TensorFlowRuntime, source=options.output, devices=devices.names)
-        photos = sets.get(HELD_OUT, sets[TRAINING])  # 3. Calibration, thresholds and figures
-        runtime = start(student := calibrated(student, start(student), photos))
+        # 3. Calibration, thresholds and figures
+        student = finished(student.weights, trained, start, sets[TRAINING], sets.get(HELD_OUT))
+        runtime = start(student)
         evaluator = StudentEvaluator(teacher, student, runtime)
         evaluated = evaluator.evaluate(sets[TRAINING], sets.get(HELD_OUT), gathered.unmeasured)
         size = sum(value.nbytes for value in evaluated.model.weights.values())

@@ -20,8 +20,8 @@ import polytag
 from polytag.data_processing.records.fingerprints import fingerprint
 from polytag.data_processing.records.seen_images import SeenImages
 from polytag.evaluation.estimate import FEWEST_GROUPS
-from polytag.models.heads.mlp import OUTPUT_BIAS, OUTPUT_KERNEL
-from polytag.tagger.fit.distillation import evaluation, training
+from polytag.models.heads.mlp import HIDDEN_BIAS, OUTPUT_BIAS, OUTPUT_KERNEL
+from polytag.tagger.fit.distillation import evaluation, finishing, training
 from polytag.tagger.fit.distillation.student import tag_weights, wanted_outputs
 from polytag.tagger.fit.distillation.teacher import Teacher, held_out_rows
 from polytag.tagger.fit.distillation.training import WARM_UP, Pace
@@ -239,9 +239,9 @@ def test_the_time_decides_the_length(made, monkeypatch):
     )
     monkeypatch.setattr(Progress, "after_step", take_a_second)
     monkeypatch.setattr(training, "WARM_UP", 30)
-    assert distill(made, max_iter=None, minutes=1.7) == 0
+    assert distill(made, max_iter=None, minutes=1.9) == 0
     last = helpers.read_json(Path("student/model.json"))["flags"]["max_iter"]
-    assert 60 < clock.now == last == load_model("student").step < 102
+    assert 60 < clock.now == last == load_model("student").step < 114
 
 
 def test_an_export_teaches_with_unlabelled_photos_alone(made, capsys):
@@ -263,6 +263,20 @@ def test_a_trained_teacher_is_compared_on_its_validation_split(made, capsys):
     said = capsys.readouterr().out
     assert "44 of the teacher's photos" in said and "mAP on 21 held-out photos" in said
     assert command("calibrate", model_dir="student") == 0
+
+
+@pytest.mark.parametrize("loss", ["softmax", "bce"])
+def test_it_keeps_a_teachers_softmax_and_its_hierarchy(made, loss, monkeypatch):
+    teacher, parents = load_model(made / "mobile"), [-1, 0, -1, -1, -1]
+    teacher.config = dataclasses.replace(teacher.config, loss=loss)
+    teacher.classes = dataclasses.replace(teacher.classes, parents=parents, implies_parents=True)
+    with monkeypatch.context() as patch:
+        patch.setattr("polytag.tagger.model.loading.load_model", lambda *_: teacher)
+        assert distill(made, model_dir=made / "mobile", max_iter=2) == 0
+    found = scores("student")
+    assert load_model("student").classes.parents == parents
+    assert np.allclose(found.sum(1), 1, atol=1e-5) == (loss == "softmax")
+    assert (found[:, 0] >= found[:, 1] - 1e-6).all() == (loss == "bce")
 
 
 def test_it_replaces_only_a_student_and_only_when_told(made, student, capsys):
@@ -324,17 +338,45 @@ def test_tags_count_alike_and_a_constant_one_does_not_dominate(seed, tags):
     assert np.isfinite(tag_weights(logits[:1])).all()
 
 
+def taught_with(student, logits):
+    kind = [("logits", "f", (len(TAGS),)), ("features", "f", (1,))]
+    targets = np.rec.fromarrays([logits, logits[:, :1]], kind)
+    return ImagesWithTargets(helpers.own_split(student.with_name("teacher")), targets)
+
+
+@pytest.mark.parametrize(
+    ("best", "has_held_out", "kept"),
+    [(1.2, True, 1), (0.75, True, 0.7), (0, True, 0.4), (0, False, 1)],
+)
+def test_only_unseen_photos_take_fine_tuning_back(student, best, has_held_out, kept, monkeypatch):
+    """Training has added 1 to the hidden biases, and adding `best` gives the teacher's logits."""
+    start, trained = load_model(student).weights, load_model(student)
+    trained.weights[HIDDEN_BIAS] = start[HIDDEN_BIAS] + 1
+    photos = taught_with(student, teachers := np.random.default_rng(0).normal(-3, 2, (400, 5)))
+
+    def outputs_of(model, *_):
+        added = (model.weights[HIDDEN_BIAS] - start[HIDDEN_BIAS]).mean()
+        return types.SimpleNamespace(logits=teachers + added - best)
+
+    monkeypatch.setattr(finishing, "outputs_of", outputs_of)
+    held_out = photos if has_held_out else None
+    found = finishing.finished(start, trained, lambda _: None, photos, held_out).weights
+    np.testing.assert_allclose(found[HIDDEN_BIAS] - start[HIDDEN_BIAS], kept, atol=1e-5)
+    changed = {name for name in start if not np.array_equal(found[name], start[name])}
+    assert changed <= {HIDDEN_BIAS, OUTPUT_BIAS, OUTPUT_KERNEL}
+
+
 @pytest.mark.parametrize("softmax", [False, True])
 def test_a_timid_student_is_given_its_teachers_confidence(student, softmax, monkeypatch):
     model, teachers = load_model(student), np.random.default_rng(0).normal(-1, 3, (400, len(TAGS)))
     if softmax:
         model.config = dataclasses.replace(model.config, loss="softmax")
         model.classes = dataclasses.replace(model.classes, one_of=[])
-    targets = np.rec.fromarrays([teachers], [("logits", "f", (len(TAGS),))])
-    photos = ImagesWithTargets(helpers.own_split(student.with_name("teacher")), targets)
+    photos = taught_with(student, teachers)
     timid = types.SimpleNamespace(logits=teachers / 2 - 1)
-    monkeypatch.setattr(evaluation, "_outputs", lambda *_: timid)
-    before, after = model.weights, evaluation.calibrated(model, None, photos).weights
+    monkeypatch.setattr(finishing, "outputs_of", lambda *_: timid)
+    before = model.weights
+    after = finishing.finished(before, model, lambda _: None, photos, None).weights
     slopes = np.array([2] * 5 if softmax else [1, 2, 2, 1, 2])  # Red and dull are a group.
     np.testing.assert_allclose(after[OUTPUT_KERNEL], slopes * before[OUTPUT_KERNEL], rtol=0.05)
     offsets = after[OUTPUT_BIAS] - slopes * before[OUTPUT_BIAS]
