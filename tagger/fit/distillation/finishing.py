@@ -40,7 +40,7 @@ def outputs_of(model: TrainedModel, runtime: Runtime, split: Split) -> Outputs:
 
 
 def _part_way(start: Arrays, student: TrainedModel, share: float) -> TrainedModel:
-    weights = {n: v + (1 - share) * (start[n] - v) for n, v in student.weights.items()}
+    weights = {n: v + (1 - share) * (start.get(n, v) - v) for n, v in student.weights.items()}
     return dataclasses.replace(student, weights=weights)
 
 
